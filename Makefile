@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto \
+	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
+	proto/wardfed_proto/v1/*.proto
+
+.PHONY: setup demo test test-long lint format stubs check-stubs lock
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/wardfed demo
+
+test: $(READY)
+	$(BIN)/pytest -m 'not long'
+
+test-long: $(READY)
+	$(BIN)/pytest -m long
+
+lint: $(READY) check-stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+stubs: $(READY)
+	$(call PROTOC,proto)
+
+check-stubs: $(READY)
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call PROTOC,$$fresh) && \
+	diff -r -x '*.proto' -x __init__.py -x __pycache__ "$$fresh/wardfed_proto/v1" proto/wardfed_proto/v1
+
+# Locks what .venv holds. A local suffix such as +cpu is dropped, so that the lock suits every platform.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock

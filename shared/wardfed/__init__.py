@@ -1,0 +1,1 @@
+"""The wardfed library: everything that needs no network."""

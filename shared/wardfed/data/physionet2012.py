@@ -1,0 +1,172 @@
+"""The PhysioNet/CinC Challenge 2012: one file per stay in `set-*`, and labels in `Outcomes-*.txt`.
+
+The source has no patient id, so each stay counts as a patient.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path, PurePath
+
+import polars as pl
+
+from wardfed.data.delimited import Rows, plain_name, read_rows
+from wardfed.data.events import NOMINAL_ADMISSION, as_events
+from wardfed.data.source_files import ARCHIVE_SUFFIXES, TextFile, archived_files, files_under
+from wardfed.errors import UserError
+
+CODES = {
+    "RecordID": "icu_admission",
+    "Age": "age",
+    "Gender": "gender",
+    "Height": "height",
+    "ICUType": "icu_type",
+    "Weight": "weight",
+    "Albumin": "albumin",
+    "ALP": "alkaline_phosphatase",
+    "ALT": "alt",
+    "AST": "ast",
+    "Bilirubin": "bilirubin",
+    "BUN": "urea_nitrogen",
+    "Cholesterol": "cholesterol",
+    "Creatinine": "creatinine",
+    "DiasABP": "diastolic_pressure",
+    "FiO2": "fio2",
+    "GCS": "glasgow_coma_score",
+    "Glucose": "glucose",
+    "HCO3": "bicarbonate",
+    "HCT": "haematocrit",
+    "HR": "heart_rate",
+    "K": "potassium",
+    "Lactate": "lactate",
+    "MAP": "mean_pressure",
+    "MechVent": "ventilated",
+    "Mg": "magnesium",
+    "Na": "sodium",
+    "NIDiasABP": "cuff_diastolic_pressure",
+    "NIMAP": "cuff_mean_pressure",
+    "NISysABP": "cuff_systolic_pressure",
+    "PaCO2": "paco2",
+    "PaO2": "pao2",
+    "pH": "ph",
+    "Platelets": "platelets",
+    "RespRate": "respiratory_rate",
+    "SaO2": "sao2",
+    "SysABP": "systolic_pressure",
+    "Temp": "temperature",
+    "TroponinI": "troponin_i",
+    "TroponinT": "troponin_t",
+    "Urine": "urine_output",
+    "WBC": "white_cells",
+}
+OUTCOME = "death_in_hospital"
+
+_CODES_BY_PLAIN_NAME = {plain_name(parameter): code for parameter, code in CODES.items()}
+_UNKNOWN = -1
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+_MOST_STAY_BYTES = 4 * 2**20  # The largest real stay has 24 KB.
+_MOST_OUTCOME_BYTES = 256 * 2**20
+_STAYS_PER_BATCH = 1000
+
+
+def read_physionet_2012(path: Path, labelled: bool) -> pl.DataFrame:
+    paths = files_under(path)
+    stays = _stay_files(path, paths)
+    batches = [_stay_events(batch) for batch in iter(lambda: list(islice(stays, _STAYS_PER_BATCH)), [])]
+    if not batches:
+        raise UserError(f"{path} holds no PhysioNet 2012 stays: no set-* folder or archive of RecordID.txt files.")
+    events = pl.concat(batches)
+    if not labelled:
+        return events
+    admitted = events.filter(pl.col("code") == CODES["RecordID"]).select("subject_id").unique()
+    return pl.concat([events, _outcome_events(path, paths, admitted)])
+
+
+def _is_outcomes(path: PurePath) -> bool:
+    return path.name.lower().startswith("outcomes") and path.suffix.lower() in _TEXT_SUFFIXES
+
+
+def _is_stay(path: PurePath) -> bool:
+    if path.suffix.lower() not in _TEXT_SUFFIXES:
+        return False
+    in_a_set = path.parent.name.lower().startswith("set-") and not re.match("(?i)outcomes|readme", path.name)
+    return in_a_set or path.stem.isdigit()
+
+
+def _stay_files(root: Path, paths: list[Path]) -> Iterator[TextFile]:
+    """A stay that is there twice, unpacked and in its archive, gives identical events, which count once."""
+    for path in paths:
+        name = path.name.lower()
+        if name.endswith(ARCHIVE_SUFFIXES):
+            if name.startswith("set-") or path == root:
+                yield from archived_files(path, _is_stay, _MOST_STAY_BYTES)
+        elif _is_stay(path) or path == root:
+            yield TextFile.read(path, _MOST_STAY_BYTES)
+
+
+def _stay_events(files: list[TextFile]) -> pl.DataFrame:
+    rows = read_rows(files, ["Time", "Parameter", "Value"])
+    parameters, times = (rows.frame[column].unique().to_list() for column in ("Parameter", "Time"))
+    codes = {name: _CODES_BY_PLAIN_NAME.get(plain_name(name), name.lower()) for name in parameters}
+    offsets = {time: _microseconds(time) for time in times}
+    frame = rows.frame.with_columns(
+        code=pl.col("Parameter").replace_strict(codes, return_dtype=pl.String),
+        offset=pl.col("Time").replace_strict(offsets, return_dtype=pl.Int64),
+        number=rows.numbers("Value"),
+    )
+    rows = Rows(files, frame)
+    rows.refuse(pl.col("offset").is_null(), "{Time!r:.40} is not a time. Write hours since admission as HH:MM.")
+
+    is_id = pl.col("code") == CODES["RecordID"]
+    ids = _record_ids(Rows(files, frame.filter(is_id)), "Value")
+    distinct = Rows(files, ids.unique(["file", "subject_id"], keep="first", maintain_order=True))
+    distinct.refuse(~pl.col("file").is_first_distinct(), "a second RecordID. Keep one stay in each file.")
+    if nameless := set(range(len(files))) - set(ids["file"]):
+        raise UserError(f"{files[min(nameless)].name} has no RecordID row. The file is damaged; restore it.")
+
+    return as_events(
+        frame.filter(pl.col("number") != _UNKNOWN).select(
+            "code",
+            subject_id=pl.lit(distinct.frame.sort("file")["subject_id"]).gather(pl.col("file")),
+            time=NOMINAL_ADMISSION + pl.col("offset").cast(pl.Duration("us")),
+            numeric_value=pl.when(~is_id).then("number"),
+        )
+    )
+
+
+def _microseconds(time: str) -> int | None:
+    """A spreadsheet writes 07:30 back as 7:30 or 07:30:00."""
+    match = re.fullmatch(r"(\d{1,5}):([0-5]\d)(?::([0-5]\d))?", time)
+    if match is None:
+        return None
+    hours, minutes, seconds = map(int, match.groups("0"))
+    return ((hours * 60 + minutes) * 60 + seconds) * 10**6
+
+
+def _record_ids(rows: Rows, column: str) -> pl.DataFrame:
+    """Adds `subject_id`. Ids are digits alone, so they stay plain text wherever they are written."""
+    digits = pl.col(column).str.extract(r"^0*([0-9]{1,30})(?:[.,]0*)?$")
+    rows.refuse(digits.is_null(), f"the RecordID {{{column}!r:.40}} is not a whole number.")
+    return rows.frame.with_columns(subject_id=digits)
+
+
+def _outcome_events(root: Path, paths: list[Path], admitted: pl.DataFrame) -> pl.DataFrame:
+    """Reads the label alone: the other columns, such as the length of stay, would give it away."""
+    files = [TextFile.read(path, _MOST_OUTCOME_BYTES) for path in paths if _is_outcomes(path)]
+    if not files:
+        raise UserError(f"{root} has no Outcomes-*.txt. Training needs it beside the set-* folders.")
+    rows = read_rows(files, ["RecordID", "In-hospital_death"])
+    frame = _record_ids(rows, "RecordID").with_columns(numeric_value=rows.numbers("In-hospital_death"))
+    died = pl.col("numeric_value")
+    Rows(files, frame).refuse(
+        ~died.is_in([0.0, 1.0]).fill_null(False), "In-hospital_death is {In-hospital_death!r:.40}, not 0 or 1."
+    )
+    outcomes = Rows(files, frame.unique(["subject_id", "numeric_value"], keep="first", maintain_order=True))
+    outcomes.refuse(~pl.col("subject_id").is_first_distinct(), "stay {subject_id} has another outcome elsewhere.")
+    unlabelled = admitted.join(outcomes.frame, on="subject_id", how="anti")["subject_id"].sort()
+    if len(unlabelled):
+        raise UserError(
+            f"{len(unlabelled):,} of the stays in {root}, such as {unlabelled[0]}, have no row in Outcomes-*.txt. "
+            "Add their outcomes, or move those stays elsewhere."
+        )
+    return as_events(outcomes.frame.join(admitted, on="subject_id", how="semi").with_columns(code=pl.lit(OUTCOME)))

@@ -1,0 +1,1 @@
+"""Certificates, signatures and sealed messages."""

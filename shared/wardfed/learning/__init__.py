@@ -1,0 +1,1 @@
+"""The algorithms, each written as a series of private sums."""

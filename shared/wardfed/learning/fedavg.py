@@ -1,0 +1,79 @@
+"""`fedavg`: each site trains alone for some epochs, and the updates are averaged by size.
+
+A local step builds on the site's earlier steps, which only its own noise protects. So every step takes
+the full noise, and the secure sum adds no share.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from wardfed.learning.local import LocalData
+from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.state import State, Vector
+from wardfed.models.weights import get_weights, set_weights
+from wardfed.privacy.randomness import gaussian_noise
+
+# Far beyond any useful change of one weight in one round.
+_MOST_CHANGE = 64.0
+
+
+class NoisyCount(PrivateSum):
+    """Gives each site a size that it may use as a divisor and as its weight in the average."""
+
+    shared_deviation = 0.0
+
+    @property
+    def bound(self) -> float:
+        return float(self.study.privacy.most_patients_per_site)
+
+    def contribute(self, state: State, local: LocalData) -> Vector:
+        noised = len(local.examples) + gaussian_noise(self.release.noise_multiplier, 1)
+        count = np.clip(np.rint(noised), 1, self.bound)
+        local.noisy_count = float(count[0])
+        return count
+
+    def advance(self, state: State, total: Vector) -> State:
+        return replace(state, patients=np.maximum(total, 1.0))
+
+
+class AveragedUpdate(PrivateSum):
+    """Sums each site's weighted change of the model, followed by the weight."""
+
+    shared_deviation = 0.0
+    bound = _MOST_CHANGE
+
+    def contribute(self, state: State, local: LocalData) -> Vector:
+        set_weights(local.network, state.weights, state.centre)
+        start = get_weights(local.network)
+        optimizer = local.optimizer = local.optimizer or self._new_optimizer(local)
+        parameters = list(local.network.parameters())
+        for _ in range(self.release.count):
+            optimizer.zero_grad()
+            clipped_sum = local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm)
+            parts = clipped_sum.split([parameter.numel() for parameter in parameters])
+            for parameter, part in zip(parameters, parts, strict=True):
+                parameter.grad = part.view_as(parameter).to(parameter)
+            optimizer.step()
+        weight = min(1.0, local.noisy_count / float(state.patients[0]))
+        return weight * np.append(get_weights(local.network) - start, 1.0)
+
+    def advance(self, state: State, total: Vector) -> State:
+        if total[-1] <= 0:
+            return state
+        return replace(state, weights=state.weights + total[:-1] / total[-1])
+
+    def _new_optimizer(self, local: LocalData) -> torch.optim.Optimizer:
+        """Its moments hold only noised gradients, so keeping them between rounds costs nothing."""
+        from wardfed.privacy.optimizer import SecureNoiseOptimizer  # Opacus takes seconds to import.
+
+        training = self.study.training
+        adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, (training.momentum, 0.999))
+        optimizer: torch.optim.Optimizer = SecureNoiseOptimizer(
+            adam,
+            noise_multiplier=self.release.noise_multiplier,
+            max_grad_norm=self.clip_norm,
+            expected_batch_size=self.release.sample_rate * local.noisy_count,
+        )
+        return optimizer

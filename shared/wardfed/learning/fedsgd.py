@@ -1,0 +1,29 @@
+"""`fedsgd`: each round is one clipped gradient sum with noise shares, then a global Adam step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wardfed.learning.local import LocalData
+from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.state import State, Vector
+from wardfed.models.weights import set_weights
+
+_BETA2 = 0.999
+_ADAM_EPSILON = 1e-8
+
+
+class GradientSum(PrivateSum):
+    def contribute(self, state: State, local: LocalData) -> Vector:
+        set_weights(local.network, state.weights, state.centre)
+        return local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm).cpu().numpy()
+
+    def advance(self, state: State, total: Vector) -> State:
+        # Adam ignores the gradient's scale, so the sum needs no division by a number of patients.
+        training = self.study.training
+        first = training.momentum * state.first_moment + (1 - training.momentum) * total
+        second = _BETA2 * state.second_moment + (1 - _BETA2) * (total * total)
+        powers = state.decay_powers * np.array([training.momentum, _BETA2])
+        direction = first / (1 - powers[0]) / (np.sqrt(second / (1 - powers[1])) + _ADAM_EPSILON)
+        weights = state.weights - training.learning_rate * direction
+        return replace(state, weights=weights, first_moment=first, second_moment=second, decay_powers=powers)

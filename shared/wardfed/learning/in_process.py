@@ -1,0 +1,33 @@
+"""A whole study in one process: the sites' own algorithms, noise and grid, added without encryption."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from wardfed.learning.local import LocalData, choose_device
+from wardfed.learning.plan import Plan
+from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.state import State, Vector
+from wardfed.models.inputs import Examples
+from wardfed.models.saved import TrainedModel
+
+
+def train_in_process(
+    plan: Plan, sites: Sequence[Examples], on_progress: Callable[[int], object] = lambda done: None
+) -> TrainedModel:
+    if len(sites) != len(plan.study.members):
+        raise ValueError("the plan was made for another number of sites")
+    local_data = [LocalData(plan.study, examples, choose_device("auto")) for examples in sites]
+    state = State.initial(plan.study)
+    for done, private_sum in enumerate(plan.sums, start=1):
+        vectors = [private_sum.contribute(state, local) for local in local_data]
+        total = noised_total(private_sum, vectors) if plan.privacy else np.sum(vectors, axis=0)
+        state = private_sum.advance(state, total)
+        on_progress(done)
+    return plan.model_from(state)
+
+
+def noised_total(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:
+    """What the secure sum would open."""
+    grid = private_sum.grid(len(vectors))
+    return grid.decode(np.sum([grid.encode(vector) for vector in vectors], axis=0, dtype=np.int32))

@@ -1,0 +1,40 @@
+"""The one thing that an algorithm defines: what a site contributes, and what the total changes."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from wardfed.learning.local import LocalData
+from wardfed.learning.state import State, Vector
+from wardfed.privacy.releases import Release
+from wardfed.securesum.grid import NoisyGrid
+from wardfed.study.schema import Study
+
+
+@dataclass(frozen=True)
+class PrivateSum(ABC):
+    study: Study
+    release: Release  # What one contribution costs.
+    length: int
+    clip_norm: float  # The most that one patient weighs, before noise.
+
+    @abstractmethod
+    def contribute(self, state: State, local: LocalData) -> Vector:
+        """The site's vector, which may leave only through `grid`."""
+
+    @abstractmethod
+    def advance(self, state: State, total: Vector) -> State: ...
+
+    @property
+    def bound(self) -> float:
+        """The public bound on each coordinate of a contribution."""
+        return self.study.privacy.most_patients_per_site * self.clip_norm
+
+    @property
+    def shared_deviation(self) -> float:
+        """The noise that the sites' shares must add up to. Zero where `contribute` adds it in full."""
+        return self.release.noise_multiplier * self.clip_norm
+
+    def grid(self, sites: int) -> NoisyGrid:
+        return NoisyGrid.for_roster(
+            bound=self.bound, deviation=self.shared_deviation, sites=sites, colluders=self.study.privacy.colluders
+        )

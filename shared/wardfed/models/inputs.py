@@ -1,0 +1,47 @@
+"""What a network reads: one row per patient, in a layout that follows from the study alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardfed.study.schema import Study
+
+SERIES_SUMMARIES = (
+    *("first", "last", "min", "max", "mean", "late_mean", "count", "measured"),
+    *("abs_last", "abs_mean", "abs_late_mean"),
+)
+STATIC_SUMMARIES = ("first", "measured")
+
+
+def summary_width(study: Study) -> int:
+    variables = study.variables
+    return (
+        len(variables.series) * len(SERIES_SUMMARIES)
+        + len(variables.static) * len(STATIC_SUMMARIES)
+        + sum(map(len, variables.categories.values()))
+    )
+
+
+def token_width(study: Study) -> int:
+    """A mean, and a flag for having been measured, for each series."""
+    return 2 * len(study.variables.series)
+
+
+@dataclass(frozen=True, repr=False)
+class Examples:
+    """Patient data. It has no repr, so that it cannot end up in a log by accident."""
+
+    ids: NDArray[np.str_]
+    summaries: NDArray[np.float32]  # patients × summary_width
+    tokens: NDArray[np.float32]  # patients × tokens × token_width
+    labels: NDArray[np.float32]  # NaN where the outcome is not known
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Examples":
+        return Examples(self.ids[rows], self.summaries[rows], self.tokens[rows], self.labels[rows])
+
+    def labelled(self) -> "Examples":
+        return self.take(~np.isnan(self.labels))

@@ -1,0 +1,90 @@
+"""A trained model and its folder: `weights.safetensors`, and `model.json` with the preprocessing."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+
+from wardfed.digests import digest_of
+from wardfed.errors import UserError
+from wardfed.files import read_limited, writing_to
+from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SETTINGS_BYTES
+from wardfed.models.inputs import Examples
+from wardfed.models.weights import parameter_count
+from wardfed.models.wide_transformer import WideTransformer
+from wardfed.privacy.releases import PrivacyStatement
+from wardfed.settings import Settings
+from wardfed.study.schema import Study
+
+FORMAT_VERSION: Literal[1] = 1
+_BATCH = 2048
+
+
+class _Description(Settings):
+    format_version: Literal[1]
+    weights_sha256: str
+    covered_by_epsilon: bool
+    privacy: PrivacyStatement | None
+    study: Study
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    study: Study
+    privacy: PrivacyStatement | None  # None after training without privacy.
+    weights: bytes  # In the safetensors format, with the centre of the summaries.
+
+    @property
+    def digest(self) -> bytes:
+        return digest_of("model", self.study.digest, self.weights)
+
+    def predict(self, examples: Examples) -> NDArray[np.float32]:
+        """The probability of the outcome for each patient."""
+        network = WideTransformer(self.study)
+        network.load_state_dict(safetensors.torch.load(self.weights))
+        summaries, tokens = (torch.from_numpy(part).split(_BATCH) for part in (examples.summaries, examples.tokens))
+        with torch.inference_mode():
+            return torch.cat([network(*batch) for batch in zip(summaries, tokens, strict=True)]).sigmoid().numpy()
+
+    def save(self, folder: Path) -> None:
+        description = _Description(
+            format_version=FORMAT_VERSION,
+            weights_sha256=hashlib.sha256(self.weights).hexdigest(),
+            covered_by_epsilon=self.privacy is not None,
+            privacy=self.privacy,
+            study=self.study,
+        )
+        with writing_to(folder / "model.json"):
+            (folder / "weights.safetensors").write_bytes(self.weights)
+            (folder / "model.json").write_text(description.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "TrainedModel":
+        path = folder / "model.json"
+        if not path.is_file():
+            raise UserError(f"{folder} is not a model folder: it has no model.json. Give RUN/model.")
+        try:
+            table = json.loads(read_limited(path, 8 * MOST_SETTINGS_BYTES))
+            version = table["format_version"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise UserError(f"{path} is damaged. Copy the model folder again.") from None
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {version!r}, and this wardfed reads version {FORMAT_VERSION}. "
+                "Upgrade wardfed."
+            )
+        description = _Description.checked(table, str(path))
+        weights = read_limited(folder / "weights.safetensors", MOST_MESSAGE_BYTES)
+        if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
+            raise UserError(f"{folder / 'weights.safetensors'} is damaged. Copy the model folder again.")
+        study = description.study
+        stored = sum(tensor.numel() for name, tensor in safetensors.torch.load(weights).items() if name != "centre")
+        if stored != parameter_count(study):
+            raise UserError(f"The study in {path} does not fit the weights. Restore the file unedited.")
+        return cls(study, description.privacy, weights)

@@ -1,0 +1,84 @@
+"""Sums over patients in which no patient weighs more than a public norm."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from wardfed.privacy.layer_gradients import RULES, Explicit, PatientGradients
+
+# Runs the network on a batch and returns one loss per patient. Every layer must see patients on its
+# first axis, and must not mix them.
+PatientLosses = Callable[[], Tensor]
+
+# Clipping slightly inside the bound leaves room for float32 rounding in the norms.
+_INSIDE = 1 - 2.0**-18
+
+
+def clipped_row_sum(rows: NDArray[np.floating], clip_norm: float) -> NDArray[np.float64]:
+    """The sum of one clipped row per patient."""
+    return _clipped_sum([Explicit(torch.from_numpy(rows).double())], clip_norm).numpy()
+
+
+def clipped_gradient_sum(network: nn.Module, losses: PatientLosses, clip_norm: float) -> Tensor:
+    """The sum of each patient's clipped gradient, flat, in the order of `network.parameters()`."""
+    gradients = _in_one_pass(network, losses) or _from_opacus(network, losses)
+    return _clipped_sum([gradients[parameter] for parameter in network.parameters()], clip_norm)
+
+
+def _clipped_sum(parts: list[PatientGradients], clip_norm: float) -> Tensor:
+    norms = torch.stack([part.squared_norms() for part in parts]).sum(0).sqrt()
+    finite = norms.isfinite()
+    if not finite.all():  # A weight of zero would not do: 0 × NaN is NaN.
+        parts, norms = [part.only(finite) for part in parts], norms[finite]
+    bound = clip_norm * _INSIDE
+    weights = torch.ones_like(norms) if math.isinf(bound) else bound / norms.clamp(min=bound)
+    return torch.cat([part.weighted_sum(weights) for part in parts])
+
+
+def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, PatientGradients] | None:
+    """One backward pass to the layers' outputs. None for a network that the rules do not cover."""
+    layers = [layer for layer in network.modules() if list(layer.parameters(recurse=False))]
+    owned = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+    if len(set(owned)) < len(owned) or any(type(layer) not in RULES for layer in layers):
+        return None
+
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+    def keep(layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+        calls.append((layer, inputs[0].detach(), output))
+
+    hooks = [layer.register_forward_hook(keep) for layer in layers]
+    try:
+        total_loss = losses().sum()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    called, inputs, outputs = zip(*calls, strict=True)
+    each_ran_once = len(called) == len(set(called)) == len(layers)
+    if not each_ran_once:
+        return None
+    backprops = torch.autograd.grad(total_loss, outputs)
+    return {
+        parameter: gradients
+        for layer, layer_inputs, layer_backprops in zip(called, inputs, backprops, strict=True)
+        for parameter, gradients in RULES[type(layer)](layer, layer_inputs, layer_backprops)
+    }
+
+
+def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, PatientGradients]:
+    from opacus import GradSampleModule  # It takes seconds to import, and most networks never need it.
+
+    hooked = GradSampleModule(network, loss_reduction="sum")
+    try:
+        losses().sum().backward()
+        return {
+            parameter: Explicit(parameter.grad_sample.flatten(1)) for parameter in hooked.parameters()
+        }
+    finally:
+        hooked.zero_grad(set_to_none=True)
+        hooked.to_standard_module()

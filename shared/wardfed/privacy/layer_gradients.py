@@ -1,0 +1,86 @@
+"""Per-patient gradients of single layers, from the layers' inputs and output gradients."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Tokens that cancel each other can make a ghost norm come out too small in float32. This share of the
+# norm without cancellation is added back, so that rounding never lets a patient past the bound.
+_ROUNDING_MARGIN = 2.0**-17
+
+
+@dataclass(frozen=True)
+class Explicit:
+    """One row of gradient per patient."""
+
+    rows: Tensor
+
+    def squared_norms(self) -> Tensor:
+        norms: Tensor = torch.linalg.vector_norm(self.rows, dim=1)
+        return norms.square()
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return weights @ self.rows
+
+    def only(self, patients: Tensor) -> "Explicit":
+        return Explicit(self.rows[patients])
+
+
+@dataclass(frozen=True)
+class Factored:
+    """A weight's gradient, the sum over tokens of backprop ⊗ input, which is never built per patient."""
+
+    inputs: Tensor
+    backprops: Tensor
+
+    def squared_norms(self) -> Tensor:
+        if self.inputs.shape[1] == 1:
+            return self.inputs.square().sum((1, 2)) * self.backprops.square().sum((1, 2))
+        overlaps = (self.inputs @ self.inputs.mT).mul_(self.backprops @ self.backprops.mT)
+        uncancelled = overlaps.diagonal(dim1=1, dim2=2).sqrt().sum(1).square()
+        return overlaps.sum((1, 2)).clamp_(min=0) + _ROUNDING_MARGIN * uncancelled
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        weighted = self.backprops * weights[:, None, None]
+        return (weighted.flatten(0, 1).T @ self.inputs.flatten(0, 1)).flatten()
+
+    def only(self, patients: Tensor) -> "Factored":
+        return Factored(self.inputs[patients], self.backprops[patients])
+
+
+PatientGradients = Explicit | Factored
+_Found = Iterator[tuple[Tensor, PatientGradients]]
+
+
+def _linear(layer: nn.Linear, inputs: Tensor, backprops: Tensor) -> _Found:
+    inputs = inputs.reshape(len(inputs), -1, layer.in_features)
+    backprops = backprops.reshape(len(inputs), -1, layer.out_features)
+    if layer.weight.numel() <= _direct_limit(inputs.shape[1], layer):
+        yield layer.weight, Explicit((backprops.mT @ inputs).flatten(1))
+    else:
+        yield layer.weight, Factored(inputs, backprops)
+    if layer.bias is not None:
+        yield layer.bias, Explicit(backprops.sum(1))
+
+
+def _direct_limit(tokens: int, layer: nn.Linear) -> int:
+    """The size up to which building each patient's gradient beats the ghost norm."""
+    return 2 * tokens * (layer.in_features + layer.out_features)
+
+
+def _layer_norm(layer: nn.LayerNorm, inputs: Tensor, backprops: Tensor) -> _Found:
+    shape = (len(inputs), -1, layer.weight.numel())
+    normalised = nn.functional.layer_norm(inputs, layer.normalized_shape, eps=layer.eps)
+    yield layer.weight, Explicit(normalised.mul_(backprops).reshape(shape).sum(1))
+    if layer.bias is not None:
+        yield layer.bias, Explicit(backprops.reshape(shape).sum(1))
+
+
+# By exact type: a subclass may compute something else.
+RULES: dict[type[nn.Module], Callable[[Any, Tensor, Tensor], _Found]] = {
+    nn.Linear: _linear,
+    nn.LayerNorm: _layer_norm,
+}

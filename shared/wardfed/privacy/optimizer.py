@@ -1,0 +1,17 @@
+"""Opacus's optimizer, with noise from our own generator."""
+
+import torch
+from opacus.optimizers import DPOptimizerFastGradientClipping
+
+from wardfed.privacy.randomness import gaussian_noise
+
+
+class SecureNoiseOptimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]  # Opacus is untyped.
+    """Takes a clipped sum in each `.grad`. Opacus's own noise follows `torch.manual_seed`; this does not."""
+
+    def add_noise(self) -> None:
+        deviation = self.noise_multiplier * self.max_grad_norm if self.noise_multiplier else 0.0
+        for parameter in self.params:
+            noise = torch.from_numpy(gaussian_noise(deviation, parameter.numel())).view_as(parameter)
+            # Added in float64 and rounded afterwards, so that the low bits say nothing about the sum.
+            parameter.grad = (parameter.summed_grad.cpu().double() + noise).to(parameter)

@@ -1,0 +1,37 @@
+"""Randomness from AES-CTR. Noise and sampling take a fresh key from the system; no seed reaches them."""
+
+import secrets
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+# The inverse CDF of the smallest uniform, 2^-53, is -8.21.
+LARGEST_NORMAL = 8.3
+
+
+def keystream(key: bytes, size: int) -> bytes:
+    """The counter starts at zero, so a key must serve one purpose only."""
+    return Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor().update(bytes(size))
+
+
+def keyed_words(key: bytes, count: int) -> NDArray[np.uint32]:
+    return np.frombuffer(keystream(key, 4 * count), dtype="<u4")
+
+
+def keyed_uniforms(key: bytes, count: int) -> NDArray[np.float64]:
+    """Midpoints of 2^52 equal cells of (0, 1): exact in float64, and the same on every machine."""
+    cells = np.frombuffer(keystream(key, 8 * count), dtype="<u8") >> 12
+    return (cells + 0.5) * 2.0**-52
+
+
+def gaussian_noise(deviation: float, count: int) -> NDArray[np.float64]:
+    noise: NDArray[np.float64] = ndtri(keyed_uniforms(secrets.token_bytes(32), count))
+    noise *= deviation
+    return noise
+
+
+def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:
+    """The indices of a batch that holds each patient independently with probability `rate`."""
+    return np.flatnonzero(keyed_uniforms(secrets.token_bytes(32), population) < rate)

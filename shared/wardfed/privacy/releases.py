@@ -1,0 +1,23 @@
+"""What leaves a site, described apart from what it costs, so that anyone can recompute ε."""
+
+from typing import Literal
+
+from wardfed.settings import Settings
+
+
+class Release(Settings):
+    """`count` Gaussian mechanisms, each on its own Poisson sample of one population."""
+
+    name: str
+    population: Literal["train"] = "train"
+    noise_multiplier: float
+    sample_rate: float = 1.0
+    count: int = 1
+
+
+class PrivacyStatement(Settings):
+    epsilon: float
+    delta: float
+    unit: str
+    colluders: int
+    releases: list[Release]

@@ -1,0 +1,1 @@
+"""The secure sum: grid, masks, CKKS and key agreement."""

@@ -1,0 +1,39 @@
+"""Check slots. SEAL opens a wrong sum to garbage without any error, so every block carries its own test.
+
+The checks are keyed linear functions of the block, so they add up with it. They fail when masks do not
+cancel, when a block is missing, repeated or moved, and when someone without the key adds to a value.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardfed.errors import Code, Refusal
+from wardfed.privacy.randomness import keyed_words
+from wardfed.securesum.ckks import BLOCK_WORDS
+
+CHECK_WORDS = 4
+VALUES_PER_BLOCK = BLOCK_WORDS - CHECK_WORDS
+
+
+def block_count(length: int) -> int:
+    return -(-length // VALUES_PER_BLOCK)
+
+
+def with_checks(values: NDArray[np.int32], key: bytes, *, add_offsets: bool) -> NDArray[np.uint32]:
+    """Rows of values followed by their checks. Exactly one site of a roster adds the offsets."""
+    rows = np.zeros((block_count(len(values)), VALUES_PER_BLOCK), dtype=np.uint32)
+    rows.ravel()[: len(values)] = values.view(np.uint32)
+    return np.hstack([rows, _checks(rows, key, add_offsets)])
+
+
+def verified(blocks: NDArray[np.uint32], key: bytes, length: int) -> NDArray[np.int32]:
+    rows, checks = blocks[:, :VALUES_PER_BLOCK], blocks[:, VALUES_PER_BLOCK:]
+    if not np.array_equal(checks, _checks(rows, key, add_offsets=True)):
+        raise Refusal(Code.FAILED_CHECK)
+    return rows.ravel()[:length].view(np.int32)
+
+
+def _checks(rows: NDArray[np.uint32], key: bytes, add_offsets: bool) -> NDArray[np.uint32]:
+    stream = keyed_words(key, CHECK_WORDS * (VALUES_PER_BLOCK + len(rows))).reshape(CHECK_WORDS, -1)
+    checks: NDArray[np.uint32] = np.einsum("bv,cv->bc", rows, stream[:, :VALUES_PER_BLOCK])
+    return checks + stream[:, VALUES_PER_BLOCK:].T if add_offsets else checks

@@ -1,0 +1,76 @@
+"""The CKKS parameters, and ciphertexts to and from bytes. Nothing here takes a key.
+
+The sum only adds, so one small prime is enough. Masked words are uniform, so at 128 sites a coefficient
+of the total has deviation 2^43.7, ten deviations inside the prime, and a slot's error has deviation 0.036.
+"""
+
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tenseal import sealapi
+
+from wardfed.errors import Code, Refusal
+
+DEGREE = 2048
+PRIME_BITS = 48
+SCALE = 2.0**15
+BLOCK_WORDS = DEGREE  # A real and an imaginary part in each of DEGREE / 2 slots.
+
+# Sizes after SEAL's compression, for planning. An upload has a seed in place of its second polynomial.
+UPLOAD_BLOCK_BYTES = 14_170
+SUM_BLOCK_BYTES = 28_100
+_MOST_OBJECT_BYTES = 2 * 8 * DEGREE + 256
+
+
+@functools.cache
+def context() -> Any:
+    parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.CKKS)
+    parameters.set_poly_modulus_degree(DEGREE)
+    parameters.set_coeff_modulus(sealapi.CoeffModulus.Create(DEGREE, [PRIME_BITS]))
+    return sealapi.SEALContext(parameters, False, sealapi.SEC_LEVEL_TYPE.TC128)
+
+
+class SealFile:
+    """SEAL saves and loads only by path, so bytes pass through one scratch file."""
+
+    def __init__(self, descriptor: int, path: str) -> None:
+        self._descriptor = descriptor
+        self._path = path
+
+    def dump(self, item: Any) -> bytes:
+        item.save(self._path)
+        return os.pread(self._descriptor, _MOST_OBJECT_BYTES, 0)
+
+    def load(self, item: Any, content: bytes) -> Any:
+        """Fills `item`. SEAL validates what it reads here, which `ts.ckks_vector_from` does not."""
+        if len(content) > _MOST_OBJECT_BYTES:
+            raise Refusal(Code.MALFORMED_MESSAGE)
+        os.pwrite(self._descriptor, content, 0)
+        os.ftruncate(self._descriptor, len(content))
+        try:
+            item.load(context(), self._path)
+        except (RuntimeError, ValueError, IndexError, MemoryError):
+            raise Refusal(Code.MALFORMED_MESSAGE) from None
+        return item
+
+    def load_ciphertext(self, content: bytes) -> Any:
+        ciphertext = self.load(sealapi.Ciphertext(), content)
+        as_ours = ciphertext.size() == 2 and ciphertext.scale == SCALE and ciphertext.is_ntt_form()
+        if not as_ours or ciphertext.is_transparent():
+            raise Refusal(Code.MALFORMED_MESSAGE)
+        return ciphertext
+
+
+@contextmanager
+def seal_file() -> Iterator[SealFile]:
+    if sys.platform == "linux":
+        with os.fdopen(os.memfd_create("seal"), "rb") as file:
+            yield SealFile(file.fileno(), f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.NamedTemporaryFile() as named:
+            yield SealFile(named.fileno(), named.name)

@@ -1,0 +1,47 @@
+"""A site's secrets for one key epoch, and what it does with them. They are never stored."""
+
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardfed.digests import digest_of
+from wardfed.errors import Code, Refusal
+from wardfed.securesum.checks import block_count, verified, with_checks
+from wardfed.securesum.cipher import WordCipher
+from wardfed.securesum.masks import masked
+from wardfed.securesum.view import View
+
+
+@dataclass(frozen=True)
+class EpochKeys:
+    site: str
+    epoch_digest: bytes
+    cipher: WordCipher = field(repr=False)
+    group_secret: bytes = field(repr=False)
+    peer_secrets: dict[str, bytes] = field(repr=False)
+
+    def seal(self, values: NDArray[np.int32], view: View) -> list[bytes]:
+        """Checks, masks and encryption. Two different vectors must never be sealed under one view."""
+        peers = set(view.roster) - {self.site}
+        if not peers or len(peers) != len(view.roster) - 1 or not peers <= self.peer_secrets.keys():
+            raise Refusal(Code.BAD_ROSTER)
+        view_digest = view.digest(self.epoch_digest)
+        blocks = with_checks(values, self._keyed("checks", view_digest), add_offsets=self.site < min(peers))
+        secrets = {peer: self.peer_secrets[peer] for peer in peers}
+        return self.cipher.encrypt(masked(blocks, self.site, secrets, view_digest))
+
+    def open(self, total: Sequence[bytes], view: View) -> NDArray[np.int32]:
+        if len(total) != block_count(view.length):
+            raise Refusal(Code.FAILED_CHECK)
+        check_key = self._keyed("checks", view.digest(self.epoch_digest))
+        return verified(self.cipher.decrypt(total), check_key, view.length)
+
+    def blind(self, digest: bytes) -> bytes:
+        """A form of a digest that the aggregator can compare across sites but cannot test guesses on."""
+        return self._keyed("state", digest)
+
+    def _keyed(self, purpose: str, content: bytes) -> bytes:
+        return hmac.digest(self.group_secret, digest_of(purpose, content), "sha256")

@@ -1,0 +1,65 @@
+"""TOML files checked against a schema, with every problem reported at once."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from wardfed.errors import UserError
+from wardfed.files import decode_text, read_limited
+from wardfed.limits import MOST_SETTINGS_BYTES
+
+
+class Settings(BaseModel):
+    """An immutable table of settings that refuses unknown keys and converts no types."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        known = list(cls.model_fields)
+        problems = []
+        for key in table:
+            if key not in known:
+                close = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {', '.join(known)}"
+                problems.append(f"unknown key {key!r} ({hint})")
+        if problems:
+            raise ValueError("; ".join(problems))
+        return table
+
+    @classmethod
+    def checked(cls, table: Any, source: str) -> Self:
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
+            raise UserError(f"{source} is not valid:\n{problems}") from None
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        return cls.checked(read_toml(path), str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = decode_text(read_limited(path, MOST_SETTINGS_BYTES), str(path))
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{path} nests its values too deeply.") from None
+
+
+def _describe(problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    text = problem["msg"].removeprefix("Value error, ")
+    if not isinstance(problem["input"], dict):
+        text += f" (got {problem['input']!r:.60})"
+    return f"{key}: {text}" if key else text

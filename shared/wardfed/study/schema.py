@@ -1,0 +1,154 @@
+"""What a study says. It is public, the same for every member, and known by its digest."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from wardfed.digests import digest_of
+from wardfed.identity.names import MemberName
+from wardfed.limits import MOST_ROUNDS, MOST_SITES
+from wardfed.settings import Settings
+
+MOST_TOKENS = 512
+MOST_LOCAL_STEPS = 100_000
+
+
+def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("a range is [low, high], with low below high")
+    return pair
+
+
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+Range = Annotated[tuple[float, float], Field(strict=False), AfterValidator(_ascending)]
+EventCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+
+
+class Task(Settings):
+    kind: Annotated[Literal["binary"], AnyCase] = "binary"
+    index_event: EventCode
+    outcome: EventCode
+    window_hours: int = Field(ge=1, le=24 * 366)
+    token_hours: int = Field(ge=1)
+
+    @property
+    def tokens(self) -> int:
+        return self.window_hours // self.token_hours
+
+    @model_validator(mode="after")
+    def _tokens_fill_window(self) -> Self:
+        if self.window_hours % self.token_hours or self.tokens > MOST_TOKENS:
+            raise ValueError(f"token_hours must divide window_hours into at most {MOST_TOKENS} equal parts")
+        return self
+
+
+class Number(Settings):
+    """A measurement, scaled by a public reference range so that scaling costs no privacy."""
+
+    unit: str = ""
+    normal: Range
+    plausible: Range
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _has_logarithm(self) -> Self:
+        if self.log and (self.normal[0] <= 0 or self.plausible[0] < 0):
+            raise ValueError("with log = true, normal must be above 0 and plausible not below 0")
+        return self
+
+
+class Variables(Settings):
+    series: dict[EventCode, Number] = Field(min_length=1, max_length=1000)
+    static: dict[EventCode, Number] = Field(default={}, max_length=1000)
+    categories: dict[EventCode, Annotated[list[int], Field(min_length=1, max_length=1000)]] = Field(
+        default={}, max_length=1000
+    )
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.series, *self.static, *self.categories]
+
+
+class Model(Settings):
+    kind: Annotated[Literal["wide-transformer"], AnyCase] = "wide-transformer"
+    width: int = Field(default=16, ge=2, le=2048, multiple_of=2)
+    layers: int = Field(default=1, ge=1, le=24)
+    heads: int = Field(default=2, ge=1)
+    residual_scale: float = Field(default=0.3, gt=0, le=1)
+    logit_offset: float = Field(default=0.0, ge=-20, le=20)
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
+        return self
+
+
+class Training(Settings):
+    algorithm: Annotated[Literal["fedsgd", "fedavg"], AnyCase] = "fedsgd"
+    rounds: int = Field(default=30, ge=1, le=MOST_ROUNDS)
+    sample_rate: float = Field(default=0.5, ge=1e-4, le=1)
+    clip_norm: float = Field(default=7.0, ge=1e-3, le=1e3)
+    learning_rate: float = Field(default=0.014, gt=0, le=10)
+    momentum: float = Field(default=0.7, ge=0, lt=1)
+    local_epochs: int = Field(default=1, ge=1, le=1000)
+
+    @property
+    def steps_per_round(self) -> int:
+        return round(self.local_epochs / self.sample_rate) if self.algorithm == "fedavg" else 1
+
+    @model_validator(mode="after")
+    def _steps_within_limit(self) -> Self:
+        if self.rounds * self.steps_per_round > MOST_LOCAL_STEPS:
+            raise ValueError(f"rounds × local_epochs / sample_rate must be at most {MOST_LOCAL_STEPS:,}")
+        return self
+
+
+class Privacy(Settings):
+    epsilon: float = Field(default=1.6, ge=0.01, le=50)
+    delta: float = Field(default=1e-5, ge=1e-10, le=1e-3)
+    unit: Annotated[Literal["patient"], AnyCase] = "patient"
+    colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
+    statistics_share: float = Field(default=0.03, ge=1e-3, le=0.5)
+    statistics_norm: float = Field(default=20.0, ge=1e-3, le=1e3)
+    most_patients_per_site: int = Field(default=100_000, ge=1, le=10**9)
+
+
+class Study(Settings):
+    format_version: Literal[1] = 1
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,79}$")]
+    description: str = Field(default="", max_length=2000)
+    members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
+    task: Task
+    variables: Variables
+    model: Model = Model()
+    training: Training = Training()
+    privacy: Privacy = Privacy()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        names = self.variables.names
+        if len(set(names)) < len(names):
+            raise ValueError("variables: a name may stand in only one of series, static and categories")
+        if self.task.outcome in names:
+            raise ValueError(f"variables: the outcome {self.task.outcome!r} cannot also be an input")
+        if len(set(self.members)) < len(self.members):
+            raise ValueError("members: a site is named twice")
+        least = max(2, self.privacy.colluders + 1)
+        if self.members and len(self.members) < least:
+            raise ValueError(
+                f"with privacy.colluders = {self.privacy.colluders} a study needs at least {least} sites, "
+                f"not {len(self.members)}. Add sites, or lower privacy.colluders"
+            )
+        return self
+
+    def to_bytes(self) -> bytes:
+        """The canonical form: comments, spacing and defaults left out of the file do not change it."""
+        return self.model_dump_json().encode()
+
+    @property
+    def digest(self) -> bytes:
+        return digest_of("study", self.to_bytes())
+
+    def with_members(self, members: list[str]) -> "Study":
+        return Study.checked(self.model_dump() | {"members": members}, f"The study {self.name}")
