@@ -1,0 +1,1 @@
+"""The coordinator: runs, simulation and the `wardfed` command."""

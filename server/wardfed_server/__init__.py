@@ -1,0 +1,1 @@
+"""The aggregator. It relays signed messages and adds ciphertexts, and knows nothing of models."""

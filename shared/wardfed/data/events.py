@@ -9,11 +9,11 @@ from wardfed.errors import UserError
 
 EVENT_SCHEMA = pl.Schema(
     {
-        "subject_id": pl.String,
+        "subject_id": pl.String(),
         "time": pl.Datetime("us"),  # Null for an outcome that the source gives without a time.
-        "code": pl.String,
-        "numeric_value": pl.Float32,
-        "text_value": pl.String,
+        "code": pl.String(),
+        "numeric_value": pl.Float32(),
+        "text_value": pl.String(),
     }
 )
 

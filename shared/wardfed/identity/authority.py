@@ -79,9 +79,7 @@ def _builder(
     subject: x509.Name, issuer: x509.Name, key: CertificatePublicKeyTypes, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
-    return x509.CertificateBuilder(
-        issuer, subject, key, x509.random_serial_number(), now - _CLOCK_SKEW, now + lifetime
-    )
+    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), now - _CLOCK_SKEW, now + lifetime)
 
 
 def _host(host: str) -> x509.GeneralName:

@@ -88,8 +88,7 @@ class Identity:
     @classmethod
     def load(cls, folder: Path, role: Role) -> "Identity":
         key_pem, certificate_pem, authority_pem = (
-            read_limited(folder / f"{name}.pem", MOST_SETTINGS_BYTES)
-            for name in ("key", "certificate", "authority")
+            read_limited(folder / f"{name}.pem", MOST_SETTINGS_BYTES) for name in ("key", "certificate", "authority")
         )
         try:
             key = load_pem_private_key(key_pem, password=None)

@@ -57,7 +57,7 @@ class AveragedUpdate(PrivateSum):
                 parameter.grad = part.view_as(parameter).to(parameter)
             optimizer.step()
         weight = min(1.0, local.noisy_count / float(state.patients[0]))
-        return weight * np.append(get_weights(local.network) - start, 1.0)
+        return np.append(weight * (get_weights(local.network) - start), weight)
 
     def advance(self, state: State, total: Vector) -> State:
         if total[-1] <= 0:

@@ -22,8 +22,7 @@ def epsilon_of(releases: Sequence[Release], delta: float) -> float:
     """An upper bound on ε, for adding or removing one patient."""
     events = [
         SelfComposedDpEvent(
-            PoissonSampledDpEvent(release.sample_rate, GaussianDpEvent(release.noise_multiplier)),
-            release.count,
+            PoissonSampledDpEvent(release.sample_rate, GaussianDpEvent(release.noise_multiplier)), release.count
         )
         for release in releases
     ]

@@ -76,9 +76,7 @@ def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, Pati
     hooked = GradSampleModule(network, loss_reduction="sum")
     try:
         losses().sum().backward()
-        return {
-            parameter: Explicit(parameter.grad_sample.flatten(1)) for parameter in hooked.parameters()
-        }
+        return {parameter: Explicit(parameter.grad_sample.flatten(1)) for parameter in hooked.parameters()}
     finally:
         hooked.zero_grad(set_to_none=True)
         hooked.to_standard_module()

@@ -80,7 +80,4 @@ def _layer_norm(layer: nn.LayerNorm, inputs: Tensor, backprops: Tensor) -> _Foun
 
 
 # By exact type: a subclass may compute something else.
-RULES: dict[type[nn.Module], Callable[[Any, Tensor, Tensor], _Found]] = {
-    nn.Linear: _linear,
-    nn.LayerNorm: _layer_norm,
-}
+RULES: dict[type[nn.Module], Callable[[Any, Tensor, Tensor], _Found]] = {nn.Linear: _linear, nn.LayerNorm: _layer_norm}

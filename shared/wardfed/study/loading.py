@@ -22,8 +22,7 @@ def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
     path = TEMPLATES.get(name_or_path, Path(name_or_path))
     if not path.exists():
         raise UserError(
-            f"{name_or_path!r} is neither a study file nor a template. "
-            f"The templates are: {', '.join(TEMPLATES)}."
+            f"{name_or_path!r} is neither a study file nor a template. The templates are: {', '.join(TEMPLATES)}."
         )
     table = read_toml(path)
     for override in overrides:

@@ -1,0 +1,3 @@
+from wardfed_coordinator.cli import main
+
+main()

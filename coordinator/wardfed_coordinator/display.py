@@ -1,0 +1,88 @@
+"""What the commands show on a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from wardfed.securesum.checks import block_count
+from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
+from wardfed_coordinator.outputs import NOT_PRIVATE, Outcome
+
+if TYPE_CHECKING:
+    from wardfed.learning.plan import Plan
+
+
+class Score(NamedTuple):
+    model: str
+    patients: int
+    auroc: float | None
+
+
+@contextmanager
+def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        task = progress.add_task("Training", total=sums)
+        yield lambda done: progress.update(task, completed=done)
+
+
+def show_plan(plan: Plan) -> None:
+    study, privacy, sites = plan.study, plan.privacy, len(plan.study.members)
+    assert privacy is not None
+    blocks = sites * sum(block_count(private_sum.length) for private_sum in plan.sums)
+    print(f"Study     {study.name}, digest {study.digest.hex()}")
+    print(f"Sites     {sites}")
+    print(f"Model     {study.model.kind}, {plan.parameters:,} parameters")
+    print(f"Training  {study.training.algorithm}, {study.training.rounds} rounds")
+    print(f"Traffic   about {_traffic(blocks * UPLOAD_BLOCK_BYTES, blocks * SUM_BLOCK_BYTES)}, for all sites")
+    print(f"Privacy   ε = {privacy.epsilon:g} and δ = {privacy.delta:g} per {privacy.unit}, for the whole study,")
+    print(f"          against the aggregator together with up to {privacy.colluders} of the sites")
+    if sites == privacy.colluders + 1:
+        print("          With so few sites, the others could work out one site's update: only ε protects it.")
+    table = _table("release", "count", "sample rate", "multiplier", "clip norm", "noise per site")
+    sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
+    for release in privacy.releases:
+        private_sum = sums[release.name]
+        per_site = private_sum.grid(sites).share_deviation or release.noise_multiplier * private_sum.clip_norm
+        figures = release.count, release.sample_rate, release.noise_multiplier, private_sum.clip_norm
+        table.add_row(release.name, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}")
+    Console().print(table)
+
+
+def show_outcome(outcome: Outcome) -> None:
+    study, privacy = outcome.model.study, outcome.model.privacy
+    how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
+    print(f"{len(study.members)} sites trained for {study.training.rounds} rounds in {outcome.seconds:.1f} s ({how}).")
+    if privacy is None:
+        print(NOT_PRIVATE)
+    else:
+        spent = math.ceil(round(100 * privacy.epsilon, 6)) / 100
+        print(f"Privacy spent: ε = {spent:g}, δ = {privacy.delta:g}, per {privacy.unit}.")
+
+
+def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:
+    table = _table("model", "patients", "AUROC")
+    for score in scores:
+        table.add_row(score.model, f"{score.patients:,}", "too few" if score.auroc is None else f"{score.auroc:.3f}")
+    Console().print(table)
+    kind = "synthetic patients" if synthetic else "patients"
+    print(f"Scored on {unseen:,} {kind} whom no site holds. A site alone fits a tuned logistic regression.")
+
+
+def _table(first: str, *numeric: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD)
+    for heading in numeric:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _traffic(up: int, down: int) -> str:
+    return f"{up / 1e6:,.1f} MB up and {down / 1e6:,.1f} MB down"

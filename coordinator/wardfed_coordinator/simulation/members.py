@@ -1,0 +1,15 @@
+"""Names for the sites of a study that is only simulated or planned."""
+
+from collections.abc import Sequence
+
+from wardfed.study.loading import load_study
+from wardfed.study.schema import Study
+from wardfed_coordinator.commands.options import DEFAULT_SITES
+
+
+def load_study_for(name_or_path: str, overrides: Sequence[str] | None, sites: int | None) -> Study:
+    """The study's own members stay, unless another number of sites is asked for."""
+    study = load_study(name_or_path, overrides or ())
+    if study.members and sites in (None, len(study.members)):
+        return study
+    return study.with_members([f"site-{number}" for number in range(1, (sites or DEFAULT_SITES) + 1)])

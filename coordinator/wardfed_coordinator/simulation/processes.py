@@ -1,0 +1,68 @@
+"""The simulation's handle on a host process and the services in it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from wardfed.errors import RunFailed, UserError
+
+
+@dataclass(frozen=True)
+class Host:
+    process: subprocess.Popen[bytes]
+    log: IO[bytes]
+
+    def start_services(self, folders: Sequence[Path]) -> None:
+        assert self.process.stdin is not None
+        with suppress(BrokenPipeError):  # A host that has died is reported by `failure`.
+            self.process.stdin.write(json.dumps(list(map(str, folders))).encode() + b"\n")
+
+    def failure(self) -> Exception | None:
+        """Why the host has ended, or None while it runs."""
+        if self.process.poll() is None:
+            return None
+        self.log.seek(0)
+        lines = self.log.read().decode(errors="replace").splitlines()
+        errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
+        if self.process.returncode == 2 and errors:
+            return UserError(errors[0])
+        return RunFailed("The run failed. " + " ".join(errors or lines[-1:] or ["A service was killed."]))
+
+
+@contextmanager
+def host(service_module: str, scratch: Path, services: int, preloaded: Sequence[str] = ()) -> Iterator[Host]:
+    threads = str(max(1, (os.cpu_count() or 1) // services))
+    environment = {"OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads} | dict(os.environ)
+    # -P keeps files in the working folder from shadowing modules.
+    command = [sys.executable, "-P", "-m", f"{__package__}.host", service_module, str(scratch), *preloaded]
+    with (
+        tempfile.TemporaryFile("a+b") as log,
+        # In its own session, so that Ctrl-C reaches this process alone, which then ends the rest.
+        subprocess.Popen(
+            command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+        ) as process,
+    ):
+        try:
+            yield Host(process, log)
+        finally:
+            _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """The host reaps its services once its input closes. One that is still importing has none, and is killed."""
+    assert process.stdin is not None
+    process.stdin.close()
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(timeout=1)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,136 @@
+"""Trains a study on shares of one data set, through real services on loopback or in this process."""
+
+from __future__ import annotations
+
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wardfed.errors import RunFailed, UserError
+from wardfed.study.schema import Study
+from wardfed_coordinator.outputs import Outcome
+from wardfed_coordinator.simulation.processes import Host, host
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from wardfed_coordinator.simulation.consortium import Addresses
+
+Trainer = Callable[[Sequence["pl.DataFrame"]], Outcome]
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Ports:
+    """None leaves the choice to the system."""
+
+    aggregator: int | None = None
+    first_metrics: int | None = None
+
+    def addresses(self, sites: int) -> Addresses:
+        from wardfed_coordinator.simulation.consortium import Addresses
+
+        metrics = [self.first_metrics and self.first_metrics + offset for offset in range(sites + 1)]
+        with ExitStack() as held:
+            dial, *rest = (_claim(port or 0, held) for port in [self.aggregator, *metrics])
+        return Addresses(dial, dial, rest[0], rest[1:])
+
+
+@contextmanager
+def simulator(
+    study: Study, *, in_process: bool = False, private: bool = True, ports: Ports | None = None
+) -> Iterator[Trainer]:
+    """Enter it before reading the records: the services then load while the caller reads."""
+    started = time.monotonic()
+    with ExitStack() as stack:
+        if in_process or not private:
+            train: Trainer = partial(_in_process, study, private)
+        else:
+            scratch = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="wardfed-", ignore_cleanup_errors=True))
+            )
+            preloaded = ["wardfed.privacy.optimizer"] if study.training.algorithm == "fedavg" else []
+            sites = stack.enter_context(host("wardfed_client.service", scratch, len(study.members), preloaded))
+            aggregator = stack.enter_context(host("wardfed_server.service", scratch, 1))
+            addresses = (ports or Ports()).addresses(len(study.members))
+            train = partial(_through_services, study, scratch, addresses, aggregator, sites)
+        yield lambda shares: replace(train(shares), seconds=time.monotonic() - started)
+
+
+def _in_process(study: Study, private: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
+    from wardfed.data.features import build_examples
+    from wardfed.learning.in_process import train_in_process
+    from wardfed.learning.plan import Plan
+    from wardfed_coordinator.display import progress_bar
+
+    plan = Plan.of(study) if private else Plan.without_privacy(study)
+    with progress_bar(len(plan.sums)) as on_progress:
+        model = train_in_process(plan, [build_examples(share, study) for share in shares], on_progress)
+    return Outcome(model, plan.parameters, seconds=0)
+
+
+def _through_services(
+    study: Study, scratch: Path, addresses: Addresses, aggregator: Host, sites: Host, shares: Sequence[pl.DataFrame]
+) -> Outcome:
+    from wardfed_coordinator.simulation.consortium import AGGREGATOR, SITES, found_consortium
+
+    consortium = found_consortium(scratch, study, shares, addresses)
+    aggregator.start_services([scratch / AGGREGATOR])
+    sites.start_services([scratch / SITES / name for name in study.members])
+
+    from wardfed.learning.plan import Plan
+    from wardfed_coordinator.control import run_study
+    from wardfed_coordinator.display import progress_bar
+    from wardfed_proto.endpoints import dial
+
+    plan = Plan.of(study)
+    with (
+        dial(addresses.dial, consortium.coordinator) as channel,
+        _watching([aggregator, sites], on_death=channel.close),
+        progress_bar(len(plan.sums)) as on_progress,
+    ):
+        return run_study(channel, plan, consortium.coordinator, consortium.trust, on_progress)
+
+
+@contextmanager
+def _watching(hosts: Sequence[Host], on_death: Callable[[], None]) -> Iterator[None]:
+    """Reports a service's death at once and by its cause, where the run would wait for a deadline."""
+    over = threading.Event()
+
+    def failure() -> Exception | None:
+        return next(filter(None, (host.failure() for host in hosts)), None)
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            if failure():
+                return on_death()
+        return None
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+    except (RunFailed, ValueError) as error:  # gRPC raises ValueError for a call on a closed channel.
+        time.sleep(0.3)  # The run can notice a death a moment before the host has ended.
+        raise failure() or error from None
+
+
+def _claim(port: int, held: ExitStack) -> str:
+    """Ports are held until all are chosen, so that none is chosen twice."""
+    try:
+        listener = held.enter_context(socket.create_server((_LOOPBACK, port)))
+    except (OSError, OverflowError):
+        raise UserError(f"Port {port} is in use or not allowed. Stop what holds it, or choose another.") from None
+    return f"{_LOOPBACK}:{listener.getsockname()[1]}"

@@ -1,0 +1,65 @@
+"""Deals one data set out to simulated sites. All of a patient's events go to one site."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.data.cohort import select_cohort
+from wardfed.data.delimited import plain_name
+from wardfed.errors import UserError
+from wardfed.study.schema import Study
+from wardfed_coordinator.simulation.split_rule import SplitRule
+
+
+def split_events(events: pl.DataFrame, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
+    """The same records and rule always give the same split. The noise is never seeded."""
+    cohort = select_cohort(events, study.task).drop_nulls("label")
+    if cohort.is_empty():
+        raise UserError(
+            f"No patient has both the index event {study.task.index_event!r} and the outcome "
+            f"{study.task.outcome!r}. Check [task] in the study against the records."
+        )
+    sites = len(study.members)
+    random = np.random.default_rng(0)
+    match rule.kind:
+        case "iid":
+            site = random.permutation(len(cohort)) % sites
+        case "dirichlet":
+            site = _by_label(cohort["label"].to_numpy(), sites, rule.concentration, random)
+        case "by":
+            site = _by_column(events, cohort, sites, rule.column)
+    placed = events.join(cohort.select("subject_id", site=pl.Series(site)), on="subject_id")
+    shares = placed.partition_by("site", as_dict=True, include_key=False)
+    return [shares.get((number,), events.clear()) for number in range(sites)]
+
+
+def _by_label(
+    labels: NDArray[np.float32], sites: int, concentration: float, random: np.random.Generator
+) -> NDArray[np.int64]:
+    """Each outcome is dealt in its own proportions. A smaller concentration makes sites less alike."""
+    site = np.empty(len(labels), dtype=np.int64)
+    for label in np.unique(labels):
+        proportions = random.dirichlet(np.full(sites, concentration))
+        site[labels == label] = random.choice(sites, size=int((labels == label).sum()), p=proportions)
+    return site
+
+
+def _by_column(events: pl.DataFrame, cohort: pl.DataFrame, sites: int, column: str) -> NDArray[np.int64]:
+    """By each patient's first value. Neighbouring values share a site, and the lowest takes the unknown."""
+    measured = events.drop_nulls("numeric_value")
+    codes = {plain_name(code): code for code in measured["code"].unique().sort()}
+    if plain_name(column) not in codes:
+        raise UserError(
+            f"--split by:{column}: the records have no such column. They have: {', '.join(codes.values())}."
+        )
+    firsts = (
+        measured.filter(pl.col("code") == codes[plain_name(column)])
+        .group_by("subject_id")
+        .agg(value=pl.col("numeric_value").sort_by("time", "numeric_value").first())
+    )
+    values = cohort.join(firsts, on="subject_id", how="left", maintain_order="left")["value"]
+    distinct = values.drop_nulls().n_unique()
+    if distinct < sites:
+        raise UserError(f"--split by:{column}: it has {distinct} values, too few for {sites} sites. Lower --sites.")
+    rank = values.rank("dense").fill_null(1).cast(pl.Int64) - 1
+    return (rank * sites // distinct).to_numpy()

@@ -1,0 +1,85 @@
+"""Opening ports and dialling them. gRPC always runs over mutual TLS; there is no other way in here."""
+
+import ipaddress
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Annotated
+
+import grpc
+from prometheus_client import CollectorRegistry, start_http_server
+from pydantic import AfterValidator
+
+from wardfed.errors import UserError
+from wardfed.identity.certificates import Identity
+
+# It logs a traceback for each malformed message, whose sender is told the cause anyway.
+logging.getLogger("grpc._common").setLevel(logging.CRITICAL)
+
+# Pings keep a stream alive through proxies while a site trains, and reveal a peer that has vanished.
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 40_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError("an address is HOST:PORT, with a port from 1 to 65535")
+    return host.strip("[]"), int(port)
+
+
+def _checked(address: str) -> str:
+    host_and_port(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_checked)]
+
+
+def dial(address: str, identity: Identity) -> grpc.Channel:
+    credentials = grpc.ssl_channel_credentials(identity.authority_pem, identity.key_pem, identity.certificate_pem)
+    options = [
+        *_KEEPALIVE,
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 3000),
+        ("grpc.enable_http_proxy", int(not _is_loopback(host_and_port(address)[0]))),
+    ]
+    return grpc.secure_channel(address, credentials, options)
+
+
+def listen(address: str, identity: Identity, most_calls: int) -> grpc.Server:
+    options = [
+        *_KEEPALIVE,
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.so_reuseport", 0),  # By default a second server would silently share a busy port.
+    ]
+    server = grpc.server(ThreadPoolExecutor(most_calls), options=options, maximum_concurrent_rpcs=most_calls)
+    credentials = grpc.ssl_server_credentials(
+        [(identity.key_pem, identity.certificate_pem)], identity.authority_pem, require_client_auth=True
+    )
+    try:
+        server.add_secure_port(address, credentials)
+    except RuntimeError:
+        raise UserError(
+            f"Cannot listen on {address}: the port is in use, or the address is not this machine's. "
+            "Stop what holds the port, or choose another."
+        ) from None
+    return server
+
+
+def serve_metrics(address: str, registry: CollectorRegistry) -> None:
+    host, port = host_and_port(address)
+    try:
+        start_http_server(port, host, registry)
+    except OSError as error:
+        raise UserError(f"Cannot serve metrics on {address}: {error.strerror}. Choose another port.") from None
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

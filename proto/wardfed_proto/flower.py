@@ -1,0 +1,95 @@
+"""The only module that imports Flower: its telemetry must be off first, and some names are private."""
+
+import logging
+import os
+import time
+
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+
+from flwr.app import DEFAULT_TTL, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, MetricRecord, RecordDict
+from flwr.app.message.message import make_message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import Strategy
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+from wardfed.digests import digest_of
+from wardfed.errors import Code, Refusal
+from wardfed_proto.framing import Parcel
+
+__all__ = [
+    "ArrayRecord",
+    "ClientApp",
+    "ConfigRecord",
+    "Context",
+    "Grid",
+    "Message",
+    "MetricRecord",
+    "RecordDict",
+    "Run",
+    "ServerApp",
+    "Strategy",
+]
+
+logging.getLogger("flwr").setLevel(logging.WARNING)
+
+_RECORD = "wardfed"
+_AGGREGATOR_NODE = 1
+
+
+def numeric_id(name: str) -> int:
+    """Flower knows nodes and runs by number."""
+    return int.from_bytes(digest_of("flower id", name)[:8]) >> 1
+
+
+def new_context(node: int = _AGGREGATOR_NODE, run: int = 0) -> Context:
+    return Context(run_id=run, node_id=node, node_config={}, state=RecordDict(), run_config={})
+
+
+def enter_run(run: Run) -> None:
+    """Flower stamps each new message from this process-wide state, so runs must go one at a time."""
+    TaskIdentity.run_id = TaskIdentity.task_id = run.run_id
+    TaskIdentity.node_id = _AGGREGATOR_NODE
+
+
+def content_of(body: bytes) -> RecordDict:
+    return RecordDict({_RECORD: ConfigRecord({"body": body})})
+
+
+def body_of(message: Message) -> bytes:
+    """Raises the refusal that the message carries, if any."""
+    if message.has_error():
+        raise Refusal(Code(message.error.code))
+    body = message.content.config_records[_RECORD]["body"]
+    if not isinstance(body, bytes):
+        raise Refusal(Code.MALFORMED_MESSAGE)
+    return body
+
+
+def reply_to(request: Message, answer: bytes | Code) -> Message:
+    if isinstance(answer, Code):
+        return Message(Error(int(answer)), reply_to=request)
+    return Message(content_of(answer), reply_to=request)
+
+
+def to_parcel(message: Message, parcel_id: int) -> Parcel:
+    if message.has_error():
+        return Parcel(parcel_id, refusal=Code(message.error.code))
+    return Parcel(parcel_id, message.metadata.message_type, body_of(message))
+
+
+def request_from(parcel: Parcel, node: int) -> Message:
+    metadata = Metadata(
+        run_id=0,
+        message_id=str(parcel.id),
+        src_node_id=_AGGREGATOR_NODE,
+        dst_node_id=node,
+        reply_to_message_id="",
+        group_id="",
+        created_at=time.time(),
+        ttl=DEFAULT_TTL,
+        message_type=parcel.type,
+    )
+    return make_message(metadata, content_of(parcel.body))

@@ -1,0 +1,17 @@
+"""The aggregator's settings, `aggregator.toml`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from wardfed.settings import Settings
+from wardfed_proto.endpoints import Address
+
+CONFIG_FILE = "aggregator.toml"
+
+
+class AggregatorConfig(Settings):
+    format_version: Literal[1] = 1
+    listen: Address = "127.0.0.1:7443"
+    metrics: Address = "127.0.0.1:9464"
+    deadline_seconds: float = Field(default=600, gt=0, le=86_400)
