@@ -27,7 +27,7 @@ _LONGEST_PAUSE_SECONDS = 3.0
 def serve(folder: Path) -> None:
     site = Site(folder)
     serve_metrics(site.config.metrics, metrics.REGISTRY)
-    answer = _answerer(site)
+    answer = answerer(site)
     log.info("%s is dialling %s", site.identity.name, site.config.aggregator)
     pause, last_reason = _FIRST_PAUSE_SECONDS, ""
     while True:
@@ -40,7 +40,7 @@ def serve(folder: Path) -> None:
         pause, last_reason = min(2 * pause, _LONGEST_PAUSE_SECONDS), reason
 
 
-def _answerer(site: Site) -> Callable[[Parcel], Parcel]:
+def answerer(site: Site) -> Callable[[Parcel], Parcel]:
     app = build_client_app(site)
     context = flower.new_context(flower.numeric_id(site.identity.name))
 

@@ -40,17 +40,18 @@ class Comparison:
     def scores(self, model: TrainedModel) -> list[Score]:
         sites = [build_examples(share, self.study).labelled() for share in self.shares]
         alone = [
-            Score(f"{name} alone, no privacy", len(examples), self._alone(examples))
+            Score(f"{name} alone, no privacy", len(examples), auroc_alone(examples, self.unseen))
             for name, examples in zip(self.study.members, sites, strict=True)
         ]
         together = roc_auc_score(self.unseen.labels, model.predict(self.unseen))
         return [*alone, Score("all together, private and encrypted", sum(map(len, sites)), together)]
 
-    def _alone(self, own: Examples) -> float | None:
-        """Logistic regression on the same summaries, its penalty tuned on the site's own patients."""
-        if not _FOLDS <= own.labels.sum() <= len(own) - _FOLDS:
-            return None
-        penalties = {"C": [0.003, 0.01, 0.03, 0.1]}
-        search = GridSearchCV(LogisticRegression(max_iter=1000), penalties, scoring="neg_log_loss", cv=_FOLDS)
-        search.fit(own.summaries, own.labels)
-        return float(roc_auc_score(self.unseen.labels, search.decision_function(self.unseen.summaries)))
+
+def auroc_alone(own: Examples, unseen: Examples) -> float | None:
+    """Logistic regression on the same summaries, its penalty tuned on the site's own patients."""
+    if not _FOLDS <= own.labels.sum() <= len(own) - _FOLDS:
+        return None
+    penalties = {"C": [0.003, 0.01, 0.03, 0.1]}
+    search = GridSearchCV(LogisticRegression(max_iter=1000), penalties, scoring="neg_log_loss", cv=_FOLDS)
+    search.fit(own.summaries, own.labels)
+    return float(roc_auc_score(unseen.labels, search.decision_function(unseen.summaries)))

@@ -1,6 +1,5 @@
 """A trained model and its folder: `weights.safetensors`, and `model.json` with the preprocessing."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,6 @@ from wardfed.errors import UserError
 from wardfed.files import read_limited, writing_to
 from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SETTINGS_BYTES
 from wardfed.models.inputs import Examples
-from wardfed.models.weights import parameter_count
 from wardfed.models.wide_transformer import WideTransformer
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.settings import Settings
@@ -28,7 +26,7 @@ _BATCH = 2048
 
 class _Description(Settings):
     format_version: Literal[1]
-    weights_sha256: str
+    checksum: str
     covered_by_epsilon: bool
     privacy: PrivacyStatement | None
     study: Study
@@ -55,7 +53,7 @@ class TrainedModel:
     def save(self, folder: Path) -> None:
         description = _Description(
             format_version=FORMAT_VERSION,
-            weights_sha256=hashlib.sha256(self.weights).hexdigest(),
+            checksum=_checksum(self.weights, json.loads(self.study.to_bytes())),
             covered_by_epsilon=self.privacy is not None,
             privacy=self.privacy,
             study=self.study,
@@ -81,10 +79,11 @@ class TrainedModel:
             )
         description = _Description.checked(table, str(path))
         weights = read_limited(folder / "weights.safetensors", MOST_MESSAGE_BYTES)
-        if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
-            raise UserError(f"{folder / 'weights.safetensors'} is damaged. Copy the model folder again.")
-        study = description.study
-        stored = sum(tensor.numel() for name, tensor in safetensors.torch.load(weights).items() if name != "centre")
-        if stored != parameter_count(study):
-            raise UserError(f"The study in {path} does not fit the weights. Restore the file unedited.")
-        return cls(study, description.privacy, weights)
+        if _checksum(weights, table["study"]) != description.checksum:
+            raise UserError(f"The model in {folder} is damaged or was edited. Copy the folder again.")
+        return cls(description.study, description.privacy, weights)
+
+
+def _checksum(weights: bytes, study: object) -> str:
+    """Over the study as stored, so that it still holds when later versions add keys with defaults."""
+    return digest_of(weights, json.dumps(study)).hex()

@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import settings
+
+from tests.support import REAL_STAYS, study_for, write_physionet
+from wardfed.data.features import build_examples
+from wardfed.data.synthetic import synthetic_icu_events
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def events():
+    return synthetic_icu_events(600)
+
+
+@pytest.fixture(scope="session")
+def examples(events):
+    return build_examples(events, study_for(3))
+
+
+@pytest.fixture(scope="session")
+def stays_folder(events, tmp_path_factory):
+    return write_physionet(events, tmp_path_factory.mktemp("stays"))
+
+
+@pytest.fixture(scope="session")
+def real_stays():
+    if not REAL_STAYS.is_dir():
+        pytest.skip("PhysioNet 2012 is not beside the checkout")
+    return REAL_STAYS

@@ -1,0 +1,140 @@
+import shutil
+from datetime import timedelta
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
+from wardfed.data.formats import read_events
+from wardfed.errors import UserError
+
+STAY = "Time,Parameter,Value\n00:00,RecordID,7\n00:00,Height,-1\n07:30,Temp,35.1\n31:05,AST,1.1e+04\n"
+OUTCOMES = "RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death\n7,6,1,5,4,1\n"
+
+
+def lay_out(folder, stay=STAY, outcomes=OUTCOMES):
+    (folder / "set-a").mkdir(parents=True, exist_ok=True)
+    for path, content in ((folder / "set-a/7.txt", stay), (folder / "Outcomes-a.txt", outcomes)):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def read(folder, labelled=True):
+    return read_events(folder, "physionet-2012", labelled=labelled)
+
+
+def test_a_stay_becomes_events_and_only_the_label_is_taken_from_the_outcomes(tmp_path):
+    events = read(lay_out(tmp_path))
+    assert events.schema == EVENT_SCHEMA
+    assert events.drop("text_value").rows() == [
+        ("7", NOMINAL_ADMISSION, "icu_admission", None),
+        ("7", NOMINAL_ADMISSION + timedelta(hours=7.5), "temperature", pytest.approx(35.1)),
+        ("7", NOMINAL_ADMISSION + timedelta(hours=31, minutes=5), "ast", 11000),
+        ("7", None, "death_in_hospital", 1),
+    ]
+
+
+def each_line(change):
+    return lambda text: "".join(",".join(change(line.split(","))) + "\n" for line in text.splitlines())
+
+
+SAVED_AS = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "old mac": lambda text: text.replace("\n", "\r"),
+    "upper case": str.upper,
+    "title and empty rows": lambda text: "ICU export, 2012\n\n" + text.replace("\n", "\n,,\n\n"),
+    "quoted and padded": each_line(lambda cells: [f' "{cell}" ' for cell in cells]),
+    "reversed columns": each_line(reversed),
+    "trailing separator": each_line(lambda cells: [*cells, ""]),
+    "spreadsheet times": lambda text: text.replace("07:30", "7:30").replace("31:05", "31:05:00"),
+    "no final newline": str.rstrip,
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_files_as_people_save_them_read_the_same(tmp_path, form):
+    variant = lay_out(tmp_path / "variant", SAVED_AS[form](STAY), SAVED_AS[form](OUTCOMES))
+    assert_frame_equal(read(variant), read(lay_out(tmp_path / "clean")))
+
+
+@pytest.mark.parametrize(
+    ("stay", "message"),
+    [
+        ("", "7.txt has no header"),
+        (b"\xff\xfe\x00\x01", "7.txt is not UTF-8"),
+        (STAY + "32:0", "7.txt, line 6: .* cut short"),
+        (STAY + "32:00,HR,high\n", "line 6: 'high' is not a number"),
+        (STAY + "32:00,HR,inf\n", "line 6: 'inf' is not a number"),
+        (STAY + "32:00,Temp,35,1\n", "line 6: .* more cells"),
+        (STAY + "noon,HR,80\n", "line 6: 'noon' is not a time"),
+        (STAY + "00:00,RecordID,8\n", "line 6: a second RecordID"),
+        (STAY.replace(",", ";") + "32:00;Urine;1,200\n", "line 6: .* decimals or thousands"),
+        (STAY.replace("00:00,RecordID,7\n", ""), "7.txt has no RecordID"),
+        (STAY.replace("RecordID,7", "RecordID,7.5"), "not a whole number"),
+        (STAY + "x" * 5_000_000, "larger than the limit"),
+    ],
+    ids=range(12),
+)
+def test_a_damaged_stay_is_named(tmp_path, stay, message):
+    with pytest.raises(UserError, match=message):
+        read(lay_out(tmp_path, stay))
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "message"),
+    [
+        (OUTCOMES.replace("\n7,", "\n8,"), "such as 7, have no row"),
+        (OUTCOMES.replace("4,1\n", "4,2\n"), "line 2: In-hospital_death is '2'"),
+        (OUTCOMES + "7,6,1,5,4,0\n", "line 3: stay 7 has another outcome"),
+        (OUTCOMES.splitlines()[0], "have no row"),
+    ],
+)
+def test_damaged_outcomes_stop_training_but_not_prediction(tmp_path, outcomes, message):
+    with pytest.raises(UserError, match=message):
+        read(lay_out(tmp_path, outcomes=outcomes))
+    assert len(read(tmp_path, labelled=False)) == 3
+
+
+def test_missing_things_are_named(tmp_path):
+    with pytest.raises(UserError, match="does not exist"):
+        read(tmp_path / "absent")
+    with pytest.raises(UserError, match="no PhysioNet 2012 stays"):
+        read(tmp_path)
+    with pytest.raises(UserError, match="no Outcomes"):
+        read(lay_out(tmp_path) / "set-a")
+    with pytest.raises(UserError, match="no format 'xml'"):
+        read_events(tmp_path, "xml", labelled=True)
+
+
+@pytest.mark.parametrize("kind", ["xztar", "gztar", "zip", "tar"])
+def test_archives_read_like_folders_and_a_cut_one_is_refused(stays_folder, tmp_path, kind):
+    archive = tmp_path / shutil.make_archive(tmp_path / "deep/er/set-a", kind, stays_folder, "set-a")
+    shutil.copy(stays_folder / "Outcomes-a.txt", tmp_path)
+    assert_frame_equal(read(tmp_path), read(stays_folder), check_row_order=False)
+    content = archive.read_bytes()
+    for kept in range(len(content) // 1024 * 512, len(content), 512)[:8]:
+        archive.write_bytes(content[:kept])
+        with pytest.raises(UserError, match="is damaged"):
+            read(tmp_path)
+
+
+@given(st.integers(0, len(STAY)), st.integers(0, 10), st.text(',;:\n"-.e019{} \x00é', max_size=6))
+def test_any_edit_gives_events_or_a_clear_error(tmp_path_factory, position, removed, inserted):
+    folder = lay_out(tmp_path_factory.mktemp("edit"), STAY[:position] + inserted + STAY[position + removed :])
+    try:
+        events = read(folder, labelled=False)
+    except UserError as error:
+        assert "7.txt" in str(error)
+    else:
+        assert events["subject_id"].n_unique() == 1
+
+
+def test_the_real_stays_have_their_published_counts(real_stays):
+    events = read(real_stays)
+    assert events["subject_id"].n_unique() == 8000
+    assert events.filter(pl.col("code") == "death_in_hospital")["numeric_value"].sum() == 554 + 568

@@ -1,0 +1,160 @@
+import math
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.secure_sum import agreed_keys
+from tests.support import busy_weights, study_for
+from wardfed.data.features import build_examples
+from wardfed.data.synthetic import synthetic_icu_events
+from wardfed.learning import local as local_module
+from wardfed.learning.in_process import train_in_process
+from wardfed.learning.local import LocalData, choose_device
+from wardfed.learning.plan import Plan
+from wardfed.learning.state import State
+from wardfed.securesum.adding import EncryptedSum
+from wardfed.securesum.view import View
+
+CPU = torch.device("cpu")
+NOBODY = np.arange(0)
+
+
+def busy_state(study):
+    return replace(State.initial(study), weights=busy_weights(study))
+
+
+@pytest.mark.parametrize("clip_norm", [0.1, 10])
+def test_a_patient_with_fifty_extreme_stays_moves_each_contribution_by_at_most_its_bound(events, clip_norm):
+    study = study_for(
+        3, f"training.clip_norm={clip_norm}", f"privacy.statistics_norm={clip_norm}", "training.sample_rate=1"
+    )
+    stay = events.filter(subject_id="1").with_columns(subject_id=pl.lit("frequent"))
+    stay = stay.with_columns(
+        numeric_value=pl.when(code="death_in_hospital")
+        .then(0)
+        .otherwise(1.4 * pl.col("numeric_value"))
+        .cast(pl.Float32)
+    )
+    stays = [stay.with_columns(pl.col("time") + timedelta(hours=hours)) for hours in range(50)]
+    without, with_patient = (
+        LocalData(study, build_examples(pl.concat([events, *extra]), study), CPU) for extra in ([], stays)
+    )
+    state = busy_state(study)
+    for private_sum in Plan.of(study).sums[:2]:
+        change = np.linalg.norm(private_sum.contribute(state, with_patient) - private_sum.contribute(state, without))
+        assert 0.01 < change <= private_sum.clip_norm * 1.0001
+
+
+@pytest.mark.parametrize(("sites", "colluders"), [(3, 1), (5, 2)])
+@pytest.mark.parametrize("position", [0, 1], ids=["statistics", "gradient"])
+def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, position):
+    study = study_for(
+        sites, "training.clip_norm=0.25", "privacy.statistics_norm=0.25", f"privacy.colluders={colluders}"
+    )
+    plan, keys = Plan.of(study), agreed_keys(study.members)
+    private_sum, state = plan.sums[position], State.initial(study)
+    grid, empty_site = private_sum.grid(sites), LocalData(study, examples.take(NOBODY), CPU)
+    totals = []
+    for attempt in range(40_000 // private_sum.length):
+        view = View(study.digest, "run", attempt, tuple(study.members), "", b"", private_sum.length)
+        total = EncryptedSum()
+        for site in keys:
+            total.add(site.seal(grid.encode(private_sum.contribute(state, empty_site)), view))
+        totals.append(grid.decode(keys[0].open(total.to_blocks(), view)))
+    planned = plan.privacy.releases[position].noise_multiplier * 0.25 * math.sqrt(sites / (sites - colluders))
+    assert np.std(totals) == pytest.approx(planned, rel=0.025)
+
+
+def test_fedavg_takes_its_accounted_steps_each_with_the_full_noise(examples):
+    study = study_for(5, "training.algorithm=fedavg", "training.clip_norm=0.25", "training.local_epochs=3")
+    update, state = Plan.of(study).sums[2], replace(State.initial(study), patients=np.array([500.0]))
+    local, steps = LocalData(study, examples.take(NOBODY), CPU), []
+    local.noisy_count = 100
+    update.contribute(state, local)
+    local.optimizer.attach_step_hook(lambda dp: steps.append(torch.cat([p.grad.flatten() for p in dp.params])))
+    vector = update.contribute(state, local)
+    assert len(steps) == update.release.count == round(3 / study.training.sample_rate)
+    expected = update.release.noise_multiplier * 0.25 / (study.training.sample_rate * 100)
+    assert torch.cat(steps).std().item() == pytest.approx(expected, rel=0.03)
+    assert vector[-1] == 100 / 500
+
+
+def test_fedavg_clips_each_local_step(examples):
+    study = study_for(5, "training.algorithm=fedavg", "training.clip_norm=0.1", "training.sample_rate=1")
+    update, state = Plan.of(study).sums[2], replace(busy_state(study), patients=np.array([500.0]))
+    sums = []
+    for rows in (np.arange(20), np.arange(21)):
+        local = LocalData(study, examples.take(rows), CPU)
+        update.contribute(state, local)
+        sums.append(torch.cat([parameter.summed_grad.flatten() for parameter in local.optimizer.params]))
+    assert 0.01 < (sums[0] - sums[1]).norm() <= 0.10001
+
+
+def test_fedavgs_count_has_its_full_noise(examples):
+    study = study_for(5, "training.algorithm=fedavg")
+    count, state, local = Plan.of(study).sums[1], State.initial(study), LocalData(study, examples, CPU)
+    draws = [count.contribute(state, local)[0] for _ in range(5000)]
+    assert np.std(draws) == pytest.approx(count.release.noise_multiplier, rel=0.06)
+    assert local.noisy_count == draws[-1]
+
+
+@pytest.mark.parametrize("patients", [600, 300])
+def test_configured_observed_and_accounted_sample_rates_agree(examples, patients, monkeypatch):
+    study = study_for(3, "training.sample_rate=0.1")
+    plan, local, seen = Plan.of(study), LocalData(study, examples.take(np.arange(patients)), CPU), []
+    losses, state = local.losses, State.initial(study)
+    monkeypatch.setattr(local, "losses", lambda batch: seen.append(len(batch)) or losses(batch))
+    for _ in range(100):
+        plan.sums[1].contribute(state, local)
+    assert sum(seen) / (100 * patients) == pytest.approx(0.1, rel=0.1)
+    assert plan.privacy.releases[1].sample_rate == 0.1
+
+
+def test_the_size_of_a_pass_does_not_change_the_sum(examples, monkeypatch):
+    study = study_for(3, "training.sample_rate=1")
+    gradient, state = Plan.of(study).sums[1], busy_state(study)
+    whole = gradient.contribute(state, LocalData(study, examples, CPU))
+    monkeypatch.setitem(local_module._ACTIVATIONS_PER_PASS, "cpu", 10_000)
+    np.testing.assert_allclose(gradient.contribute(state, LocalData(study, examples, CPU)), whole, atol=1e-3)
+
+
+def test_the_private_mean_is_near_the_true_one():
+    study = study_for(3)
+    cohort = build_examples(synthetic_icu_events(6000), study)
+    mean, state = Plan.of(study).sums[0], State.initial(study)
+    centre = mean.advance(state, mean.contribute(state, LocalData(study, cohort, CPU))).centre
+    np.testing.assert_allclose(centre, cohort.summaries.mean(0), atol=0.03)
+
+
+@pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
+def test_both_algorithms_learn_even_with_an_empty_site(algorithm):
+    study = study_for(4, f"training.algorithm={algorithm}")
+    cohort = build_examples(synthetic_icu_events(8000), study)
+    sites = [cohort.take(np.arange(start, start + 2000)) for start in (0, 2000, 4000)]
+    model = train_in_process(Plan.of(study), [*sites, cohort.take(NOBODY)])
+    unseen = cohort.take(np.arange(6000, 8000))
+    assert roc_auc_score(unseen.labels, model.predict(unseen)) > 0.78
+
+
+@pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
+def test_sites_without_any_patient_still_end_with_a_finite_model(examples, algorithm):
+    plan = Plan.of(study_for(2, f"training.algorithm={algorithm}", "training.rounds=3"))
+    assert np.isfinite(train_in_process(plan, [examples.take(NOBODY)] * 2).predict(examples)).all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
+def test_a_gpu_is_chosen_and_agrees_with_the_cpu(examples, algorithm):
+    study = study_for(3, "training.sample_rate=1", f"training.algorithm={algorithm}")
+    last, state = Plan.without_privacy(study).sums[-1], replace(busy_state(study), patients=np.ones(1))
+    assert choose_device("auto").type == "cuda"
+    on_gpu, on_cpu = (
+        replace(last, clip_norm=1.0).contribute(state, LocalData(study, examples, choose_device(name)))
+        for name in ("auto", "cpu")
+    )
+    assert np.linalg.norm(on_gpu - on_cpu) < 0.02 * np.linalg.norm(on_cpu)

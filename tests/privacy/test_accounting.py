@@ -1,0 +1,69 @@
+import pytest
+from opacus.accountants import PRVAccountant
+
+from tests.support import study_for
+from wardfed.errors import UserError
+from wardfed.learning.plan import Plan
+from wardfed.privacy.accounting import epsilon_of
+from wardfed.privacy.releases import Release
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:opacus", "ignore::RuntimeWarning:opacus")
+
+
+def second_opinion(privacy):
+    """Opacus's accountant shares no code with ours. Its answer is above the truth by its stated error."""
+    accountant, error = PRVAccountant(), privacy.epsilon / 1000
+    accountant.history = [
+        (release.noise_multiplier, release.sample_rate, release.count) for release in privacy.releases
+    ]
+    return accountant.get_epsilon(privacy.delta, eps_error=error) - error
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.5, 1.6, 8])
+@pytest.mark.parametrize(
+    "training",
+    [
+        (),
+        ("training.algorithm=fedavg", "training.local_epochs=2"),
+        pytest.param(("training.sample_rate=0.02", "training.rounds=1000"), marks=pytest.mark.long),
+        ("training.sample_rate=1", "training.rounds=1"),
+    ],
+)
+def test_a_second_accountant_confirms_that_the_whole_plan_fits_and_wastes_little(epsilon, training):
+    privacy = Plan.of(study_for(5, f"privacy.epsilon={epsilon}", *training)).privacy
+    assert 0.96 * epsilon < second_opinion(privacy) <= 1.0002 * privacy.epsilon
+    assert privacy.epsilon <= epsilon
+
+
+def test_the_statement_counts_every_release():
+    plan = Plan.of(study_for(5, "training.algorithm=fedavg", "training.local_epochs=3", "training.sample_rate=0.25"))
+    counts = {release.name: release.count for release in plan.privacy.releases}
+    assert counts == {"statistics": 1, "count": 1, "gradient": plan.study.training.rounds * 12}
+
+
+@pytest.mark.parametrize(("noise", "rate"), [(50, 0.001), (0.3, 0.001), (1, 0.1)])
+def test_epsilon_is_never_negative_and_never_falls(noise, rate):
+    spent = [
+        epsilon_of([Release(name="gradient", noise_multiplier=noise, sample_rate=rate, count=count)], 1e-5)
+        for count in (1, 10, 100, 10_000)
+    ]
+    assert 0 <= spent[0] < spent[-1] < float("inf")
+    assert spent == sorted(spent)
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        ("privacy.epsilon=50", "training.rounds=1", "training.sample_rate=0.0001"),
+        ("privacy.epsilon=0.01", "training.rounds=10000", "training.sample_rate=1"),
+        ("privacy.delta=1e-10", "training.rounds=10000", "training.sample_rate=0.0001"),
+    ],
+)
+def test_extreme_studies_get_a_bound(extreme):
+    plan = Plan.of(study_for(2, *extreme))
+    assert 0 < epsilon_of(plan.privacy.releases, plan.privacy.delta) <= plan.study.privacy.epsilon
+
+
+def test_a_study_that_the_grid_cannot_carry_is_refused_in_the_plan():
+    with pytest.raises(UserError, match="most_patients_per_site"):
+        Plan.of(study_for(100, "privacy.most_patients_per_site=1000000000"))

@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from torch import nn
+
+from tests.support import busy_weights, study_for
+from wardfed.models.inputs import summary_width
+from wardfed.models.weights import set_weights
+from wardfed.models.wide_transformer import WideTransformer
+from wardfed.privacy import clipping
+from wardfed.privacy.clipping import clipped_gradient_sum, clipped_row_sum
+
+pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
+
+
+def transformer(examples, *overrides):
+    study = study_for(3, *overrides)
+    network = WideTransformer(study)
+    set_weights(network, busy_weights(study), np.zeros(summary_width(study)))
+    return network, [torch.from_numpy(part[:12]) for part in (examples.summaries, examples.tokens)]
+
+
+class Convolution(nn.Module):
+    """A layer that the fast path lacks."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolve, self.head = nn.Conv1d(3, 4, 2), nn.Linear(4, 1)
+
+    def forward(self, signal):
+        return self.head(self.convolve(signal).mean(2)).squeeze(1)
+
+
+class Reused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.twice = nn.Linear(5, 5)
+
+    def forward(self, signal):
+        return self.twice(self.twice(signal).tanh()).sum((1, 2))
+
+
+@pytest.fixture(params=["default", "wide", "convolution", "reused"])
+def case(request, examples):
+    """Each batch has 12 patients, as many as the transformer has tokens, to catch a swapped axis."""
+    torch.manual_seed(0)
+    if request.param in ("convolution", "reused"):
+        return (Convolution if request.param == "convolution" else Reused)(), [3 * torch.randn(12, 3, 5)]
+    return transformer(examples, *(["model.width=96", "model.layers=2"] if request.param == "wide" else []))
+
+
+def losses(network, inputs):
+    return nn.functional.softplus(network(*inputs))
+
+
+def clipped(network, inputs, clip_norm):
+    return clipped_gradient_sum(network, lambda: losses(network, inputs), clip_norm)
+
+
+def assert_near(actual, expected):
+    assert (actual - expected).norm() <= 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("clip_norm", [0.1, 10])
+def test_equals_a_loop_over_single_patients(case, clip_norm):
+    network, inputs = case
+    expected = 0
+    for patient in range(12):
+        loss = losses(network, [part[patient : patient + 1] for part in inputs]).sum()
+        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(network.parameters()))])
+        expected += gradient * min(1, clip_norm / gradient.norm())
+    assert_near(clipped(network, inputs, clip_norm), expected)
+
+
+@pytest.mark.parametrize("clip_norm", [0.1, 10])
+def test_equals_stock_opacus(case, clip_norm):
+    network, inputs = case
+    ours = clipped(network, inputs, clip_norm)
+    hooked = GradSampleModule(network, loss_reduction="sum")
+    sgd = torch.optim.SGD(hooked.parameters(), lr=1)
+    stock = DPOptimizer(sgd, noise_multiplier=0, max_grad_norm=clip_norm, expected_batch_size=1, loss_reduction="sum")
+    losses(hooked, inputs).sum().backward()
+    stock.pre_step()
+    assert_near(ours, torch.cat([parameter.grad.flatten() for parameter in hooked.parameters()]))
+
+
+@pytest.mark.parametrize("clip_norm", [0.1, 10])
+@pytest.mark.parametrize("extreme", [1e3, 1e12, 1e30, float("nan"), float("inf")])
+def test_one_extreme_patient_moves_the_sum_by_at_most_the_norm(case, clip_norm, extreme):
+    network, inputs = case
+    inputs = [torch.cat([extreme * part[:1], part[1:]]) for part in inputs]
+    change = (clipped(network, inputs, clip_norm) - clipped(network, [part[1:] for part in inputs], clip_norm)).norm()
+    assert change <= clip_norm * (1.00001 if np.isfinite(extreme) else 1e-5)
+
+
+def test_tokens_that_cancel_cannot_hide_a_large_gradient_from_the_ghost_norm():
+    torch.manual_seed(0)
+    layer = nn.Linear(200, 200, bias=False)
+    for _ in range(50):
+        token, direction = 1e4 * torch.randn(1, 1, 200), torch.randn(200)
+        tokens = torch.cat([token, torch.randn(200) - token], dim=1)
+        assert clipped_gradient_sum(layer, lambda t=tokens, d=direction: (layer(t) @ d).sum(1), 1.0).norm() <= 1
+
+
+def test_the_default_model_takes_the_fast_path(examples, monkeypatch):
+    monkeypatch.delattr(clipping, "_from_opacus")
+    assert clipped(*transformer(examples), 1.0).norm() > 0
+
+
+def test_zero_gradients_cause_no_division_by_zero(case):
+    network, inputs = case
+    assert not clipped_gradient_sum(network, lambda: 0 * losses(network, inputs), 0.25).any()
+
+
+@given(arrays(np.float64, (4, 6), elements=st.floats()), st.sampled_from([0.1, 10]))
+def test_any_row_moves_a_row_sum_by_at_most_the_norm(rows, clip_norm):
+    assert np.linalg.norm(clipped_row_sum(rows, clip_norm) - clipped_row_sum(rows[1:], clip_norm)) <= clip_norm

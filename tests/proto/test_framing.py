@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wardfed.errors import Code
+from wardfed_proto.framing import CHUNK_BYTES, FramingError, Parcel, from_frames, to_frames
+from wardfed_proto.v1.transport_pb2 import Frame
+
+SIZES = st.sampled_from([0, 1, CHUNK_BYTES, CHUNK_BYTES + 1, 5 * CHUNK_BYTES - 1])
+
+
+@given(st.lists(st.tuples(SIZES, st.none() | st.sampled_from(Code)), max_size=3))
+def test_parcels_survive_framing(shapes):
+    pattern = bytes(range(251)) * (5 * CHUNK_BYTES // 250)
+    parcels = [Parcel(index, "call", pattern[:size], code) for index, (size, code) in enumerate(shapes)]
+    frames = [frame for parcel in parcels for frame in to_frames(parcel)]
+    assert all(frame.ByteSize() < 4 * 2**20 for frame in frames)
+    assert list(from_frames(frames)) == parcels
+
+
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [
+        ([Frame(size=2**40)], "over the limit"),
+        ([Frame(size=5, chunk=b"abc")], "ended before"),
+        ([Frame(size=5), Frame()], "ended before"),
+        ([Frame(size=1, chunk=b"abc")], "longer than"),
+        ([Frame(refusal=999)], "unknown refusal"),
+    ],
+)
+def test_malformed_frames_are_named(frames, message):
+    with pytest.raises(FramingError, match=message):
+        list(from_frames(frames))

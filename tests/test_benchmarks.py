@@ -1,0 +1,33 @@
+"""The benchmarks run, and check both sides' results themselves. No test depends on a timing."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+
+def benchmark(*arguments):
+    output = subprocess.check_output([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def test_dp_step_agrees_with_opacus():
+    result = benchmark("dp-step", "--quick")
+    assert result["ratio"] > 0
+    assert all(case["error"] < 1e-4 for case in result["cases"])
+
+
+@pytest.mark.long
+def test_the_secure_sum_takes_five_times_fewer_bytes():
+    assert benchmark("secure-sum", "--quick")["bytes_ratio"] >= 5
+
+
+@pytest.mark.long
+def test_accuracy_on_real_stays(real_stays):
+    result = benchmark("accuracy", "--data", real_stays)
+    for sites in result["sites"].values():
+        assert sites["auroc"] >= 0.860
+        assert sites["mean_risk"] == pytest.approx(result["death_rate"], abs=0.03)
