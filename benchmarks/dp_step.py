@@ -1,4 +1,4 @@
-"""One clipped and noised gradient of the `icu-mortality` model, beside stock Opacus and no privacy.
+"""One sampled, clipped and noised gradient of the `icu-mortality` model, beside stock Opacus and no privacy.
 
 All three use the same network and batch, on the GPU if there is one. The ratio is for the template's model.
 """
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
+from opacus.utils.uniform_sampler import UniformWithReplacementSampler
 
 from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
@@ -38,7 +39,9 @@ def run(options: Namespace) -> dict[str, Any]:
 
 
 def _measure(examples: Examples, width: int, layers: int, seconds: float) -> dict[str, float]:
-    study = load_study("icu-mortality", [f"model.width={width}", f"model.layers={layers}"])
+    study = load_study(
+        "icu-mortality", [f"model.width={width}", f"model.layers={layers}", f"model.heads={width // 16}"]
+    )
     clip_norm, device = study.training.clip_norm, choose_device("auto")
     local = LocalData(study, examples, device)
     weights = initial_weights(study)
@@ -57,9 +60,14 @@ def _measure(examples: Examples, width: int, layers: int, seconds: float) -> dic
         expected_batch_size=BATCH,
     )
 
+    sampler = UniformWithReplacementSampler(num_samples=BATCH, sample_rate=1.0)
+
     def backward(network: torch.nn.Module) -> None:
+        (batch,) = sampler  # Gathered in one step, which is far quicker than Opacus's data loader.
+        rows = torch.tensor(batch, device=device)
+        logits = network(summaries.index_select(0, rows), tokens.index_select(0, rows))
         network.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(network(summaries, tokens), labels).backward()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, labels[rows]).backward()
 
     def opacus_step() -> None:
         stock.zero_grad()

@@ -51,7 +51,7 @@ def show_plan(plan: Plan) -> None:
     sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
     for release in privacy.releases:
         private_sum = sums[release.name]
-        per_site = private_sum.grid(sites).share_deviation or release.noise_multiplier * private_sum.clip_norm
+        per_site = private_sum.grid(sites).share_deviation or private_sum.full_deviation
         figures = release.count, release.sample_rate, release.noise_multiplier, private_sum.clip_norm
         table.add_row(release.name, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}")
     Console().print(table)

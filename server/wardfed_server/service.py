@@ -1,6 +1,7 @@
 """The aggregator as a process: its ports, and the loop that works through queued runs."""
 
 import logging
+import threading
 from pathlib import Path
 
 from wardfed.errors import RunFailed
@@ -35,7 +36,8 @@ def serve(folder: Path) -> None:
         while True:
             _conduct(runs.queue.get(), sites, config.deadline_seconds)
     finally:
-        server.stop(grace=None).wait()
+        # `stop` cancels every call at once, but after a broken stream it can then wait for ever.
+        threading.Thread(target=server.stop, args=(None,), daemon=True).start()
 
 
 def _conduct(run: RunRecord, sites: SiteLinks, deadline: float) -> None:

@@ -33,12 +33,15 @@ def assert_same(first, second):
 
 def test_summaries_and_tokens_worked_by_hand():
     # The normal range is 60 to 100, so 120 scales to 1, 100 to 0.5, 40 to -1, and 280 is cut at 3.
+    count = math.log(5) / math.log(49)
     readings = [(1, 120), (3, 100), (20, 280), (48, 40)]
     examples = build_examples(stay(*((hour, "heart_rate", value) for hour, value in readings)), STUDY)
     assert summaries_of(examples, "heart_rate") == pytest.approx(
-        {"first": 1, "last": -1, "min": -1, "max": 3, "mean": 0.875, "late_mean": -1, "measured": 1}
-        | {"count": math.log(5) / math.log(49), "abs_last": 1, "abs_mean": 0.875, "abs_late_mean": 1}
+        {"last": -1, "min": -1, "max": 3, "mean": 0.875, "measured": 1}
+        | {"count": count, "abs_last": 1, "abs_mean": 0.875, "abs_late_mean": 1}
     )
+    totals = examples.summaries[0, -11:-6]  # Before the six levels of gender and ICU type.
+    assert totals.tolist() == pytest.approx([3 / math.sqrt(len(SERIES)) * part for part in (1, 0.875, 3, 0.5, count)])
     assert examples.tokens[0, :, 0].tolist() == [0.75, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, -1]
     assert examples.tokens[0, :, len(SERIES)].tolist() == [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]
     assert not any(summaries_of(examples, "lactate").values())
@@ -48,6 +51,14 @@ def test_skewed_variables_are_scaled_by_their_logarithm():
     examples = build_examples(stay((1, "lactate", 4), (1, "urine_output", 0)), STUDY)
     assert summaries_of(examples, "lactate")["mean"] == pytest.approx(1)
     assert summaries_of(examples, "urine_output")["mean"] == -3
+
+
+def test_a_weight_scales_a_variables_summaries():
+    sodium, magnesium = (
+        summaries_of(build_examples(stay((1, name, high)), STUDY), name)
+        for name, high in (("sodium", 145), ("magnesium", 2.6))
+    )
+    assert magnesium == pytest.approx({name: value / 2 for name, value in sodium.items()})
 
 
 def test_readings_outside_the_window_or_the_plausible_range_reach_nothing():
@@ -79,5 +90,5 @@ def test_no_content_causes_an_error_or_an_unbounded_feature(readings):
     examples = build_examples(stay(*readings), STUDY)
     assert examples.summaries.shape == (1, summary_width(STUDY))
     assert examples.tokens.shape == (1, 12, token_width(STUDY))
-    assert np.abs(examples.summaries).max() <= 10
+    assert np.abs(examples.summaries).max() <= 3 * 3 * math.sqrt(len(SERIES))
     assert np.abs(examples.tokens).max() <= 3

@@ -51,7 +51,9 @@ def case(request, examples):
     torch.manual_seed(0)
     if request.param in ("convolution", "reused"):
         return (Convolution if request.param == "convolution" else Reused)(), [3 * torch.randn(12, 3, 5)]
-    return transformer(examples, *(["model.width=96", "model.layers=2"] if request.param == "wide" else []))
+    return transformer(
+        examples, *(["model.width=96", "model.layers=2", "model.heads=4"] if request.param == "wide" else [])
+    )
 
 
 def losses(network, inputs):

@@ -15,7 +15,7 @@ def test_overrides_take_numbers_words_and_lists():
 
 def test_the_digest_follows_the_meaning_and_not_the_spelling(tmp_path):
     path = tmp_path / "study.toml"
-    path.write_bytes(("\ufeff# Ours\n" + TEMPLATE.replace("7.0", "7").replace("\n", "\r\n")).encode())
+    path.write_bytes(("\ufeff# Ours\n" + TEMPLATE.replace("= 6.0", "= 6").replace("\n", "\r\n")).encode())
     digest = load_study("icu-mortality").digest
     assert load_study(str(path)).digest == digest
     assert load_study(str(path), ["variables.series.ph.normal=[7.3, 7.5]"]).digest != digest

@@ -8,11 +8,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.cohort import select_cohort
-from wardfed.models.inputs import SERIES_SUMMARIES, STATIC_SUMMARIES, Examples
+from wardfed.models.inputs import SERIES_SUMMARIES, STATIC_SUMMARIES, TOTALLED_SUMMARIES, Examples
 from wardfed.study.schema import Number, Study
 
 _MOST_WIDTHS = 3.0  # A scaled value is cut this many reference widths from normal.
-_LATE_SHARE = 0.25  # `late_mean` covers this last part of the window.
+_LATE_SHARE = 0.25  # `abs_late_mean` covers this last part of the window.
+_TOTAL_WEIGHT = 3.0
 
 
 def build_examples(events: pl.DataFrame, study: Study) -> Examples:
@@ -21,12 +22,17 @@ def build_examples(events: pl.DataFrame, study: Study) -> Examples:
     readings = _Readings.in_window(events, cohort, study)
     series = list(study.variables.series.values())
     static = list(study.variables.static.values())
-    shape = (len(cohort), len(study.variables.names))
+    shape = (len(cohort), len(series) + len(static))
 
     scaled = readings.scaled(series + static)
     summaries = _summaries(scaled, shape, study.task.window_hours)
+    weights = np.array([number.weight for number in series + static], dtype=np.float32)
+    summaries = {name: table * weights for name, table in summaries.items()}
     columns = [summaries[name][:, : len(series)] for name in SERIES_SUMMARIES]
     columns += [summaries[name][:, len(series) : len(series) + len(static)] for name in STATIC_SUMMARIES]
+    # Scaled so that a total's spread does not grow with the number of series.
+    total_scale = _TOTAL_WEIGHT / math.sqrt(len(series))
+    columns += [total_scale * summaries[name][:, : len(series)].sum(1, keepdims=True) for name in TOTALLED_SUMMARIES]
     for variable, levels in enumerate(study.variables.categories.values(), start=len(series) + len(static)):
         columns.append(_one_hot(readings.where(readings.variable == variable), levels, len(cohort)))
     return Examples(
@@ -109,12 +115,13 @@ def _summaries(readings: _Readings, shape: tuple[int, int], window_hours: int) -
         "min": np.minimum.reduceat(value, starts),
         "max": np.maximum.reduceat(value, starts),
         "mean": mean,
-        "late_mean": late_mean,
         "count": np.minimum(np.log1p(counts) / math.log1p(window_hours), _MOST_WIDTHS),
         "measured": np.ones(len(starts)),
         "abs_last": np.abs(last),
         "abs_mean": np.abs(mean),
         "abs_late_mean": np.abs(late_mean),
+        "last_beyond_normal": np.maximum(np.abs(last) - 0.5, 0),
+        "abs_worst": np.maximum.reduceat(np.abs(value), starts),
     }
     tables = {name: np.zeros(shape, dtype=np.float32) for name in measured}
     for name, table in tables.items():

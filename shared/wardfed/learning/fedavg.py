@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
@@ -29,7 +30,7 @@ class NoisyCount(PrivateSum):
         return float(self.study.privacy.most_patients_per_site)
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        noised = len(local.examples) + gaussian_noise(self.release.noise_multiplier, 1)
+        noised = len(local.examples) + gaussian_noise(self.full_deviation, 1)
         count = np.clip(np.rint(noised), 1, self.bound)
         local.noisy_count = float(count[0])
         return count
@@ -69,11 +70,13 @@ class AveragedUpdate(PrivateSum):
         from wardfed.privacy.optimizer import SecureNoiseOptimizer  # Opacus takes seconds to import.
 
         training = self.study.training
-        adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, (training.momentum, 0.999))
+        batch = self.release.sample_rate * local.noisy_count
+        betas, epsilon = (training.momentum, BETA2), adam_epsilon(self.full_deviation / batch)
+        adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, betas, epsilon)
         optimizer: torch.optim.Optimizer = SecureNoiseOptimizer(
             adam,
             noise_multiplier=self.release.noise_multiplier,
             max_grad_norm=self.clip_norm,
-            expected_batch_size=self.release.sample_rate * local.noisy_count,
+            expected_batch_size=batch,
         )
         return optimizer

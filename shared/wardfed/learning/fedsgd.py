@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.models.weights import set_weights
-
-_BETA2 = 0.999
-_ADAM_EPSILON = 1e-8
 
 
 class GradientSum(PrivateSum):
@@ -22,8 +20,8 @@ class GradientSum(PrivateSum):
         # Adam ignores the gradient's scale, so the sum needs no division by a number of patients.
         training = self.study.training
         first = training.momentum * state.first_moment + (1 - training.momentum) * total
-        second = _BETA2 * state.second_moment + (1 - _BETA2) * (total * total)
-        powers = state.decay_powers * np.array([training.momentum, _BETA2])
-        direction = first / (1 - powers[0]) / (np.sqrt(second / (1 - powers[1])) + _ADAM_EPSILON)
+        second = BETA2 * state.second_moment + (1 - BETA2) * (total * total)
+        powers = state.decay_powers * np.array([training.momentum, BETA2])
+        direction = first / (1 - powers[0]) / (np.sqrt(second / (1 - powers[1])) + adam_epsilon(self.full_deviation))
         weights = state.weights - training.learning_rate * direction
         return replace(state, weights=weights, first_moment=first, second_moment=second, decay_powers=powers)

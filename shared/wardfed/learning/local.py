@@ -24,8 +24,17 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device(wanted)
 
 
+def _keep_freed_memory() -> None:
+    """Freeing one large block raises glibc's threshold for returning memory (see mallopt(3)).
+
+    Without it, every pass faults its buffers in anew, which takes a third of the time.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 class LocalData:
     def __init__(self, study: Study, examples: Examples, device: torch.device) -> None:
+        _keep_freed_memory()
         self.examples = examples.labelled()
         self.network = WideTransformer(study).to(device)
         self.noisy_count = 1.0  # Set by `fedavg`, from a charged release.

@@ -30,9 +30,14 @@ class PrivateSum(ABC):
         return self.study.privacy.most_patients_per_site * self.clip_norm
 
     @property
+    def full_deviation(self) -> float:
+        """The noise that the release is accounted with."""
+        return self.release.noise_multiplier and self.release.noise_multiplier * self.clip_norm
+
+    @property
     def shared_deviation(self) -> float:
         """The noise that the sites' shares must add up to. Zero where `contribute` adds it in full."""
-        return self.release.noise_multiplier * self.clip_norm
+        return self.full_deviation
 
     def grid(self, sites: int) -> NoisyGrid:
         return NoisyGrid.for_roster(

@@ -26,6 +26,5 @@ class MeanOfSummaries(PrivateSum):
         return clipped_row_sum(rows, self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:
-        noise = self.release.noise_multiplier * self.study.privacy.statistics_norm
-        weight = max(total[-1], _LEAST_COUNT_DEVIATIONS * noise, self._constant)
+        weight = max(total[-1], _LEAST_COUNT_DEVIATIONS * self.full_deviation, self._constant)
         return replace(state, centre=total[:-1] * self._constant / weight)

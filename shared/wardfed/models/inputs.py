@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from wardfed.study.schema import Study
 
-SERIES_SUMMARIES = (
-    *("first", "last", "min", "max", "mean", "late_mean", "count", "measured"),
-    *("abs_last", "abs_mean", "abs_late_mean"),
-)
+SERIES_SUMMARIES = ("last", "min", "max", "mean", "count", "measured", "abs_last", "abs_mean", "abs_late_mean")
 STATIC_SUMMARIES = ("first", "measured")
+# Each is also summed over all series, as severity scores do: one strong input survives noise that
+# would drown its many weak parts.
+TOTALLED_SUMMARIES = ("abs_last", "abs_mean", "abs_worst", "last_beyond_normal", "count")
 
 
 def summary_width(study: Study) -> int:
@@ -19,6 +19,7 @@ def summary_width(study: Study) -> int:
     return (
         len(variables.series) * len(SERIES_SUMMARIES)
         + len(variables.static) * len(STATIC_SUMMARIES)
+        + len(TOTALLED_SUMMARIES)
         + sum(map(len, variables.categories.values()))
     )
 

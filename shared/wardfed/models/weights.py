@@ -35,8 +35,6 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
         for name, parameter in layer.named_parameters(recurse=False):
             if name == "bias" or layer_name in WideTransformer.STARTS_AT_ZERO:
                 parts.append(np.zeros(parameter.numel()))
-            elif isinstance(layer, nn.LayerNorm):
-                parts.append(np.ones(parameter.numel()))
             else:
                 uniforms = keyed_uniforms(digest_of("weights", study_digest, layer_name), parameter.numel())
                 parts.append((2 * uniforms - 1) / math.sqrt(parameter[0].numel()))

@@ -20,19 +20,19 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.heads = model.heads
         self.residual_scale = model.residual_scale
-        self.attention_norm = nn.LayerNorm(model.width)
+        # A linear layer follows each norm, so a gain and a bias would only be more weights to noise.
+        self.norm = nn.LayerNorm(model.width, elementwise_affine=False)
         self.query_key_value = nn.Linear(model.width, 3 * model.width)
         self.attention_output = nn.Linear(model.width, model.width)
-        self.feed_forward_norm = nn.LayerNorm(model.width)
         self.expand = nn.Linear(model.width, 2 * model.width)
         self.contract = nn.Linear(2 * model.width, model.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        projected = self.query_key_value(self.attention_norm(tokens))
+        projected = self.query_key_value(self.norm(tokens))
         query, key, value = (part.transpose(1, 2) for part in projected.unflatten(2, (3, self.heads, -1)).unbind(2))
         attended = nn.functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         tokens = tokens.add(self.attention_output(attended), alpha=self.residual_scale)
-        hidden = self.expand(self.feed_forward_norm(tokens)).relu()
+        hidden = self.expand(self.norm(tokens)).relu()
         return tokens.add(self.contract(hidden), alpha=self.residual_scale)
 
 
@@ -47,6 +47,7 @@ class WideTransformer(nn.Module):
         super().__init__()
         model = study.model
         self.logit_offset = model.logit_offset
+        self.residual_scale = model.residual_scale
         self.wide = nn.Linear(summary_width(study), 1)
         self.embed = nn.Linear(token_width(study), model.width)
         self.layers = nn.Sequential(*(EncoderLayer(model) for _ in range(model.layers)))
@@ -57,6 +58,7 @@ class WideTransformer(nn.Module):
     def forward(self, summaries: Tensor, tokens: Tensor) -> Tensor:
         """One logit per patient."""
         encoded = self.layers(self.embed(tokens) + self.positions)
-        read_out = torch.cat([encoded.mean(1), encoded[:, -1]], dim=1)
+        # Scaled down, or the head's gradient would take most of each patient's clip norm.
+        read_out = self.residual_scale * torch.cat([encoded.mean(1), encoded[:, -1]], dim=1)
         logits: Tensor = self.wide(summaries - self.centre) + self.head(read_out)
         return logits.squeeze(1) + self.logit_offset

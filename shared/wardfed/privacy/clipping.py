@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -47,27 +47,30 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, Pati
     if len(set(owned)) < len(owned) or any(type(layer) not in RULES for layer in layers):
         return None
 
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    gradients: dict[Tensor, PatientGradients] = {}
+    called: list[nn.Module] = []
+    first_outputs: list[Tensor] = []
 
-    def keep(layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
-        calls.append((layer, inputs[0].detach(), output))
+    def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        called.append(layer)
+        if not inputs[0].requires_grad:
+            first_outputs.append(output)
+        # Each rule runs as its gradient passes by, while that is in the cache, and need not keep it.
+        rule = partial(RULES[type(layer)], layer, inputs[0].detach())
+        output.register_hook(lambda backprops: gradients.update(rule(backprops)))
 
-    hooks = [layer.register_forward_hook(keep) for layer in layers]
+    hooks = [layer.register_forward_hook(watch) for layer in layers]
     try:
         total_loss = losses().sum()
     finally:
         for hook in hooks:
             hook.remove()
-    called, inputs, outputs = zip(*calls, strict=True)
     each_ran_once = len(called) == len(set(called)) == len(layers)
     if not each_ran_once:
         return None
-    backprops = torch.autograd.grad(total_loss, outputs)
-    return {
-        parameter: gradients
-        for layer, layer_inputs, layer_backprops in zip(called, inputs, backprops, strict=True)
-        for parameter, gradients in RULES[type(layer)](layer, layer_inputs, layer_backprops)
-    }
+    # Reaching the first layers' outputs passes through all the others, and computes no weight gradient.
+    torch.autograd.grad(total_loss, first_outputs)
+    return gradients
 
 
 def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, PatientGradients]:

@@ -20,7 +20,7 @@ class Explicit:
 
     def squared_norms(self) -> Tensor:
         norms: Tensor = torch.linalg.vector_norm(self.rows, dim=1)
-        return norms.square()
+        return norms.square_()
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return weights @ self.rows
@@ -38,7 +38,7 @@ class Factored:
 
     def squared_norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            return self.inputs.square().sum((1, 2)) * self.backprops.square().sum((1, 2))
+            return Explicit(self.inputs[:, 0]).squared_norms() * Explicit(self.backprops[:, 0]).squared_norms()
         overlaps = (self.inputs @ self.inputs.mT).mul_(self.backprops @ self.backprops.mT)
         uncancelled = overlaps.diagonal(dim1=1, dim2=2).sqrt().sum(1).square()
         return overlaps.sum((1, 2)).clamp_(min=0) + _ROUNDING_MARGIN * uncancelled
@@ -68,16 +68,8 @@ def _linear(layer: nn.Linear, inputs: Tensor, backprops: Tensor) -> _Found:
 
 def _direct_limit(tokens: int, layer: nn.Linear) -> int:
     """The size up to which building each patient's gradient beats the ghost norm."""
-    return 2 * tokens * (layer.in_features + layer.out_features)
-
-
-def _layer_norm(layer: nn.LayerNorm, inputs: Tensor, backprops: Tensor) -> _Found:
-    shape = (len(inputs), -1, layer.weight.numel())
-    normalised = nn.functional.layer_norm(inputs, layer.normalized_shape, eps=layer.eps)
-    yield layer.weight, Explicit(normalised.mul_(backprops).reshape(shape).sum(1))
-    if layer.bias is not None:
-        yield layer.bias, Explicit(backprops.reshape(shape).sum(1))
+    return 2 * (tokens - 1) * (layer.in_features + layer.out_features)
 
 
 # By exact type: a subclass may compute something else.
-RULES: dict[type[nn.Module], Callable[[Any, Tensor, Tensor], _Found]] = {nn.Linear: _linear, nn.LayerNorm: _layer_norm}
+RULES: dict[type[nn.Module], Callable[[Any, Tensor, Tensor], _Found]] = {nn.Linear: _linear}

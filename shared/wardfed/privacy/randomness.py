@@ -23,7 +23,8 @@ def keyed_words(key: bytes, count: int) -> NDArray[np.uint32]:
 def keyed_uniforms(key: bytes, count: int) -> NDArray[np.float64]:
     """Midpoints of 2^52 equal cells of (0, 1): exact in float64, and the same on every machine."""
     cells = np.frombuffer(keystream(key, 8 * count), dtype="<u8") >> 12
-    return (cells.astype(np.float64) + 0.5) * 2.0**-52
+    uniforms: NDArray[np.float64] = (cells + 0.5) * 2.0**-52
+    return uniforms
 
 
 def gaussian_noise(deviation: float, count: int) -> NDArray[np.float64]:

@@ -49,6 +49,7 @@ class Number(Settings):
     normal: Range
     plausible: Range
     log: bool = False
+    weight: float = Field(default=1.0, gt=0, le=10)
 
     @model_validator(mode="after")
     def _has_logarithm(self) -> Self:
@@ -73,7 +74,7 @@ class Model(Settings):
     kind: Annotated[Literal["wide-transformer"], AnyCase] = "wide-transformer"
     width: int = Field(default=16, ge=2, le=2048, multiple_of=2)
     layers: int = Field(default=1, ge=1, le=24)
-    heads: int = Field(default=2, ge=1)
+    heads: int = Field(default=1, ge=1)
     residual_scale: float = Field(default=0.3, gt=0, le=1)
     logit_offset: float = Field(default=0.0, ge=-20, le=20)
 
@@ -88,8 +89,8 @@ class Training(Settings):
     algorithm: Annotated[Literal["fedsgd", "fedavg"], AnyCase] = "fedsgd"
     rounds: int = Field(default=30, ge=1, le=MOST_ROUNDS)
     sample_rate: float = Field(default=0.5, ge=1e-4, le=1)
-    clip_norm: float = Field(default=7.0, ge=1e-3, le=1e3)
-    learning_rate: float = Field(default=0.014, gt=0, le=10)
+    clip_norm: float = Field(default=6.0, ge=1e-3, le=1e3)
+    learning_rate: float = Field(default=0.05, gt=0, le=10)
     momentum: float = Field(default=0.7, ge=0, lt=1)
     local_epochs: int = Field(default=1, ge=1, le=1000)
 
