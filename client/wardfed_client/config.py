@@ -1,8 +1,8 @@
 """A site's private settings, `site.toml`. By default it trusts nobody and approves nothing."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from wardfed.identity.names import MemberName
 from wardfed.settings import Settings
@@ -33,4 +33,10 @@ class SiteConfig(Settings):
     records: Records
     budget: Budget = Budget()
     approved_studies: list[HexDigest] = Field(default=[])
-    trusted: dict[MemberName, HexDigest] = Field(default={})  # Key fingerprints, this site's included.
+    trusted: dict[MemberName, HexDigest] = Field(default={})  # Fingerprints, this site's included.
+
+    @model_validator(mode="after")
+    def _members_are_distinct(self) -> Self:
+        if len(set(self.trusted.values())) < len(self.trusted):
+            raise ValueError("trusted: one fingerprint stands under two names, and would count as two sites")
+        return self

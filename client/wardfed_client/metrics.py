@@ -1,4 +1,4 @@
-"""A site's metrics. No value is computed from patients; there is no process collector, since memory would be."""
+"""A site's metrics. Timings hint at its size and stay on this endpoint; nothing else depends on patients."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 

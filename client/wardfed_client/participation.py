@@ -13,6 +13,7 @@ from wardfed.identity.signatures import Signed, Trust
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
+from wardfed.limits import MOST_KEY_EPOCHS
 from wardfed.models.saved import TrainedModel
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.securesum.epoch import EpochKeys
@@ -51,7 +52,7 @@ class Participation:
         self._keys: EpochKeys | None = None
 
     def offer(self, epoch: int) -> Signed:
-        if epoch <= self._epoch:
+        if not self._epoch < epoch <= MOST_KEY_EPOCHS:
             raise Refusal(Code.OUT_OF_ORDER)
         self._epoch, self._keys = epoch, None
         run_digest = digest_of(self._study_digest, self.run)

@@ -14,7 +14,7 @@ from wardfed_client import metrics
 from wardfed_client.app import build_client_app
 from wardfed_client.site import Site
 from wardfed_proto import calls, flower
-from wardfed_proto.endpoints import dial, serve_metrics
+from wardfed_proto.endpoints import dial, printable, serve_metrics
 from wardfed_proto.framing import FramingError, Parcel, from_frames, to_frames
 from wardfed_proto.v1.transport_pb2_grpc import SitesStub
 
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 3.0
+_MOST_UNSENT_REPLIES = 4
 
 
 def serve(folder: Path) -> None:
@@ -60,9 +61,11 @@ def _converse(stub: SitesStub, answer: Callable[[Parcel], Parcel]) -> str:
     outbox: SimpleQueue[Parcel | None] = SimpleQueue()
     try:
         for parcel in from_frames(stub.Connect(chain.from_iterable(map(to_frames, iter(outbox.get, None))))):
+            if outbox.qsize() >= _MOST_UNSENT_REPLIES:
+                return "the aggregator keeps calling without reading the replies"
             outbox.put(answer(parcel))
     except grpc.RpcError as error:
-        return str(error.details())
+        return printable(error.details())
     except FramingError as error:
         return str(error)
     finally:

@@ -6,9 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
 from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.errors import Code, Refusal, UserError
+from wardfed.files import write_secret, writing_to
 from wardfed.identity.certificates import Identity, Member, Role
 from wardfed.identity.sealing import seal
 from wardfed.identity.signatures import Signed, Trust, sign
@@ -16,7 +19,7 @@ from wardfed.learning.local import LocalData, choose_device
 from wardfed.learning.plan import Plan
 from wardfed.study.schema import Study
 from wardfed_client import metrics
-from wardfed_client.config import CONFIG_FILE, SiteConfig
+from wardfed_client.config import CONFIG_FILE, Records, SiteConfig
 from wardfed_client.ledger import Ledger
 from wardfed_client.participation import Participation
 from wardfed_proto import calls
@@ -40,7 +43,7 @@ class Site:
         self._trust = Trust(self.identity.authority, config.trusted)
         self._device = choose_device(config.device)
         self._ledger = Ledger(folder / "ledger.sqlite", config.budget)
-        self._events = read_events(folder / config.records.path, config.records.format, labelled=True)
+        self._events = _read_records(folder, config.records)
         self._accepted: _Accepted | None = None
         self._publish_budget()
 
@@ -56,9 +59,13 @@ class Site:
         assert plan.privacy is not None
         self.abandon()
         self._ledger.reserve(proposal.run, plan.study.digest, plan.privacy)
+        try:
+            local = LocalData(plan.study, build_examples(self._events, plan.study), self._device)
+            participation = Participation(proposal.run, plan, local, self.identity, self._trust, self._ledger)
+        except BaseException:
+            self._ledger.free_if_uncharged(proposal.run)
+            raise
         self._publish_budget()
-        local = LocalData(plan.study, build_examples(self._events, plan.study), self._device)
-        participation = Participation(proposal.run, plan, local, self.identity, self._trust, self._ledger)
         self._accepted = _Accepted(participation, coordinator)
         log.info("Accepted run %s of %s, at ε = %g", proposal.run, plan.study.name, plan.privacy.epsilon)
 
@@ -93,7 +100,7 @@ class Site:
             raise Refusal(Code.INVALID_STUDY) from None
         if self.identity.name not in study.members or sorted(proposal.members) != sorted(study.members):
             raise Refusal(Code.BAD_ROSTER)
-        if proposal.sums != len(plan.sums) or not re.fullmatch(calls.RUN_NAME_PATTERN, proposal.run):
+        if list(proposal.blocks) != plan.blocks or not re.fullmatch(calls.RUN_NAME_PATTERN, proposal.run):
             raise Refusal(Code.MALFORMED_MESSAGE)
         return plan
 
@@ -105,3 +112,16 @@ class Site:
     def _publish_budget(self) -> None:
         metrics.EPSILON_BUDGET.set(self.config.budget.epsilon)
         metrics.EPSILON_RESERVED.set(self._ledger.reserved()[0])
+
+
+def _read_records(folder: Path, records: Records) -> pl.DataFrame:
+    """A reader's message can quote a patient's row, so it goes to a private file and not to the log."""
+    report = folder / "records-problem.txt"
+    with writing_to(report):
+        report.unlink(missing_ok=True)
+    try:
+        return read_events(folder / records.path, records.format, labelled=True)
+    except UserError as error:
+        with writing_to(report):
+            write_secret(report, f"{error}\n".encode())
+        raise UserError(f"The records cannot be read. The cause, which may quote them, is in {report}.") from None

@@ -14,7 +14,8 @@ from wardfed.learning.plan import Plan
 from wardfed.models.saved import TrainedModel
 from wardfed_coordinator.outputs import Outcome
 from wardfed_proto import calls
-from wardfed_proto.framing import FramingError, from_frames
+from wardfed_proto.endpoints import printable
+from wardfed_proto.framing import FramingError, Parcel, from_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.control_pb2 import Results, RunName, RunStatus
 from wardfed_proto.v1.control_pb2_grpc import ControlStub
@@ -23,7 +24,7 @@ _CONNECT_SECONDS = 120
 
 
 def signed_proposal(plan: Plan, run: str, identity: Identity) -> wire.Signed:
-    proposal = wire.Proposal(run=run, study=plan.study.to_bytes(), members=plan.study.members, sums=len(plan.sums))
+    proposal = wire.Proposal(run=run, study=plan.study.to_bytes(), members=plan.study.members, blocks=plan.blocks)
     return calls.signed_to_wire(sign(identity, calls.PROPOSAL_TOPIC, proposal.SerializeToString()))
 
 
@@ -37,11 +38,11 @@ def run_study(
         for status in control.WatchRun(RunName(run=run)):
             on_progress(status.sums_done)
         if status.state != RunStatus.FINISHED:
-            raise RunFailed(f"The run failed. {''.join(filter(str.isprintable, status.failure))}")
-        results = b"".join(parcel.body for parcel in from_frames(control.FetchResults(RunName(run=run))))
+            raise RunFailed(f"The run failed. {printable(status.failure)}")
+        results = next(from_frames(control.FetchResults(RunName(run=run))), Parcel()).body
         model = endorsed_model(calls.parse(Results, results), plan, run, identity, trust)
     except grpc.RpcError as error:
-        raise RunFailed(f"A call to the aggregator failed: {error.details()}.") from None
+        raise RunFailed(f"A call to the aggregator failed: {printable(error.details())}.") from None
     except (Refusal, FramingError):
         raise RunFailed("The aggregator returned a model that the study's sites did not all sign.") from None
     return Outcome(model, plan.parameters, time.monotonic() - started, status.bytes_up, status.bytes_down)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +13,6 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from wardfed.securesum.checks import block_count
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
 from wardfed_coordinator.outputs import NOT_PRIVATE, Outcome
 
@@ -37,7 +37,7 @@ def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
 def show_plan(plan: Plan) -> None:
     study, privacy, sites = plan.study, plan.privacy, len(plan.study.members)
     assert privacy is not None
-    blocks = sites * sum(block_count(private_sum.length) for private_sum in plan.sums)
+    blocks = sites * sum(plan.blocks)
     print(f"Study     {study.name}, digest {study.digest.hex()}")
     print(f"Sites     {sites}")
     print(f"Model     {study.model.kind}, {plan.parameters:,} parameters")
@@ -45,6 +45,8 @@ def show_plan(plan: Plan) -> None:
     print(f"Traffic   about {_traffic(blocks * UPLOAD_BLOCK_BYTES, blocks * SUM_BLOCK_BYTES)}, for all sites")
     print(f"Privacy   ε = {privacy.epsilon:g} and δ = {privacy.delta:g} per {privacy.unit}, for the whole study,")
     print(f"          against the aggregator together with up to {privacy.colluders} of the sites")
+    if privacy.colluders == 0:
+        print("          Every site knows its own noise, so this ε does not hold against the sites themselves.")
     if sites == privacy.colluders + 1:
         print("          With so few sites, the others could work out one site's update: only ε protects it.")
     table = _table("release", "count", "sample rate", "multiplier", "clip norm", "noise per site")
@@ -66,6 +68,12 @@ def show_outcome(outcome: Outcome) -> None:
     else:
         spent = math.ceil(round(100 * privacy.epsilon, 6)) / 100
         print(f"Privacy spent: ε = {spent:g}, δ = {privacy.delta:g}, per {privacy.unit}.")
+
+
+def note_names(finding: str, names: Sequence[str]) -> None:
+    if names:
+        more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+        print(f"Note: {finding}: {', '.join(f'{name!r:.40}' for name in names[:20])}{more}.", file=sys.stderr)
 
 
 def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError, Message
 from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Signed
+from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SITES
 from wardfed_proto.v1 import protocol_pb2 as wire
 
 Request = TypeVar("Request", bound=Message)
@@ -22,15 +23,16 @@ class Call(Generic[Request, Reply]):
     message_type: str
     request: type[Request]
     reply: type[Reply]
+    most_reply_bytes: int = 2**12  # Small by default, since some replies are passed on to every site.
 
 
 PROPOSE = Call("query.propose", wire.Signed, wire.Nothing)
 OFFER = Call("query.offer", wire.Epoch, wire.Signed)
-DEAL = Call("query.deal", wire.Offers, wire.Shares)
+DEAL = Call("query.deal", wire.Offers, wire.Shares, MOST_SITES * 2**15)
 JOIN = Call("query.join", wire.Join, wire.Nothing)
-CONTRIBUTE = Call("train.contribute", wire.Attempt, wire.Ciphertexts)
+CONTRIBUTE = Call("train.contribute", wire.Attempt, wire.Ciphertexts, MOST_MESSAGE_BYTES)
 OPEN = Call("evaluate.open", wire.Ciphertexts, wire.Opened)
-FINISH = Call("query.finish", wire.Finish, wire.Sealed)
+FINISH = Call("query.finish", wire.Finish, wire.Sealed, MOST_MESSAGE_BYTES)
 ABANDON = Call("query.abandon", wire.Nothing, wire.Nothing)
 
 MESSAGE_TYPES = {call.message_type for call in (PROPOSE, OFFER, DEAL, JOIN, CONTRIBUTE, OPEN, FINISH, ABANDON)}

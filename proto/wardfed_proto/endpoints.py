@@ -79,6 +79,11 @@ def serve_metrics(address: str, registry: CollectorRegistry) -> None:
         raise UserError(f"Cannot serve metrics on {address}: {error.strerror}. Choose another port.") from None
 
 
+def printable(remote_text: str | None) -> str:
+    """Text from another party, made safe for a log line or a terminal."""
+    return "".join(filter(str.isprintable, (remote_text or "")[:1000]))
+
+
 def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback

@@ -1,9 +1,10 @@
 """The Flower `ServerApp`: one run, from its proposal to the sealed results."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from wardfed.errors import Code, RunFailed
+from wardfed.limits import MOST_KEY_EPOCHS
 from wardfed_proto import calls
 from wardfed_proto.flower import ArrayRecord, Context, Grid, ServerApp
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -14,8 +15,6 @@ from wardfed_server.strategy import BlindSum
 
 log = logging.getLogger(__name__)
 
-_MOST_KEY_EPOCHS = 4
-
 
 def build_server_app(run: RunRecord, deadline: float, on_progress: Callable[[int], None]) -> ServerApp:
     app = ServerApp()
@@ -25,7 +24,7 @@ def build_server_app(run: RunRecord, deadline: float, on_progress: Callable[[int
         roster = Roster(grid, run.proposal.members, deadline)
         try:
             roster.ask_all(calls.PROPOSE, run.signed_proposal)
-            _train(roster, run.proposal.sums, on_progress)
+            _train(roster, run.proposal.blocks, on_progress)
             finish = {name: wire.Finish(with_weights=name == roster.names[0]) for name in roster.names}
             run.results.from_sites.extend(roster.ask(calls.FINISH, finish).values())
         except RunFailed:
@@ -35,15 +34,15 @@ def build_server_app(run: RunRecord, deadline: float, on_progress: Callable[[int
     return app
 
 
-def _train(roster: Roster, sums: int, on_progress: Callable[[int], None]) -> None:
+def _train(roster: Roster, blocks: Sequence[int], on_progress: Callable[[int], None]) -> None:
     """A failed check ends the epoch. The sites then send the same vectors under new keys, at no cost."""
-    strategy = BlindSum(roster, on_progress)
-    for epoch in range(1, _MOST_KEY_EPOCHS + 1):
+    strategy = BlindSum(roster, blocks, on_progress)
+    for epoch in range(1, MOST_KEY_EPOCHS + 1):
         _relay_keys(roster, epoch)
         try:
-            strategy.start(roster.grid, ArrayRecord(), sums - strategy.sums_done, roster.deadline)
+            strategy.start(roster.grid, ArrayRecord(), len(blocks) - strategy.sums_done, roster.deadline)
         except SiteRefused as refused:
-            if refused.code != Code.FAILED_CHECK or epoch == _MOST_KEY_EPOCHS:
+            if refused.code != Code.FAILED_CHECK or epoch == MOST_KEY_EPOCHS:
                 raise
             log.warning("A sum failed its checks; beginning a new key epoch")
         else:

@@ -9,7 +9,8 @@ import grpc
 from wardfed.errors import Refusal
 from wardfed.identity.certificates import Role
 from wardfed.identity.names import MEMBER_NAME_PATTERN
-from wardfed.limits import MOST_SITES, MOST_SUMS
+from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SITES, MOST_SUMS
+from wardfed.securesum.ckks import SUM_BLOCK_BYTES
 from wardfed_proto.calls import RUN_NAME_PATTERN, parse
 from wardfed_proto.framing import Parcel, to_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -63,6 +64,8 @@ def _problem_with(proposal: wire.Proposal) -> str | None:
         return f"a run needs 2 to {MOST_SITES} distinct members"
     if not all(re.fullmatch(MEMBER_NAME_PATTERN, name) for name in members):
         return "a member's name is not valid"
-    if not 1 <= proposal.sums <= MOST_SUMS:
+    if not 1 <= len(proposal.blocks) <= MOST_SUMS:
         return f"a run has 1 to {MOST_SUMS:,} sums"
+    if not 1 <= min(proposal.blocks) <= max(proposal.blocks) <= MOST_MESSAGE_BYTES // SUM_BLOCK_BYTES:
+        return "a sum is empty or over the limit on a message's size"
     return None

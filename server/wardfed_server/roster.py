@@ -44,7 +44,9 @@ class Roster:
             name = self._names_by_node[reply.metadata.src_node_id]
             silent.remove(name)
             try:
-                answer = parse(call.reply, flower.body_of(reply))
+                if len(body := flower.body_of(reply)) > call.most_reply_bytes:
+                    raise Refusal(Code.MALFORMED_MESSAGE)
+                answer = parse(call.reply, body)
             except Refusal as refusal:
                 raise SiteRefused(name, refusal.code) from None
             yield name, answer

@@ -56,8 +56,8 @@ def _conduct(run: RunRecord, sites: SiteLinks, deadline: float) -> None:
         report(RunStatus(state=RunStatus.RUNNING))
         app = build_server_app(run, deadline, lambda done: report(RunStatus(sums_done=done)))
         app(grid, flower.new_context(run=grid.run.run_id))
-    except RunFailed as failure:
-        log.warning("Run %s failed: %s", name, failure)
+    except Exception as failure:  # One run's fault must not end the service.
+        log.warning("Run %s failed: %s", name, failure, exc_info=not isinstance(failure, RunFailed))
         metrics.RUNS.labels("failed").inc()
         report(RunStatus(state=RunStatus.FAILED, failure=str(failure)))
     else:

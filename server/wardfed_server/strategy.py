@@ -1,9 +1,9 @@
 """The Flower strategy. A round's training phase gathers a sum, and its evaluation phase hands it back."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from wardfed.errors import Refusal, RunFailed
+from wardfed.errors import Code, Refusal, RunFailed
 from wardfed.securesum.adding import EncryptedSum
 from wardfed_proto import calls
 from wardfed_proto.flower import ArrayRecord, ConfigRecord, Grid, Message, MetricRecord, Strategy
@@ -17,9 +17,10 @@ log = logging.getLogger(__name__)
 class BlindSum(Strategy):
     """It has no model, so Flower's arrays stay empty."""
 
-    def __init__(self, roster: Roster, on_progress: Callable[[int], None]) -> None:
+    def __init__(self, roster: Roster, blocks: Sequence[int], on_progress: Callable[[int], None]) -> None:
         self.sums_done = 0
         self._roster = roster
+        self._blocks = blocks
         self._on_progress = on_progress
         self._total = EncryptedSum()
 
@@ -35,6 +36,8 @@ class BlindSum(Strategy):
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
         self._total = EncryptedSum()
         for name, upload in self._roster.answers(calls.CONTRIBUTE, replies, self._roster.names):
+            if len(upload.blocks) != self._blocks[self.sums_done]:
+                raise SiteRefused(name, Code.MALFORMED_MESSAGE)
             try:
                 with metrics.ADDING.time():
                     self._total.add(upload.blocks)

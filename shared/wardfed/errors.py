@@ -33,7 +33,7 @@ class Code(IntEnum):
 
 _MEANINGS = {
     Code.SITE_FAULT: "it had a local fault, which its own log shows",
-    Code.MALFORMED_MESSAGE: "a message was malformed",
+    Code.MALFORMED_MESSAGE: "a message was malformed or too large",
     Code.UNTRUSTED_SIGNER: "a signature was wrong or came from someone whom it does not trust",
     Code.STUDY_NOT_APPROVED: "it has not approved this study",
     Code.INVALID_STUDY: "the study is not one that it can run",

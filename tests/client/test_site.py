@@ -14,6 +14,7 @@ from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.certificates import Role
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.plan import Plan
+from wardfed.limits import MOST_KEY_EPOCHS
 from wardfed.securesum.adding import EncryptedSum
 from wardfed_client.service import answerer
 from wardfed_client.site import Site
@@ -98,6 +99,48 @@ def test_a_whole_run_ends_in_one_model_that_only_the_coordinator_can_read(runnin
     for incomplete in (sealed[:2], sealed[1:], [*sealed[:2], sealed[1]]):
         with refused(Code.UNTRUSTED_SIGNER):
             endorsed(incomplete)
+
+
+def test_what_leaves_real_sites_has_the_planned_noise(tmp_path, events):
+    driver = Driver(Services(tmp_path, STUDY, events))
+    for site in driver.sites.values():
+        site._events = events.clear()
+    driver.propose()
+    driver.agree()
+    driver.sum(1)
+    site, totals = driver.sites[FIRST].participation, []
+    for number in (2, 3):
+        encrypted = driver.gather(number)
+        totals.append(PLAN.sums[1].grid(3).decode(site._keys.open(encrypted.blocks, site._attempt.view)))
+        driver.ask_all(calls.OPEN, encrypted)
+    planned = PLAN.privacy.releases[1].noise_multiplier * STUDY.training.clip_norm * (3 / 2) ** 0.5
+    assert np.std(totals) == pytest.approx(planned, rel=0.05)
+
+
+def test_a_run_has_a_bounded_number_of_key_epochs(running):
+    running.agree(epoch=MOST_KEY_EPOCHS)
+    with refused(Code.OUT_OF_ORDER):
+        running.agree(epoch=MOST_KEY_EPOCHS + 1)
+
+
+def test_a_fault_while_accepting_frees_the_reservation(idle):
+    idle.sites[FIRST]._events = None
+    with refused(Code.SITE_FAULT):
+        idle.propose()
+    assert idle.ledger("SELECT epsilon FROM runs") == [(0,)]
+
+
+def test_a_bad_row_is_quoted_in_a_private_file_and_not_in_the_error(tmp_path, events):
+    folder = Services(tmp_path, STUDY, events).folder(FIRST)
+    (folder / "7.txt").write_text("Time,Parameter,Value\n00:00,HR,MARKED\n")
+    config = folder / "site.toml"
+    config.write_text(config.read_text().replace("events.parquet", "7.txt").replace('"events"', '"physionet-2012"'))
+    with pytest.raises(UserError, match=r"records-problem\.txt") as caught:
+        Site(folder)
+    report = folder / "records-problem.txt"
+    assert "MARKED" not in str(caught.value)
+    assert "MARKED" in report.read_text()
+    assert report.stat().st_mode & 0o777 == 0o600
 
 
 def test_only_an_approved_study_from_a_trusted_coordinator_is_accepted(idle):
@@ -188,9 +231,8 @@ def test_an_exception_leaves_as_a_code_and_its_text_reaches_no_log(running, monk
 
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from([*sorted(calls.MESSAGE_TYPES - {calls.ABANDON.message_type}), "system", ""]), st.binary())
-def test_junk_never_faults_a_site_or_draws_an_upload(running, message_type, body):
+def test_junk_gets_a_named_refusal_and_never_faults_a_site(running, message_type, body):
     assert running.answer[FIRST](Parcel(1, message_type, body)).refusal != Code.SITE_FAULT
-    assert running.ledger("SELECT * FROM charges") == []
 
 
 @pytest.mark.parametrize("name", ["site.toml", "key.pem", "certificate.pem", "ledger.sqlite", "events.parquet"])

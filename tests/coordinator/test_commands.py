@@ -78,6 +78,15 @@ def test_training_without_privacy_is_marked(stays_folder, tmp_path):
     assert json.loads((tmp_path / "model/model.json").read_text())["covered_by_epsilon"] is False
 
 
+def test_names_that_match_nothing_are_reported(events, tmp_path):
+    data = tmp_path / "events.parquet"
+    events.with_columns(pl.col("code").replace("heart_rate", "pulse")).write_parquet(data)
+    options = "--format", "events", "--in-process", "--set", "training.rounds=1"
+    notes = wardfed("simulate", "icu-mortality", "--data", data, "--out", tmp_path, *options).stderr
+    assert re.search("no record has.*'heart_rate'", notes)
+    assert re.search("does not use.*'pulse'", notes)
+
+
 def test_a_new_study_is_listed_written_and_never_overwritten(tmp_path):
     assert "icu-mortality" in wardfed("study", "list").stdout
     assert wardfed("study", "new", "icu-mortality", cwd=tmp_path).returncode == 0

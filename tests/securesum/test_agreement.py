@@ -7,7 +7,7 @@ from tests.support import refused
 from wardfed.errors import Code
 from wardfed.identity.authority import Authority, signing_request
 from wardfed.identity.certificates import Role
-from wardfed.identity.signatures import Trust
+from wardfed.identity.signatures import Trust, sign
 from wardfed.securesum.agreement import KeyAgreement
 
 NAMES = ["a", "b", "c"]
@@ -63,3 +63,17 @@ def test_a_share_serves_one_member_and_one_set_of_offers():
     of_b, of_c = b.join(offers, shares["b"]), c.join(offers, shares["c"])
     assert of_b.peer_secrets["c"] == of_c.peer_secrets["b"] != of_b.peer_secrets["a"]
     assert of_b.group_secret not in shares["b"].body
+
+
+def test_sites_that_were_dealt_different_secrets_share_no_mask():
+    """Otherwise a dishonest dealer could solve the total's check words for one site's vector."""
+    a, b, c = map(side, SITES.values())
+    offers = [a.offer, b.offer, c.offer]
+    of_b, of_c = b.join(offers, a.deal(offers)["b"]), c.join(offers, a.deal(offers)["c"])
+    assert of_b.peer_secrets["c"] != of_c.peer_secrets["b"]
+
+
+def test_the_authority_cannot_promote_a_trusted_site():
+    promoted = sign(reissued(AUTHORITY, Role.COORDINATOR), b"topic", b"")
+    with refused(Code.UNTRUSTED_SIGNER):
+        TRUST.signer(promoted, b"topic", Role.COORDINATOR)

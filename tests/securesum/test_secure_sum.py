@@ -129,17 +129,18 @@ def test_moved_or_dropped_blocks_are_refused(keys):
             keys[0].open(blocks, view_of())
 
 
-@pytest.mark.parametrize("shift", [1.0, 0.45])
+@pytest.mark.parametrize("shift", [1.0, 0.45, 2.0**31])
 def test_an_aggregator_cannot_shift_one_value_unnoticed(keys, shift):
     total = added(site.seal(ones(), view_of()) for site in keys)
-    plaintext = sealapi.Plaintext()
-    sealapi.CKKSEncoder(ckks.context()).encode([shift], ckks.SCALE, plaintext)
-    with ckks.seal_file() as file:
-        block = file.load_ciphertext(total[0])
-        sealapi.Evaluator(ckks.context()).add_plain_inplace(block, plaintext)
-        total[0] = file.dump(block)
-    with refused(Code.FAILED_CHECK):
-        keys[0].open(total, view_of())
+    for slot in range(200):
+        plaintext = sealapi.Plaintext()
+        sealapi.CKKSEncoder(ckks.context()).encode([0.0] * slot + [shift], ckks.SCALE, plaintext)
+        with ckks.seal_file() as file:
+            block = file.load_ciphertext(total[0])
+            sealapi.Evaluator(ckks.context()).add_plain_inplace(block, plaintext)
+            shifted = [file.dump(block), *total[1:]]
+        with refused(Code.FAILED_CHECK):
+            keys[0].open(shifted, view_of())
 
 
 def test_truncated_and_bit_flipped_uploads_never_give_a_wrong_sum(keys):
@@ -161,7 +162,7 @@ def test_truncated_and_bit_flipped_uploads_never_give_a_wrong_sum(keys):
     assert refusals > 350
 
 
-@pytest.mark.parametrize("upload", [[], [b""], [b"x" * 100_000]], ids=["none", "empty", "oversized"])
+@pytest.mark.parametrize("upload", [[b""], [b"x" * 100_000]], ids=["empty", "oversized"])
 def test_malformed_uploads_are_refused(upload):
     with refused(Code.MALFORMED_MESSAGE):
         added([upload])

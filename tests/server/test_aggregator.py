@@ -108,9 +108,9 @@ def test_a_malformed_or_oversized_message_is_told_its_cause(services, frame, cau
     ("body", "cause"),
     [
         (b"\xff", "malformed"),
-        (wire.Proposal(run="A B", members=["a", "b"], sums=1).SerializeToString(), "run's name"),
-        (wire.Proposal(run="r", members=["a", "a"], sums=1).SerializeToString(), "distinct members"),
-        (wire.Proposal(run="r", members=["a", "b"], sums=10**9).SerializeToString(), "sums"),
+        (wire.Proposal(run="A B", members=["a", "b"], blocks=[1]).SerializeToString(), "run's name"),
+        (wire.Proposal(run="r", members=["a", "a"], blocks=[1]).SerializeToString(), "distinct members"),
+        (wire.Proposal(run="r", members=["a", "b"], blocks=[10**9]).SerializeToString(), "over the limit"),
     ],
 )
 def test_a_malformed_proposal_is_told_its_cause(services, body, cause):
@@ -141,8 +141,9 @@ def play_site(channel, bodies):
         (None, "No answer from site-1, site-2 within 2 seconds"),
         (b"\xff", "site-. stopped the run: a message was malformed"),
         (wire.Ciphertexts(blocks=[b"not a ciphertext"]).SerializeToString(), "MALFORMED_MESSAGE"),
+        (wire.Ciphertexts().SerializeToString(), "MALFORMED_MESSAGE"),
     ],
-    ids=["silence", "not-protobuf", "not-a-ciphertext"],
+    ids=["silence", "not-protobuf", "not-a-ciphertext", "no-blocks"],
 )
 def test_a_silent_or_garbling_site_fails_the_run_by_name(services, upload, message):
     def connected():

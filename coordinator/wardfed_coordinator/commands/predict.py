@@ -20,18 +20,22 @@ def predict(
     """Score records with a trained model."""
     import polars as pl
 
+    from wardfed.data.coverage import unused_codes
     from wardfed.data.features import build_examples
     from wardfed.data.formats import read_events
     from wardfed.models.saved import TrainedModel
+    from wardfed_coordinator.display import note_names
 
     model = TrainedModel.load(model_folder)
     if out.exists() and not _holds_predictions(out):
         raise UserError(f"{out} exists and is not an earlier prediction file. Name another file with --out.")
-    examples = build_examples(read_events(data, format_name, labelled=False), model.study)
+    events = read_events(data, format_name, labelled=False)
+    note_names("the model does not use these codes", unused_codes(events, model.study))
+    examples = build_examples(events, model.study)
     if not len(examples):
         raise UserError(f"No patient in {data} has the model's index event, {model.study.task.index_event}.")
     # A spreadsheet would run an id such as =A1 as a formula.
-    ids = pl.Series(examples.ids).str.replace(r"^([=+\-@\t\r])", "'$1")
+    ids = pl.Series(examples.ids.tolist()).str.replace(r"^([=+\-@\t\r])", "'$1")
     with writing_to(out):
         pl.DataFrame({"id": ids, "probability": model.predict(examples)}).write_csv(out)
     print(f"Wrote {len(examples):,} predictions to {out}.", file=sys.stderr)

@@ -39,11 +39,15 @@ def simulate(
     rule = SplitRule.parse(split)
     check_run_folder(out)
     with simulator(study, in_process=in_process, private=not no_privacy, ports=Ports(port, metrics_port)) as train:
+        from wardfed.data.coverage import absent_variables, unused_codes
         from wardfed.data.formats import read_events
-        from wardfed_coordinator.display import show_outcome
+        from wardfed_coordinator.display import note_names, show_outcome
         from wardfed_coordinator.simulation.splits import split_events
 
-        outcome = train(split_events(read_events(data, format_name, labelled=True), study, rule))
+        events = read_events(data, format_name, labelled=True)
+        note_names("no record has these variables of the study", absent_variables(events, study))
+        note_names("the study does not use these codes", unused_codes(events, study))
+        outcome = train(split_events(events, study, rule))
     outcome.save(out)
     show_outcome(outcome)
     print(f"The model is in {out / 'model'}.")

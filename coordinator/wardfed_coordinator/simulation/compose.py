@@ -22,7 +22,7 @@ from wardfed_proto.endpoints import dial
 
 _SITES = 3
 _RUNS_IN_BUDGET = 5
-_ADDRESSES = Addresses("aggregator:7443", "0.0.0.0:7443", "0.0.0.0:9464", ["0.0.0.0:9465"] * _SITES)
+_ADDRESSES = Addresses("aggregator:7443", "0.0.0.0:7443", "0.0.0.0:9464", ["127.0.0.1:9465"] * _SITES)
 
 
 def enrol(state: Path, study: Study) -> None:

@@ -16,7 +16,6 @@ from wardfed_client import config as site_settings
 from wardfed_proto.endpoints import host_and_port
 from wardfed_server import config as aggregator_settings
 
-# No study member can have these as folders, since a member's folder is under SITES.
 AGGREGATOR = Path("aggregator")
 SITES = Path("sites")
 _RECORDS_FILE = "events.parquet"
@@ -42,6 +41,7 @@ def found_consortium(
 ) -> Consortium:
     """Each site trusts the others, approves this study, and has the budget for `runs` runs of it."""
     authority = Authority.create("wardfed simulation")
+    # The suffix keeps the name apart from any that the study gives a site.
     coordinator = authority.enrol("coordinator." + study.digest.hex()[:8], Role.COORDINATOR)
     sites = [authority.enrol(name, Role.SITE) for name in study.members]
     trusted = {identity.name: identity.member.fingerprint for identity in [coordinator, *sites]}

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwardfed_proto/v1/protocol.proto\x12\nwardfed.v1\"\t\n\x07Nothing\">\n\x06Signed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"E\n\x08Proposal\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\x0c\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x0c\n\x04sums\x18\x04 \x01(\r\"\x17\n\x05\x45poch\x12\x0e\n\x06number\x18\x01 \x01(\r\",\n\x06Offers\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\"\x82\x01\n\x06Shares\x12\x33\n\tby_member\x18\x01 \x03(\x0b\x32 .wardfed.v1.Shares.ByMemberEntry\x1a\x43\n\rByMemberEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed:\x02\x38\x01\"M\n\x04Join\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\x12!\n\x05share\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed\")\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0e\n\x06roster\x18\x02 \x03(\t\"\x1d\n\x0b\x43iphertexts\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\"\x1f\n\x06Opened\x12\x15\n\rblinded_state\x18\x01 \x01(\x0c\"\x1e\n\x06\x46inish\x12\x14\n\x0cwith_weights\x18\x01 \x01(\x08\"\x19\n\x06Sealed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"H\n\x0b\x45ndorsement\x12(\n\x0cmodel_digest\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwardfed_proto/v1/protocol.proto\x12\nwardfed.v1\"\t\n\x07Nothing\">\n\x06Signed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"G\n\x08Proposal\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\x0c\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x0e\n\x06\x62locks\x18\x04 \x03(\r\"\x17\n\x05\x45poch\x12\x0e\n\x06number\x18\x01 \x01(\r\",\n\x06Offers\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\"\x82\x01\n\x06Shares\x12\x33\n\tby_member\x18\x01 \x03(\x0b\x32 .wardfed.v1.Shares.ByMemberEntry\x1a\x43\n\rByMemberEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed:\x02\x38\x01\"M\n\x04Join\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\x12!\n\x05share\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed\")\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0e\n\x06roster\x18\x02 \x03(\t\"\x1d\n\x0b\x43iphertexts\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\"\x1f\n\x06Opened\x12\x15\n\rblinded_state\x18\x01 \x01(\x0c\"\x1e\n\x06\x46inish\x12\x14\n\x0cwith_weights\x18\x01 \x01(\x08\"\x19\n\x06Sealed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"H\n\x0b\x45ndorsement\x12(\n\x0cmodel_digest\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,27 +38,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SIGNED']._serialized_start=58
   _globals['_SIGNED']._serialized_end=120
   _globals['_PROPOSAL']._serialized_start=122
-  _globals['_PROPOSAL']._serialized_end=191
-  _globals['_EPOCH']._serialized_start=193
-  _globals['_EPOCH']._serialized_end=216
-  _globals['_OFFERS']._serialized_start=218
-  _globals['_OFFERS']._serialized_end=262
-  _globals['_SHARES']._serialized_start=265
-  _globals['_SHARES']._serialized_end=395
-  _globals['_SHARES_BYMEMBERENTRY']._serialized_start=328
-  _globals['_SHARES_BYMEMBERENTRY']._serialized_end=395
-  _globals['_JOIN']._serialized_start=397
-  _globals['_JOIN']._serialized_end=474
-  _globals['_ATTEMPT']._serialized_start=476
-  _globals['_ATTEMPT']._serialized_end=517
-  _globals['_CIPHERTEXTS']._serialized_start=519
-  _globals['_CIPHERTEXTS']._serialized_end=548
-  _globals['_OPENED']._serialized_start=550
-  _globals['_OPENED']._serialized_end=581
-  _globals['_FINISH']._serialized_start=583
-  _globals['_FINISH']._serialized_end=613
-  _globals['_SEALED']._serialized_start=615
-  _globals['_SEALED']._serialized_end=640
-  _globals['_ENDORSEMENT']._serialized_start=642
-  _globals['_ENDORSEMENT']._serialized_end=714
+  _globals['_PROPOSAL']._serialized_end=193
+  _globals['_EPOCH']._serialized_start=195
+  _globals['_EPOCH']._serialized_end=218
+  _globals['_OFFERS']._serialized_start=220
+  _globals['_OFFERS']._serialized_end=264
+  _globals['_SHARES']._serialized_start=267
+  _globals['_SHARES']._serialized_end=397
+  _globals['_SHARES_BYMEMBERENTRY']._serialized_start=330
+  _globals['_SHARES_BYMEMBERENTRY']._serialized_end=397
+  _globals['_JOIN']._serialized_start=399
+  _globals['_JOIN']._serialized_end=476
+  _globals['_ATTEMPT']._serialized_start=478
+  _globals['_ATTEMPT']._serialized_end=519
+  _globals['_CIPHERTEXTS']._serialized_start=521
+  _globals['_CIPHERTEXTS']._serialized_end=550
+  _globals['_OPENED']._serialized_start=552
+  _globals['_OPENED']._serialized_end=583
+  _globals['_FINISH']._serialized_start=585
+  _globals['_FINISH']._serialized_end=615
+  _globals['_SEALED']._serialized_start=617
+  _globals['_SEALED']._serialized_end=642
+  _globals['_ENDORSEMENT']._serialized_start=644
+  _globals['_ENDORSEMENT']._serialized_end=716
 # @@protoc_insertion_point(module_scope)

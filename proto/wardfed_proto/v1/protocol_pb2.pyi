@@ -71,14 +71,17 @@ class Proposal(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
-    SUMS_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     study: _builtins.bytes
     """JSON, which the aggregator does not read."""
-    sums: _builtins.int
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the aggregator needs to know of the study. Each site checks both against its own plan."""
+
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each sum in order, the number of ciphertexts in an upload."""
 
     def __init__(
         self,
@@ -86,11 +89,11 @@ class Proposal(_message.Message):
         run: _builtins.str = ...,
         study: _builtins.bytes = ...,
         members: _abc.Iterable[_builtins.str] | None = ...,
-        sums: _builtins.int = ...,
+        blocks: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members", "run", b"run", "study", b"study", "sums", b"sums"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "members", b"members", "run", b"run", "study", b"study"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,7 +36,7 @@ def build_examples(events: pl.DataFrame, study: Study) -> Examples:
     for variable, levels in enumerate(study.variables.categories.values(), start=len(series) + len(static)):
         columns.append(_one_hot(readings.where(readings.variable == variable), levels, len(cohort)))
     return Examples(
-        ids=cohort["subject_id"].to_numpy().astype(np.str_),
+        ids=cohort["subject_id"].to_numpy(),
         summaries=np.hstack(columns, dtype=np.float32),
         tokens=_tokens(scaled.where(scaled.variable < len(series)), len(cohort), study),
         labels=cohort["label"].to_numpy().astype(np.float32),

@@ -146,7 +146,7 @@ def _microseconds(time: str) -> int | None:
 def _record_ids(rows: Rows, column: str) -> pl.DataFrame:
     """Adds `subject_id`. Ids are digits alone, so they stay plain text wherever they are written."""
     digits = pl.col(column).str.extract(r"^0*([0-9]{1,30})(?:[.,]0*)?$")
-    rows.refuse(digits.is_null(), f"the RecordID {{{column}!r:.40}} is not a whole number.")
+    rows.refuse(digits.is_null(), f"the RecordID {{{column}!r:.40}} is not a whole number in plain digits.")
     return rows.frame.with_columns(subject_id=digits)
 
 

@@ -1,6 +1,5 @@
 """Members as their certificates describe them, and a member's own credentials."""
 
-import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import NameOID
 
+from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.files import read_limited, write_secret
 from wardfed.limits import MOST_SETTINGS_BYTES
@@ -45,9 +45,9 @@ class Member:
 
     @property
     def fingerprint(self) -> str:
-        """Of the key alone, so that it outlives a renewed certificate."""
+        """Of the key and role alone: it outlives a renewal, but the authority cannot promote a member."""
         encoded = self.public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-        return hashlib.sha256(encoded).hexdigest()
+        return digest_of("member", self.role, encoded).hex()
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:

@@ -17,6 +17,7 @@ from wardfed.models.weights import parameter_count, set_weights
 from wardfed.models.wide_transformer import WideTransformer
 from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share
 from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.securesum.checks import block_count
 from wardfed.study.schema import Study
 
 # A count needs far less precision than a mean of hundreds of summaries.
@@ -60,6 +61,11 @@ class Plan:
         """No clipping and no noise, for comparisons in a simulation. A site service never builds one."""
         parameters = parameter_count(study)
         return cls(study, parameters, _sums(study, parameters, 0.0, 0.0, 0.0), None)
+
+    @property
+    def blocks(self) -> list[int]:
+        """For each sum, the number of ciphertexts that carry it."""
+        return [block_count(private_sum.length) for private_sum in self.sums]
 
     def model_from(self, state: State) -> TrainedModel:
         network = WideTransformer(self.study)

@@ -33,7 +33,7 @@ def token_width(study: Study) -> int:
 class Examples:
     """Patient data. It has no repr, so that it cannot end up in a log by accident."""
 
-    ids: NDArray[np.str_]
+    ids: NDArray[np.object_]
     summaries: NDArray[np.float32]  # patients × summary_width
     tokens: NDArray[np.float32]  # patients × tokens × token_width
     labels: NDArray[np.float32]  # NaN where the outcome is not known

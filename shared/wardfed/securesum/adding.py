@@ -17,8 +17,7 @@ class EncryptedSum:
         self._blocks: list[Any] = []
 
     def add(self, upload: Sequence[bytes]) -> None:
-        if not upload or (self._blocks and len(upload) != len(self._blocks)):
-            raise Refusal(Code.MALFORMED_MESSAGE)
+        """Every upload must have the same number of blocks."""
         with seal_file() as file:
             if not self._blocks:
                 self._blocks = [file.load_ciphertext(block) for block in upload]

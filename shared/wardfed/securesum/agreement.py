@@ -55,8 +55,11 @@ class KeyAgreement:
         if self._trust.signer(share, topic, Role.SITE).name != self._members[0]:
             raise Refusal(Code.UNTRUSTED_SIGNER)
         dealt = unseal(share.body, self._sealing_key, topic)
+        # Masks must cancel only between sites that were dealt the same. Under unlike check keys, the
+        # check words of the total would be equations in one site's vector.
+        shared = digest_of("pair", epoch_digest, dealt)
         peer_secrets = {
-            peer: self._pair_secret(keys[:_KEY_BYTES], digest_of("pair", epoch_digest, *sorted([site, peer])))
+            peer: self._pair_secret(keys[:_KEY_BYTES], digest_of(shared, *sorted([site, peer])))
             for peer, keys in public_keys.items()
             if peer != site
         }

@@ -11,7 +11,8 @@ from wardfed.errors import Code, Refusal
 from wardfed.privacy.randomness import keyed_words
 from wardfed.securesum.ckks import BLOCK_WORDS
 
-CHECK_WORDS = 4
+# A change to the top bit of a value slips past one word half of the time.
+CHECK_WORDS = 32
 VALUES_PER_BLOCK = BLOCK_WORDS - CHECK_WORDS
 
 
