@@ -19,12 +19,11 @@ PLAIN_KERNELS = {
     "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
     "MKL_CBWR": "COMPATIBLE",
 }
-# The third sum goes back with its blocks swapped.
+# In place of the third sum, the second goes back again.
 TAMPER_ONCE = """
-import itertools
 from wardfed.securesum.adding import EncryptedSum
-honest, sums = EncryptedSum.to_blocks, itertools.count(1)
-EncryptedSum.to_blocks = lambda self: honest(self)[:: -1 if next(sums) == 3 else 1]
+honest, sums = EncryptedSum.to_blocks, []
+EncryptedSum.to_blocks = lambda self: sums.append(honest(self)) or sums[-2 if len(sums) == 3 else -1]
 """
 
 

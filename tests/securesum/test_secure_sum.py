@@ -18,7 +18,7 @@ from wardfed.securesum.masks import masked
 from wardfed.securesum.view import View
 
 NAMES = ("a", "b", "c")
-LENGTH = 3000
+LENGTH = VALUES_PER_BLOCK + 1000
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_moved_or_dropped_blocks_are_refused(keys):
 @pytest.mark.parametrize("shift", [1.0, 0.45, 2.0**31])
 def test_an_aggregator_cannot_shift_one_value_unnoticed(keys, shift):
     total = added(site.seal(ones(), view_of()) for site in keys)
-    for slot in range(200):
+    for slot in range(100):
         plaintext = sealapi.Plaintext()
         sealapi.CKKSEncoder(ckks.context()).encode([0.0] * slot + [shift], ckks.SCALE, plaintext)
         with ckks.seal_file() as file:

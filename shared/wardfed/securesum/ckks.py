@@ -1,7 +1,7 @@
 """The CKKS parameters, and ciphertexts to and from bytes. Nothing here takes a key.
 
 The sum only adds, so one small prime is enough. Masked words are uniform, so at 128 sites a coefficient
-of the total has deviation 2^43.7, ten deviations inside the prime, and a slot's error has deviation 0.036.
+of the total has deviation 2^43.8, nine deviations inside the prime, and a slot's error has deviation 0.034.
 """
 
 import functools
@@ -16,14 +16,14 @@ from tenseal import sealapi
 
 from wardfed.errors import Code, Refusal
 
-DEGREE = 2048
+DEGREE = 4096
 PRIME_BITS = 48
-SCALE = 2.0**15
+SCALE = 1.5 * 2**15
 BLOCK_WORDS = DEGREE  # A real and an imaginary part in each of DEGREE / 2 slots.
 
 # Sizes after SEAL's compression, for planning. An upload has a seed in place of its second polynomial.
-UPLOAD_BLOCK_BYTES = 14_170
-SUM_BLOCK_BYTES = 28_100
+UPLOAD_BLOCK_BYTES = 28_200
+SUM_BLOCK_BYTES = 56_150
 _MOST_OBJECT_BYTES = 2 * 8 * DEGREE + 256
 
 
