@@ -4,6 +4,8 @@ name: wardfed
 x-wardfed: &wardfed
   build: { context: ., target: wardfed }
   init: true
+  environment:
+    OMP_NUM_THREADS: "1"  # These sites share one machine's cores.
   depends_on:
     enrol: { condition: service_completed_successfully }
 

@@ -6,6 +6,7 @@ import polars as pl
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
 from wardfed.data.cohort import select_cohort
 from wardfed.data.features import build_examples
@@ -53,5 +54,6 @@ def auroc_alone(own: Examples, unseen: Examples) -> float | None:
         return None
     penalties = {"C": [0.003, 0.01, 0.03, 0.1]}
     search = GridSearchCV(LogisticRegression(max_iter=1000), penalties, scoring="neg_log_loss", cv=_FOLDS)
-    search.fit(own.summaries, own.labels)
+    with threadpool_limits(1):  # The BLAS pools of NumPy and SciPy contend, which can be thirty times slower.
+        search.fit(own.summaries, own.labels)
     return float(roc_auc_score(unseen.labels, search.decision_function(unseen.summaries)))

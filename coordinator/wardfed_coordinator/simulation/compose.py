@@ -22,7 +22,9 @@ from wardfed_proto.endpoints import dial
 
 _SITES = 3
 _RUNS_IN_BUDGET = 5
-_ADDRESSES = Addresses("aggregator:7443", "0.0.0.0:7443", "0.0.0.0:9464", ["127.0.0.1:9465"] * _SITES)
+_ADDRESSES = Addresses(
+    "aggregator:7443", "0.0.0.0:7443", "0.0.0.0:9464", [f"127.0.0.1:{9465 + site}" for site in range(_SITES)]
+)
 
 
 def enrol(state: Path, study: Study) -> None:
