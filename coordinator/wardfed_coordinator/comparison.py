@@ -18,7 +18,6 @@ from wardfed_coordinator.display import Score
 from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events
 
-SYNTHETIC_PATIENTS = 15_000
 _FOLDS = 3
 
 

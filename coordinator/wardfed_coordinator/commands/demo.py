@@ -27,11 +27,11 @@ def demo(
     print(f"Five hospitals, each its own process, on {source}.", flush=True)
     with simulator(study) as train:
         from wardfed.data.formats import read_events
-        from wardfed.data.synthetic import synthetic_icu_events
-        from wardfed_coordinator.comparison import SYNTHETIC_PATIENTS, Comparison
+        from wardfed.data.synthetic import DEMO_PATIENTS, synthetic_icu_events
+        from wardfed_coordinator.comparison import Comparison
         from wardfed_coordinator.display import show_outcome, show_scores
 
-        events = read_events(data, DEFAULT_FORMAT, labelled=True) if data else synthetic_icu_events(SYNTHETIC_PATIENTS)
+        events = read_events(data, DEFAULT_FORMAT, labelled=True) if data else synthetic_icu_events(DEMO_PATIENTS)
         comparison = Comparison.of(events, study)
         outcome = train(comparison.shares)
     if out:

@@ -27,7 +27,7 @@ def predict(
     from wardfed_coordinator.display import note_names
 
     model = TrainedModel.load(model_folder)
-    if out.exists() and not _holds_predictions(out):
+    if not _safe_to_overwrite(out):
         raise UserError(f"{out} exists and is not an earlier prediction file. Name another file with --out.")
     events = read_events(data, format_name, labelled=False)
     note_names("the model does not use these codes", unused_codes(events, model.study))
@@ -43,7 +43,7 @@ def predict(
         print("This model was trained without privacy: no ε covers it.", file=sys.stderr)
 
 
-def _holds_predictions(path: Path) -> bool:
+def _safe_to_overwrite(path: Path) -> bool:
     """Whether writing over the path loses nothing but earlier predictions."""
     if not path.is_file():
         return True

@@ -5,13 +5,12 @@ import json
 import time
 from pathlib import Path
 
-from wardfed.data.synthetic import synthetic_icu_events
+from wardfed.data.synthetic import DEMO_PATIENTS, synthetic_icu_events
 from wardfed.exits import clean_exit
 from wardfed.identity.certificates import Identity, Role
 from wardfed.identity.signatures import Trust
 from wardfed.learning.plan import Plan
 from wardfed.study.schema import Study
-from wardfed_coordinator.comparison import SYNTHETIC_PATIENTS
 from wardfed_coordinator.control import run_study
 from wardfed_coordinator.display import progress_bar, show_outcome
 from wardfed_coordinator.simulation.consortium import Addresses, found_consortium
@@ -32,7 +31,7 @@ def enrol(state: Path, study: Study) -> None:
     folder = state / "coordinator"
     if (folder / "trusted.json").exists():
         return
-    shares = split_events(synthetic_icu_events(SYNTHETIC_PATIENTS), study, SplitRule("iid"))
+    shares = split_events(synthetic_icu_events(DEMO_PATIENTS), study, SplitRule("iid"))
     consortium = found_consortium(state, study, shares, _ADDRESSES, _RUNS_IN_BUDGET)
     folder.mkdir(exist_ok=True)
     consortium.coordinator.save(folder)

@@ -14,6 +14,7 @@ from scipy.special import expit
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.study.loading import load_study
 
+DEMO_PATIENTS = 15_000
 _RISK_BY_SYSTEM = {"circulation": 0.7, "lungs": 0.6, "kidneys": 0.6, "liver": 0.4, "brain": 0.9, "infection": 0.5}
 
 
@@ -49,9 +50,9 @@ _SIGNS = {
 }
 
 
-def synthetic_icu_events(patients: int, seed: int = 0) -> pl.DataFrame:
+def synthetic_icu_events(patients: int) -> pl.DataFrame:
     study = load_study("icu-mortality")
-    task, random = study.task, np.random.default_rng(seed)
+    task, random = study.task, np.random.default_rng(0)
     everyone, at_admission = np.arange(patients), np.zeros(patients)
     frailty = random.normal(size=patients)
     start = {system: 0.4 * frailty + 0.9 * random.normal(size=patients) for system in _RISK_BY_SYSTEM}

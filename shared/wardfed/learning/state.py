@@ -1,6 +1,7 @@
 """What all sites hold in common between two sums."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,6 @@ class State:
         zeros = np.zeros_like(weights)
         return cls(weights, np.zeros(summary_width(study)), np.zeros(1), zeros, zeros, np.ones(2))
 
-    @property
+    @cached_property
     def digest(self) -> bytes:
         return digest_of("state", *(getattr(self, part.name).astype("<f8").tobytes() for part in fields(self)))

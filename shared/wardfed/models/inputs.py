@@ -9,7 +9,7 @@ from wardfed.study.schema import Study
 
 SERIES_SUMMARIES = ("last", "min", "max", "mean", "count", "measured", "abs_last", "abs_mean", "abs_late_mean")
 STATIC_SUMMARIES = ("first", "measured")
-# Each is also summed over all series, as severity scores do: one strong input survives noise that
+# Each of these is summed over all series, as severity scores do: one strong input survives noise that
 # would drown its many weak parts.
 TOTALLED_SUMMARIES = ("abs_last", "abs_mean", "abs_worst", "last_beyond_normal", "count")
 

@@ -1,3 +1,0 @@
-from wardfed_coordinator.cli import main
-
-main()
