@@ -6,7 +6,8 @@ COPY requirements.lock ./
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --create-home wardfed \
     && install -d -o wardfed -m 700 /state /state/aggregator /state/coordinator \
-       /state/sites /state/sites/site-1 /state/sites/site-2 /state/sites/site-3
+       /state/sites /state/sites/site-1 /state/sites/site-2 /state/sites/site-3 \
+       /state/heads /state/heads/site-1 /state/heads/site-2 /state/heads/site-3
 
 FROM base AS aggregator
 COPY deploy/aggregator-requirements.txt ./
@@ -14,7 +15,7 @@ RUN pip install --constraint requirements.lock --requirement aggregator-requirem
 COPY . .
 RUN pip install --no-deps .
 USER wardfed
-CMD ["python", "-m", "wardfed_server", "/state/aggregator"]
+CMD ["wardfed", "server", "run", "--dir", "/state/aggregator"]
 
 FROM base AS wardfed
 RUN pip install --constraint requirements.lock torch

@@ -21,28 +21,31 @@ services:
       - site-1:/state/sites/site-1
       - site-2:/state/sites/site-2
       - site-3:/state/sites/site-3
+      - head-1:/state/heads/site-1
+      - head-2:/state/heads/site-2
+      - head-3:/state/heads/site-3
 
   aggregator:
     <<: *wardfed
     build: { context: ., target: aggregator }
-    command: [python, -m, wardfed_server, /state/aggregator]
+    command: [wardfed, server, run, --dir, /state/aggregator]
     volumes: [aggregator:/state/aggregator]
     ports: ["127.0.0.1:9464:9464"]
 
   site-1:
     <<: *wardfed
-    command: [python, -m, wardfed_client, /state/sites/site-1]
-    volumes: [site-1:/state/sites/site-1]
+    command: [wardfed, site, run, --dir, /state/sites/site-1]
+    volumes: [site-1:/state/sites/site-1, head-1:/state/heads/site-1]
 
   site-2:
     <<: *wardfed
-    command: [python, -m, wardfed_client, /state/sites/site-2]
-    volumes: [site-2:/state/sites/site-2]
+    command: [wardfed, site, run, --dir, /state/sites/site-2]
+    volumes: [site-2:/state/sites/site-2, head-2:/state/heads/site-2]
 
   site-3:
     <<: *wardfed
-    command: [python, -m, wardfed_client, /state/sites/site-3]
-    volumes: [site-3:/state/sites/site-3]
+    command: [wardfed, site, run, --dir, /state/sites/site-3]
+    volumes: [site-3:/state/sites/site-3, head-3:/state/heads/site-3]
 
   coordinator:
     <<: *wardfed
@@ -56,3 +59,7 @@ volumes:
   site-1:
   site-2:
   site-3:
+  # Each ledger's head has its own volume, so that restoring a site's volume is noticed.
+  head-1:
+  head-2:
+  head-3:

@@ -73,7 +73,7 @@ def agreed_keys(names: Sequence[str]) -> list[EpochKeys]:
     authority = Authority.create("benchmark")
     identities = [authority.enrol(name, Role.SITE) for name in names]
     trust = Trust(authority.certificate, {identity.name: identity.member.fingerprint for identity in identities})
-    sides = {identity.name: KeyAgreement(identity, trust, names, b"run", 1) for identity in identities}
+    sides = {identity.name: KeyAgreement(identity, trust, names, b"run") for identity in identities}
     offers = [side.offer for side in sides.values()]
     shares = sides[min(names)].deal(offers)
     return [side.join(offers, shares[name]) for name, side in sides.items()]

@@ -7,9 +7,14 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import edit_toml, wardfed
 from wardfed.learning.plan import Plan
-from wardfed_coordinator.control import run_study
-from wardfed_coordinator.simulation.consortium import AGGREGATOR, SITES, found_consortium
+from wardfed.models.saved import TrainedModel
+from wardfed_client.folder import SiteFolder
+from wardfed_coordinator.control import Control
+from wardfed_coordinator.results import run_to_end
+from wardfed_coordinator.run_view import new_run_name
+from wardfed_coordinator.simulation.consortium import AGGREGATOR, COORDINATOR, SITES, found_consortium
 from wardfed_coordinator.simulation.simulator import Ports
 from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events
@@ -17,31 +22,40 @@ from wardfed_proto.endpoints import dial
 
 
 class Services:
-    def __init__(self, root, study, events, runs=1):
+    def __init__(self, root, study, events, runs=1, **aggregator_settings):
         self.root, self.study = root, study
         self.addresses = Ports().addresses(len(study.members))
         self.shares = split_events(events, study, SplitRule("iid"))
-        self.consortium = found_consortium(root, study, self.shares, self.addresses, runs)
+        self.registry = found_consortium(root, study, self.shares, self.addresses, runs)
         self.processes = {}
+        edit_toml(self.folder("aggregator") / "aggregator.toml", **aggregator_settings)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for process in self.processes.values():
-            process.kill()
-            process.wait()
+        for name in list(self.processes):
+            self.kill(name)
 
     def folder(self, name):
-        return self.root / (AGGREGATOR if name == "aggregator" else SITES / name)
+        return self.root / {"aggregator": AGGREGATOR, "coordinator": COORDINATOR}.get(name, SITES / name)
+
+    def site(self, name):
+        return SiteFolder(self.folder(name))
+
+    def configure(self, name, **changes):
+        edit_toml(self.folder(name) / "site.toml", **changes)
+
+    def command(self, name, *arguments, **options):
+        return wardfed(*arguments, "--dir", self.folder(name), **options)
 
     def start(self, name, prelude="", **environment):
         """`prelude` is Python that runs first, to make the service misbehave."""
-        package = "wardfed_server" if name == "aggregator" else "wardfed_client"
-        launch = ["-c", f"{prelude}\nimport {package}.__main__"] if prelude else ["-m", package]
+        program = f"{prelude}\nfrom wardfed_coordinator.cli import main; main()"
+        arguments = "server" if name == "aggregator" else "site", "run", "--dir", self.folder(name)
         with (self.root / f"{name}.log").open("a") as log:
             self.processes[name] = subprocess.Popen(
-                [sys.executable, *launch, self.folder(name)],
+                [sys.executable, "-c", program, *arguments],
                 stdout=log,
                 stderr=log,
                 env=os.environ | {"OMP_NUM_THREADS": "1"} | environment,
@@ -53,16 +67,27 @@ class Services:
             if name not in self.processes:
                 self.start(name)
 
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
     def log(self, name):
         return (self.root / f"{name}.log").read_text()
 
     def channel(self, identity=None):
-        return dial(self.addresses.dial, identity or self.consortium.coordinator)
+        return dial(self.addresses.dial, identity or self.registry.identity())
 
-    def run(self, study=None, on_progress=lambda done: None):
-        with self.channel() as channel:
-            plan = Plan.of(study or self.study)
-            return run_study(channel, plan, self.consortium.coordinator, self.consortium.trust, on_progress)
+    def control(self):
+        return Control(self.registry, patience=60)
+
+    def run(self, study=None, on_view=lambda view: None):
+        with self.control() as control:
+            return run_to_end(control, self.registry, Plan.of(study or self.study), new_run_name(), on_view)
+
+    def model_digests(self, run="*"):
+        paths = sorted(self.root.glob(f"sites/*/models/{run}/model.json"))
+        return [TrainedModel.load(path.parent).digest for path in paths]
 
 
 def scrape(address):

@@ -3,10 +3,13 @@
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
+from hypothesis import strategies as st
 
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.physionet2012 import CODES, OUTCOME
@@ -35,6 +38,39 @@ def refused(code):
 
 def wardfed(*arguments, **options):
     return subprocess.run([WARDFED, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+
+
+def assert_mistake(result, cause):
+    assert result.returncode == 2, result.stderr
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def mutations_of(content):
+    """A valid input with a few pieces overwritten, which gets further into a parser than random bytes do."""
+    pieces = st.binary(max_size=4) | st.sampled_from([b"null", b"-1", b"1e999", b"NaN", b"[]", b"{}", b'"', b"9" * 30])
+    edits = st.lists(st.tuples(st.integers(0, len(content)), st.integers(0, 4), pieces), min_size=1, max_size=3)
+
+    def apply(changes):
+        result = content
+        for start, length, piece in changes:
+            result = result[:start] + piece + result[start + length :]
+        return result
+
+    return edits.map(apply)
+
+
+def edit_toml(path, **changes):
+    """A table among the changes is merged into the file's."""
+
+    def merged(table, new):
+        return table | {
+            key: merged(table.get(key, {}), one) if isinstance(one, dict) else one for key, one in new.items()
+        }
+
+    draft = path.with_suffix(".draft")
+    draft.write_text(tomli_w.dumps(merged(tomllib.loads(path.read_text()), changes)))
+    draft.replace(path)
 
 
 def eventually(condition, seconds=90):

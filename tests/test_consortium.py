@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import struct
 import subprocess
 
+import numpy as np
+import polars as pl
 import psutil
 import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
 from tests.services import Services, fetch, scrape
-from tests.support import eventually, study_for
-from wardfed.errors import RunFailed
-from wardfed.models.saved import TrainedModel
+from tests.support import assert_mistake, eventually, study_for
+from wardfed.errors import Code, RunFailed
+from wardfed.securesum.ckks import UPLOAD_BLOCK_BYTES
 from wardfed_coordinator.simulation.simulator import Ports
 
 PLAIN_KERNELS = {
@@ -25,10 +28,6 @@ from wardfed.securesum.adding import EncryptedSum
 honest, sums = EncryptedSum.to_blocks, []
 EncryptedSum.to_blocks = lambda self: sums.append(honest(self)) or sums[-2 if len(sums) == 3 else -1]
 """
-
-
-def site_models(services):
-    return [TrainedModel.load(path.parent) for path in services.root.glob("sites/*/models/*/model.json")]
 
 
 @pytest.fixture(scope="module", params=["fedsgd", pytest.param("fedavg", marks=pytest.mark.long)])
@@ -49,7 +48,7 @@ def finished(request, tmp_path_factory, events):
 def test_all_sites_and_the_coordinator_hold_one_model(finished):
     services, outcome = finished
     assert services.log("site-1").startswith("DEFAULT")
-    assert [model.digest for model in site_models(services)] == [outcome.model.digest] * 3
+    assert services.model_digests() == [outcome.model.digest] * 3
 
 
 def test_a_failed_check_began_a_new_epoch_and_cost_one_repeated_upload(finished):
@@ -58,21 +57,28 @@ def test_a_failed_check_began_a_new_epoch_and_cost_one_repeated_upload(finished)
     assert aggregator["wardfed_aggregator_key_epochs_total",] == 2
     assert site["wardfed_site_uploads_total",] == aggregator["wardfed_aggregator_sums_total",] + 1
     assert site["wardfed_site_phase_seconds_count", "train"] == aggregator["wardfed_aggregator_sums_total",]
-    assert site["wardfed_site_epsilon_reserved",] == outcome.model.privacy.epsilon
+    assert site["wardfed_site_epsilon_reserved", "records"] == outcome.model.privacy.epsilon
 
 
 def test_reported_bytes_are_what_the_sites_counted(finished):
     services, outcome = finished
     sites = [scrape(address) for address in services.addresses.site_metrics]
-    counted = [sum(site["wardfed_site_message_bytes_total", way] for site in sites) for way in ("up", "down")]
-    assert counted == [outcome.bytes_up, outcome.bytes_down]
+    up, down = (sum(site["wardfed_site_message_bytes_total", way] for site in sites) for way in ("up", "down"))
+    assert up == outcome.bytes_up
+    # Each site was also sent the proposal once before the run, to decide on.
+    assert (down - outcome.bytes_down) / 3 == pytest.approx(len(services.study.to_bytes()), abs=1000)
 
 
-def test_the_aggregator_stores_nothing_and_keys_are_owner_only(finished):
-    services, _ = finished
-    stored = {path.name for path in services.folder("aggregator").iterdir()}
-    assert stored == {"aggregator.toml", "authority.pem", "certificate.pem", "key.pem"}
-    assert [path.stat().st_mode & 0o777 for path in services.root.rglob("key.pem")] == [0o600] * 4
+def test_the_aggregator_stores_nothing_of_the_model_and_keys_are_owner_only(finished):
+    services, outcome = finished
+    stored = b"".join(path.read_bytes() for path in services.folder("aggregator").iterdir())
+    assert outcome.model.weights[-32:] not in stored
+    assert outcome.model.digest not in stored
+    assert [path.stat().st_mode & 0o777 for path in services.root.rglob("*key.pem")] == [0o600] * 6
+
+
+def test_a_second_service_in_one_folder_says_so(finished):
+    assert_mistake(finished[0].command("site-1", "site", "run", timeout=60), "already")
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
@@ -102,16 +108,57 @@ def test_a_real_prometheus_scrapes_every_service(finished, tmp_path):
 
 def test_a_rerun_past_the_budget_reaches_the_coordinator_as_a_code(finished):
     services, _ = finished
-    with pytest.raises(RunFailed, match=r"site-\d stopped the run: .*\(OVER_BUDGET\)"):
+    with pytest.raises(RunFailed, match=r"needs 3 of its 3 sites\. site-\d.*\(OVER_BUDGET\)"):
         services.run()
 
 
-def test_a_site_that_dies_fails_the_run_by_name_and_the_others_live_on(tmp_path, events):
-    with Services(tmp_path, study_for(2, "training.rounds=3000"), events) as services:
+# The records hold these, and so does the text of the exception.
+MARKED_ID, MARKED_TEXT, MARKED_VALUE = "MRN-7741903", "Zyxwv-Qponm", 123.4375
+FAULT_IN_TRAINING = """
+from wardfed.learning.local import LocalData
+def losses(self, patients):
+    raise ValueError(open(__import__("os").environ["RECORDS"]).read())
+LocalData.losses = losses
+"""
+WIRETAP = """
+import os, wardfed_server.links as links
+honest = links.from_frames
+def tapped(frame):
+    with open(os.environ["WIRETAP"], "ab") as file:
+        file.write(frame.SerializeToString())
+    return frame
+links.from_frames = lambda frames, limit: honest(map(tapped, frames), limit)
+"""
+
+
+def test_no_marked_value_reaches_the_aggregator_though_training_raises(tmp_path, events):
+    with Services(tmp_path, study_for(4, "training.rounds=3"), events, deadline_seconds=2) as services:
+        share = services.shares[0]
+        marked = share.with_columns(
+            subject_id=MARKED_ID + pl.col("subject_id"),
+            text_value=pl.lit(MARKED_TEXT),
+            numeric_value=pl.when(code="heart_rate").then(MARKED_VALUE).otherwise("numeric_value").cast(pl.Float32),
+        )
+        marked.write_parquet(services.folder("site-1") / "events.parquet")
+        marked.filter(code="heart_rate").head().write_csv(tmp_path / "quoted.csv")
+        services.start("site-1", FAULT_IN_TRAINING, RECORDS=str(tmp_path / "quoted.csv"))
+        services.start("aggregator", WIRETAP, WIRETAP=str(tmp_path / "wiretap"))
         services.start_the_rest()
-        with pytest.raises(RunFailed, match=r"site-2 stopped the run: its connection ended"):
-            services.run(on_progress=lambda done: done > 3 and services.processes["site-2"].kill())
-        assert [services.processes[name].poll() for name in ("aggregator", "site-1")] == [None, None]
+        refusals = set()
+        outcome = services.run(on_view=lambda view: refusals.update(view.refusals.items()))
+        addresses = services.addresses.aggregator_metrics, services.addresses.site_metrics[0]
+        seen = [fetch(f"http://{address}/metrics") for address in addresses]
+    assert ("site-1", Code.SITE_FAULT) in refusals
+    assert "site-1" in outcome.history.spans[0].roster
+    assert "ValueError" in services.log("site-1")
+    files = [tmp_path / name for name in ("wiretap", "aggregator.log", "site-1.log", "sites/site-1/ledger.sqlite")]
+    seen += [path.read_bytes() for path in [*files, *services.folder("aggregator").iterdir()]]
+    assert len(seen[2]) > 10 * UPLOAD_BLOCK_BYTES
+    as_text = [str(mark).encode() for mark in (MARKED_ID, MARKED_TEXT, MARKED_VALUE)]
+    assert all(mark in (tmp_path / "quoted.csv").read_bytes() for mark in as_text)
+    # One float32 alone would turn up in ciphertext by chance.
+    as_numbers = [struct.pack("<d", MARKED_VALUE), struct.pack("<2f", MARKED_VALUE, MARKED_VALUE)]
+    assert [mark for mark in as_text + as_numbers for content in seen if mark in content] == []
 
 
 @pytest.mark.long
@@ -120,22 +167,26 @@ def test_a_five_million_parameter_model_passes(tmp_path, events):
     with Services(tmp_path, study, events) as services:
         services.start_the_rest()
         outcome = services.run()
-    assert outcome.parameters > 5_000_000
-    assert {model.digest for model in site_models(services)} == {outcome.model.digest}
+    assert outcome.plan.parameters > 5_000_000
+    assert services.model_digests() == [outcome.model.digest] * 2
 
 
 @pytest.mark.long
-def test_memory_and_metric_series_stay_flat_over_many_rounds(tmp_path, events):
-    with Services(tmp_path, study_for(3, "training.rounds=500"), events) as services:
+@pytest.mark.timeout(1800)
+def test_memory_and_metric_series_stay_flat_over_a_thousand_rounds_with_ten_sites(tmp_path, events):
+    with Services(tmp_path, study_for(10, "training.rounds=1000"), events) as services:
         services.start_the_rest()
         samples = {}
 
-        def sample(done):
-            if done >= 100 and (stage := done // 150) not in samples:
+        def sample(view):
+            if 100 <= view.round < 1000 and (stage := view.round // 99) not in samples:
                 memory = [psutil.Process(process.pid).memory_info().rss for process in services.processes.values()]
                 endpoints = services.addresses.aggregator_metrics, *services.addresses.site_metrics
-                samples[stage] = memory, [len(scrape(address)) for address in endpoints]
+                samples[stage] = np.array(memory), [len(scrape(address)) for address in endpoints]
 
-        services.run(on_progress=sample)
-    assert samples[3][0] == pytest.approx(samples[0][0], rel=0.05)
-    assert samples[3][1] == samples[0][1]
+        outcome = services.run(on_view=sample)
+    growth = np.max([memory for memory, _ in samples.values()], axis=0) / samples[1][0] - 1
+    print(f"{outcome.seconds:.0f} s. Growth: {growth.round(4)} from {samples[1][0] >> 20} MiB")
+    assert outcome.rounds == 1000
+    assert growth.max() < 0.05
+    assert samples[10][1] == samples[1][1]

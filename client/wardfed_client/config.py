@@ -1,42 +1,62 @@
-"""A site's private settings, `site.toml`. By default it trusts nobody and approves nothing."""
+"""A site's private settings, `site.toml`. By default nothing runs until a person has approved it."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from wardfed.identity.names import MemberName
+from wardfed.limits import MOST_PARAMETERS, MOST_SITES
 from wardfed.settings import Settings
+from wardfed.study.schema import AnyCase
 from wardfed_proto.endpoints import Address
 
 CONFIG_FILE = "site.toml"
 
-HexDigest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+DataSetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 
 
-class Records(Settings):
-    path: str  # Relative to the site's folder.
+class DataSet(Settings):
+    """Paths are relative to the site's folder."""
+
+    path: str
     format: str
-
-
-class Budget(Settings):
-    """For all runs on these records together."""
-
+    opt_out: str | None = None
+    epsilon_per_run: float = Field(default=3.0, gt=0)
+    delta_per_run: float = Field(default=1e-5, gt=0, lt=1)
     epsilon: float = Field(default=8.0, gt=0)
     delta: float = Field(default=1e-4, gt=0, lt=1)
+
+
+class Rule(Settings):
+    """Approves studies without a person. Nothing in it can refer to the records."""
+
+    coordinators: list[MemberName]
+    data_set: DataSetName
+    most_epsilon: float = Field(gt=0)
+
+
+class Policy(Settings):
+    least_sites: int = Field(default=3, ge=2, le=MOST_SITES)
+    least_colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
+    units: list[Annotated[str, AnyCase]] = Field(default=["patient"])
+    most_parameters: int = Field(default=1_000_000, ge=1, le=MOST_PARAMETERS)
+    most_values_per_patient: int = Field(default=10_000, ge=1)
+    approve_by_rule: Rule | None = None
 
 
 class SiteConfig(Settings):
     format_version: Literal[1] = 1
     aggregator: Address
-    metrics: Address = "127.0.0.1:9465"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    records: Records
-    budget: Budget = Budget()
-    approved_studies: list[HexDigest] = Field(default=[])
-    trusted: dict[MemberName, HexDigest] = Field(default={})  # Fingerprints, this site's included.
+    proxy: Annotated[str, Field(pattern=r"^http://\S+:\d+/?$")] | None = None
+    metrics: Address | None = None
+    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
+    ledger_head: str
+    retired_data_sets: list[DataSetName] = Field(default=[])
+    policy: Policy = Policy()
+    data_sets: dict[DataSetName, DataSet] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _members_are_distinct(self) -> Self:
-        if len(set(self.trusted.values())) < len(self.trusted):
-            raise ValueError("trusted: one fingerprint stands under two names, and would count as two sites")
+    def _rule_names_a_data_set(self) -> Self:
+        if (rule := self.policy.approve_by_rule) and rule.data_set not in self.data_sets:
+            raise ValueError(f"policy.approve_by_rule: there is no data set {rule.data_set!r}")
         return self

@@ -1,66 +1,133 @@
-"""The site's own record of what it has spent. Every entry is on disk before the thing it pays for leaves."""
+"""The site's own record of what it agreed to, spent and sent. It is also the audit log."""
 
-import sqlite3
-from pathlib import Path
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
 
-from wardfed.errors import Code, Refusal, UserError
-from wardfed.privacy.releases import PrivacyStatement, Release
-from wardfed_client.config import Budget
+from wardfed.errors import UserError
+from wardfed.files import locked
+from wardfed_client.book import Book
+from wardfed_client.entries import Created, Event, Memory, Reconciled, Spending
+from wardfed_client.journal import Chain, Entry, Journal, Tip, Unsound
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (
-    run TEXT PRIMARY KEY, study_digest TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL
-);
-CREATE TABLE IF NOT EXISTS charges (
-    run TEXT NOT NULL REFERENCES runs, attempt INTEGER NOT NULL, release TEXT NOT NULL,
-    PRIMARY KEY (run, attempt)
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-# Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
-_ROUNDING = 1 + 1e-9
+_AUDIT_BATCH = 500
 
 
 class Ledger:
-    def __init__(self, path: Path, budget: Budget) -> None:
-        self._budget = budget
-        try:
-            self._database = sqlite3.connect(path, isolation_level="IMMEDIATE")
-            self._database.execute("PRAGMA synchronous = EXTRA")
-            (version,) = self._database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise UserError(f"The ledger {path} was written by a newer wardfed. Upgrade wardfed.")
-            self._database.executescript(_SCHEMA)
-        except sqlite3.Error as error:
-            raise UserError(f"Cannot open the ledger {path}: {error}.") from None
+    """Any number of processes may use one ledger. Each object is for one thread."""
 
-    def reserved(self) -> tuple[float, float]:
-        """Total ε and δ. They are added plainly, which holds even if a study depends on earlier results."""
-        epsilon, delta = self._database.execute("SELECT total(epsilon), total(delta) FROM runs").fetchone()
-        return epsilon, delta
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._book, self._tip = Book(), Tip()
+        self._held: Chain | None = None
 
-    def reserve(self, run: str, study_digest: bytes, cost: PrivacyStatement) -> None:
-        with self._database:
+    @contextmanager
+    def held(self) -> Iterator[Book]:
+        """The checked book, which nobody else can change until the block ends."""
+        with self._lock(), self._journal.chain() as chain:
+            self._read_on(chain)
+            self._journal.check_against_head(chain)
+            self._held = chain
             try:
-                self._database.execute(
-                    "INSERT INTO runs VALUES (?, ?, ?, ?)", (run, study_digest.hex(), cost.epsilon, cost.delta)
-                )
-            except sqlite3.IntegrityError:
-                raise Refusal(Code.REPEATED_RUN) from None
-            epsilon, delta = self.reserved()
-            if epsilon > self._budget.epsilon * _ROUNDING or delta > self._budget.delta * _ROUNDING:
-                raise Refusal(Code.OVER_BUDGET)
+                yield self._book
+            finally:
+                self._held = None
 
-    def charge(self, run: str, attempt: int, release: Release) -> None:
-        with self._database:
-            self._database.execute("INSERT INTO charges VALUES (?, ?, ?)", (run, attempt, release.model_dump_json()))
+    def read(self) -> Book:
+        with self.held() as book:
+            return book
 
-    def free_if_uncharged(self, run: str) -> None:
-        """The row stays, so that the run's proposal cannot be played again."""
-        with self._database:
-            self._database.execute(
-                "UPDATE runs SET epsilon = 0, delta = 0 WHERE run = ? AND run NOT IN (SELECT run FROM charges)", (run,)
-            )
+    def append(self, event: Event) -> None:
+        """Only inside `held`. When it returns, both the entry and the new head are on disk."""
+        assert self._held is not None
+        self._write(self._held, event)
+
+    def audit(self) -> Iterator[Entry]:
+        """Every entry up to the first fault, which raises. A slow reader does not hold up the service."""
+        batch: list[tuple[Entry, Tip]] = []
+        while True:
+            tip, batch = batch[-1][1] if batch else Tip(), []
+            try:
+                with self._lock(), self._journal.chain() as chain:
+                    batch.extend(islice(chain.after(tip, every_signature=True), _AUDIT_BATCH))
+                    if not batch:
+                        self._journal.check_against_head(chain)
+                        return
+            finally:
+                yield from (entry for entry, _ in batch)
+
+    def create(self) -> None:
+        """Does nothing if there is a ledger, or a head that does not show that nothing was spent."""
+        self._journal.make_head_folder()
+        with self._lock():
+            head = self._journal.unverified_head()
+            unspent = not head.memory.spent if head else not self._journal.head_path.exists()
+            if unspent and not self._journal.path.exists():
+                self._journal.create_chain()
+                with self._journal.chain() as chain:
+                    self._write(chain, Created())
+
+    def reconcile(self, stated: Mapping[str, Spending], by: str) -> Reconciled | None:
+        """Makes the ledger usable again at the highest totals known, or returns None if it is sound."""
+        self._journal.make_head_folder()
+        try:
+            self.read()
+        except Unsound as unsound:
+            cause = unsound.cause
+        else:
+            return None
+        with self._lock():
+            head = self._journal.unverified_head()
+            memory = Memory(spent=dict(stated)).merged(head.memory if head else Memory())
+            if not stated:
+                try:
+                    self._journal.head()
+                except Unsound:
+                    raise UserError(
+                        "Without its head, nothing shows whether the ledger is whole. Give each data set's total "
+                        "from your own records, as in --spent records=3.2,2e-5. The ledger's total counts if higher."
+                    ) from None
+            self._keep_or_set_aside_chain()
+            event = Reconciled(cause=cause, memory=memory.merged(self._book.memory()), by=by)
+            with self._journal.chain() as chain:
+                self._write(chain, event)
+            return event
+
+    def _keep_or_set_aside_chain(self) -> None:
+        self._book, self._tip = Book(), Tip()
+        try:
+            with self._journal.chain() as chain:
+                self._read_on(chain)
+        except Unsound:
+            path = self._journal.path
+            with suppress(FileNotFoundError):
+                path.rename(path.with_name(f"damaged-{time.time_ns()}-{path.name}"))
+            self._journal.create_chain()
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """On the head's folder, so that it also holds between two copies of the site's folder."""
+        if not self._journal.head_folder.is_dir():
+            raise Unsound(f"its head, {self._journal.head_path}, is missing")
+        with locked(self._journal.head_folder):
+            yield
+
+    def _read_on(self, chain: Chain) -> None:
+        if self._tip.number and not chain.contains(self._tip):
+            self._book, self._tip = Book(), Tip()
+        try:
+            for entry, tip in chain.after(self._tip):
+                self._book.apply(entry.event)
+                self._tip = tip
+        except BaseException as error:
+            # What was read before the fault has no signature to vouch for it.
+            self._book, self._tip = Book(), Tip()
+            if isinstance(error, KeyError):
+                raise Unsound("an entry has been edited") from None
+            raise
+
+    def _write(self, chain: Chain, event: Event) -> None:
+        self._tip = chain.append(self._tip, event)
+        self._book.apply(event)
+        self._journal.write_head(self._tip, self._book.memory())

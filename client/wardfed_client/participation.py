@@ -1,7 +1,6 @@
-"""A site's side of one accepted run. Whatever the aggregator sends, each planned vector is drawn once."""
+"""A site's side of one accepted run. Whatever the aggregator sends, each attempt's vector is drawn once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,53 +9,54 @@ from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
 from wardfed.identity.certificates import Identity
 from wardfed.identity.signatures import Signed, Trust
+from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.limits import MOST_KEY_EPOCHS
-from wardfed.models.saved import TrainedModel
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.securesum.epoch import EpochKeys
 from wardfed.securesum.view import View
 from wardfed_client import metrics
+from wardfed_client.entries import Charged
 from wardfed_client.ledger import Ledger
-
-
-@dataclass(repr=False)
-class _Attempt:
-    """One number stands for one roster, release, state and noised vector, so resending it is free."""
-
-    view: View
-    state: State
-    noised: NDArray[np.int32]
-    awaits_total: bool = False
-    opened: bool = False
+from wardfed_client.workspace import Workspace
 
 
 class Participation:
-    def __init__(
-        self, run: str, plan: Plan, local: LocalData, identity: Identity, trust: Trust, ledger: Ledger
-    ) -> None:
+    """It holds at most two states: the one that its last attempt began from, and the one that came of it."""
+
+    def __init__(self, run: str, plan: Plan, local: LocalData, workspace: Workspace, ledger: Ledger) -> None:
         self.run = run
+        self.checkpoints = workspace.checkpoints()
         self._plan = plan
         self._local = local
-        self._identity = identity
-        self._trust = trust
+        self._workspace = workspace
         self._ledger = ledger
         self._study_digest = plan.study.digest
-        self._members = tuple(sorted(plan.study.members))
-        self._state = State.initial(plan.study)
-        self._attempt: _Attempt | None = None
-        self._epoch = 0
         self._agreement: KeyAgreement | None = None
         self._keys: EpochKeys | None = None
+        self._roster_keys: dict[str, str | None] = {}  # So that ending a trust also ends the epoch.
+        self._last_upload = 0  # In this epoch.
+        self._awaited: tuple[View, Checkpoint] | None = None
 
-    def offer(self, epoch: int) -> Signed:
-        if not self._epoch < epoch <= MOST_KEY_EPOCHS:
+    def checkpoint(self, position: int) -> Checkpoint:
+        if position not in self.checkpoints:
             raise Refusal(Code.OUT_OF_ORDER)
-        self._epoch, self._keys = epoch, None
-        run_digest = digest_of(self._study_digest, self.run)
-        self._agreement = KeyAgreement(self._identity, self._trust, self._members, run_digest, epoch)
+        return self.checkpoints[position]
+
+    def catch_up(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.history.position <= max(self.checkpoints, default=-1):
+            raise Refusal(Code.OUT_OF_ORDER)
+        self._awaited = None
+        self._keep(checkpoint)
+        self._drop_all_but(checkpoint)
+
+    def offer(self, roster: Sequence[str], identity: Identity, trust: Trust) -> Signed:
+        study, names = self._plan.study, set(roster)
+        if not study.least_roster <= len(names) == len(roster) or not {identity.name} <= names <= set(study.members):
+            raise Refusal(Code.BAD_ROSTER)
+        self._keys, self._awaited, self._last_upload = None, None, 0
+        self._roster_keys = {name: trust.accepted(name) for name in roster}
+        self._agreement = KeyAgreement(identity, trust, roster, digest_of(self._study_digest, self.run))
         return self._agreement.offer
 
     def deal(self, offers: Sequence[Signed]) -> dict[str, Signed]:
@@ -71,56 +71,83 @@ class Participation:
             raise Refusal(Code.OUT_OF_ORDER)
         self._keys = agreement.join(offers, share)
 
-    def contribute(self, number: int, roster: Sequence[str]) -> list[bytes]:
-        if tuple(roster) != self._members:
-            raise Refusal(Code.BAD_ROSTER)
-        if self._keys is None:
+    def contribute(self, number: int, position: int, last_charge: Charged | None, trust: Trust) -> list[bytes]:
+        if self._keys is None or not max(position, self._last_upload) < number <= len(self._plan.sums):
             raise Refusal(Code.OUT_OF_ORDER)
-        if self._attempt is None or number != self._attempt.view.attempt:
-            if number != self._sums_opened() + 1 or number > len(self._plan.sums):
-                raise Refusal(Code.OUT_OF_ORDER)
-            self._attempt = self._draw(number)
-        self._attempt.awaits_total = True
-        with metrics.PHASES.labels("encrypt").time():
-            upload = self._keys.seal(self._attempt.noised, self._attempt.view)
-        metrics.UPLOADS.inc()
-        return upload
-
-    def open(self, total: Sequence[bytes]) -> bytes:
-        attempt, keys = self._attempt, self._keys
-        if attempt is None or keys is None or not attempt.awaits_total:
-            raise Refusal(Code.OUT_OF_ORDER)
-        # Whether a tampered sum opens says something about the key, so the key survives only a success.
-        attempt.awaits_total, self._keys = False, None
-        with metrics.PHASES.labels("decrypt").time():
-            integers = keys.open(total, attempt.view)
-        self._keys = keys
-        private_sum = self._plan.sums[attempt.view.attempt - 1]
-        self._state = private_sum.advance(attempt.state, private_sum.grid(len(self._members)).decode(integers))
-        attempt.opened = True
-        return keys.blind(self._state.digest)
-
-    def finished_model(self) -> TrainedModel:
-        if self._sums_opened() != len(self._plan.sums):
-            raise Refusal(Code.OUT_OF_ORDER)
-        return self._plan.model_from(self._state)
-
-    def _sums_opened(self) -> int:
-        return self._attempt.view.attempt - (not self._attempt.opened) if self._attempt else 0
-
-    def _draw(self, number: int) -> _Attempt:
-        """The ledger takes each number once, so not even a fault half-way can lead to a second draw."""
-        private_sum = self._plan.sums[number - 1]
-        self._ledger.charge(self.run, number, private_sum.release)
-        with metrics.PHASES.labels("train").time():
-            noised = private_sum.grid(len(self._members)).encode(private_sum.contribute(self._state, self._local))
+        if any(trust.accepted(name) != fingerprint for name, fingerprint in self._roster_keys.items()):
+            raise Refusal(Code.UNTRUSTED_MEMBER)
+        start, private_sum = self.checkpoint(position), self._plan.sums[number - 1]
         view = View(
             study_digest=self._study_digest,
             run=self.run,
             attempt=number,
-            roster=self._members,
+            roster=self._keys.roster,
             release=private_sum.release.model_dump_json(),
-            state_digest=self._state.digest,
+            state_digest=start.digest,
             length=private_sum.length,
         )
-        return _Attempt(view, self._state, noised)
+        self._awaited = None
+        if last_charge and number <= last_charge.attempt:
+            noised = self._stored_vector(view, last_charge)
+        else:
+            noised = self._draw(view, start)
+        self._awaited, self._last_upload = (view, start), number
+        with metrics.PHASES.labels("encrypt").time():
+            return self._keys.seal(noised, view)
+
+    def open(self, total: Sequence[bytes]) -> bytes:
+        awaited, keys = self._awaited, self._keys
+        if awaited is None or keys is None:
+            raise Refusal(Code.OUT_OF_ORDER)
+        view, start = awaited
+        # Whether a tampered sum opens says something about the key, so the key survives only a success.
+        self._awaited = self._keys = None
+        with metrics.PHASES.labels("decrypt").time():
+            integers = keys.open(total, view)
+        self._keys = keys
+        private_sum = self._plan.sums[view.attempt - 1]
+        state = private_sum.advance(start.state, private_sum.grid(len(view.roster)).decode(integers))
+        self._keep(reached := Checkpoint(state, start.history.with_attempt(view.attempt, view.roster)))
+        return keys.blind(reached.digest)
+
+    def _draw(self, view: View, start: Checkpoint) -> NDArray[np.int32]:
+        """The vector is stored, then charged. Until the charge is on disk, nothing of it may remain or leave."""
+        private_sum = self._plan.sums[view.attempt - 1]
+        try:
+            with metrics.PHASES.labels("train").time():
+                noised = private_sum.grid(len(view.roster)).encode(private_sum.contribute(start.state, self._local))
+            charge = Charged(
+                run=self.run,
+                attempt=view.attempt,
+                roster=list(view.roster),
+                release=private_sum.release,
+                state_digest=view.state_digest.hex(),
+                vector_digest=self._workspace.keep_vector(noised),
+            )
+            with self._ledger.held() as book:
+                last = book.running(self.run).last_charge
+                if last and last.attempt >= view.attempt:
+                    raise Refusal(Code.OUT_OF_ORDER)
+                self._ledger.append(charge)
+        except BaseException:
+            self._local.optimizer = None  # Its moments hold steps that may not have been charged.
+            raise
+        self._drop_all_but(start)
+        return noised
+
+    def _stored_vector(self, view: View, charge: Charged) -> NDArray[np.int32]:
+        """Sending the very same vector again, under new masks, costs no privacy."""
+        if (view.attempt, view.state_digest.hex()) != (charge.attempt, charge.state_digest):
+            raise Refusal(Code.OUT_OF_ORDER)
+        if list(view.roster) != charge.roster:
+            raise Refusal(Code.BAD_ROSTER)
+        return self._workspace.vector(charge.vector_digest)
+
+    def _keep(self, checkpoint: Checkpoint) -> None:
+        self._workspace.keep(checkpoint)
+        self.checkpoints[checkpoint.history.position] = checkpoint
+
+    def _drop_all_but(self, checkpoint: Checkpoint) -> None:
+        position = checkpoint.history.position
+        self._workspace.drop(self.checkpoints.keys() - {position})
+        self.checkpoints = {position: checkpoint}

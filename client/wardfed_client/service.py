@@ -1,6 +1,7 @@
 """The site as a process: it dials the aggregator, answers calls in order, and dials again if cut off."""
 
 import logging
+import random
 import time
 from collections.abc import Callable
 from itertools import chain
@@ -9,9 +10,13 @@ from queue import SimpleQueue
 
 import grpc
 
-from wardfed.errors import Code
+from wardfed.errors import Code, UserError
+from wardfed.identity.certificates import is_current
 from wardfed_client import metrics
 from wardfed_client.app import build_client_app
+from wardfed_client.folder import SiteFolder
+from wardfed_client.journal import Unsound
+from wardfed_client.presence import Presence, only_service
 from wardfed_client.site import Site
 from wardfed_proto import calls, flower
 from wardfed_proto.endpoints import dial, printable, serve_metrics
@@ -20,33 +25,42 @@ from wardfed_proto.v1.transport_pb2_grpc import SitesStub
 
 log = logging.getLogger(__name__)
 
+_METRICS_PORT = 9465
 _FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 3.0
-_MOST_UNSENT_REPLIES = 4
+_LONGEST_PAUSE_SECONDS = 2.0
+_MOST_UNSENT_REPLIES = 8
 
 
-def serve(folder: Path) -> None:
+def serve(path: Path) -> None:
+    folder = SiteFolder(path)
+    with only_service(folder.path) as announce:
+        site = start_site(folder)
+        metrics_address = serve_metrics(folder.config().metrics, _METRICS_PORT, metrics.REGISTRY)
+        log.info("%s is up, with metrics on %s", folder.identity().name, metrics_address)
+        _keep_dialling(
+            folder, answerer(site), lambda link: announce(link.model_copy(update={"metrics": metrics_address}))
+        )
+
+
+def start_site(folder: SiteFolder) -> Site:
+    """A mistake in the folder stops the start. An unsound ledger does not, so that the coordinator hears of it."""
+    folder.identity()
+    folder.trust()
     site = Site(folder)
-    serve_metrics(site.config.metrics, metrics.REGISTRY)
-    answer = answerer(site)
-    log.info("%s is dialling %s", site.identity.name, site.config.aggregator)
-    pause, last_reason = _FIRST_PAUSE_SECONDS, ""
-    while True:
-        with dial(site.config.aggregator, site.identity) as channel:
-            reason = _converse(SitesStub(channel), answer)
-        site.abandon()
-        if reason != last_reason:
-            log.warning("No link to the aggregator, retrying: %s", reason)
-        time.sleep(pause)
-        pause, last_reason = min(2 * pause, _LONGEST_PAUSE_SECONDS), reason
+    try:
+        folder.judge(folder.ledger.read())
+        site.tidy()
+    except Unsound as unsound:
+        log.error("%s", unsound)
+    return site
 
 
 def answerer(site: Site) -> Callable[[Parcel], Parcel]:
     app = build_client_app(site)
-    context = flower.new_context(flower.numeric_id(site.identity.name))
+    context = flower.new_context(flower.numeric_id(site.folder.identity().name))
 
     def answer(parcel: Parcel) -> Parcel:
-        if parcel.type not in calls.MESSAGE_TYPES:
+        if parcel.type not in calls.BY_MESSAGE_TYPE:
             return Parcel(parcel.id, refusal=Code.MALFORMED_MESSAGE)
         reply = flower.to_parcel(app(flower.request_from(parcel, context.node_id), context), parcel.id)
         metrics.BYTES.labels("down").inc(len(parcel.body))
@@ -56,17 +70,47 @@ def answerer(site: Site) -> Callable[[Parcel], Parcel]:
     return answer
 
 
-def _converse(stub: SitesStub, answer: Callable[[Parcel], Parcel]) -> str:
-    """Serves one stream, and returns why it ended."""
+def _keep_dialling(
+    folder: SiteFolder, answer: Callable[[Parcel], Parcel], announce: Callable[[Presence], None]
+) -> None:
+    pause, last_reason = _FIRST_PAUSE_SECONDS, ""
+
+    def on_link() -> None:
+        nonlocal last_reason
+        last_reason = ""
+        log.info("Connected to the aggregator")
+        announce(Presence(connected=True, reason=""))
+
+    while True:
+        dialled = time.monotonic()
+        reason = _converse(folder, answer, on_link)
+        if reason != last_reason:
+            log.warning("No link to the aggregator, retrying: %s", reason)
+            announce(Presence(reason=reason))
+        lasted = time.monotonic() - dialled > _LONGEST_PAUSE_SECONDS
+        pause, last_reason = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS), reason
+        time.sleep(pause * random.uniform(0.5, 1))
+
+
+def _converse(folder: SiteFolder, answer: Callable[[Parcel], Parcel], on_link: Callable[[], None]) -> str:
+    """Serves one stream, and returns why it ended. A renewed certificate is picked up here."""
     outbox: SimpleQueue[Parcel | None] = SimpleQueue()
     try:
-        for parcel in from_frames(stub.Connect(chain.from_iterable(map(to_frames, iter(outbox.get, None))))):
-            if outbox.qsize() >= _MOST_UNSENT_REPLIES:
-                return "the aggregator keeps calling without reading the replies"
-            outbox.put(answer(parcel))
+        config, identity = folder.config(), folder.identity()
+        if not is_current(identity.certificate):
+            return "this site's certificate has expired, or the clock is wrong. Run `wardfed site renew`"
+        with dial(config.aggregator, identity, config.proxy) as channel:
+            stream = SitesStub(channel).Connect(chain.from_iterable(map(to_frames, iter(outbox.get, None))))
+            parcels = from_frames(stream)
+            if next(parcels, None):  # The aggregator's greeting.
+                on_link()
+            for parcel in parcels:
+                if outbox.qsize() >= _MOST_UNSENT_REPLIES:
+                    return "the aggregator keeps calling without reading the replies"
+                outbox.put(answer(parcel))
     except grpc.RpcError as error:
         return printable(error.details())
-    except FramingError as error:
+    except (FramingError, UserError) as error:
         return str(error)
     finally:
         outbox.put(None)

@@ -1,127 +1,206 @@
-"""What outlives a run at a site: its records, identity and ledger, and the decision to take part."""
+"""The running site: its records, and its part in each run from acceptance to the finished model."""
 
-import json
 import logging
-import re
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from dataclasses import replace
 
-import polars as pl
-
-from wardfed.data.features import build_examples
-from wardfed.data.formats import read_events
 from wardfed.errors import Code, Refusal, UserError
-from wardfed.files import write_secret, writing_to
-from wardfed.identity.certificates import Identity, Member, Role
-from wardfed.identity.sealing import seal
-from wardfed.identity.signatures import Signed, Trust, sign
+from wardfed.history import History
+from wardfed.identity.certificates import Member, Role
+from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.local import LocalData, choose_device
 from wardfed.learning.plan import Plan
-from wardfed.study.schema import Study
-from wardfed_client import metrics
-from wardfed_client.config import CONFIG_FILE, Records, SiteConfig
-from wardfed_client.ledger import Ledger
+from wardfed.learning.state import State
+from wardfed.models.saved import TrainedModel
+from wardfed.rates import RateLimit
+from wardfed_client import entries, metrics
+from wardfed_client.admission import decide, file_proposal, plan_of
+from wardfed_client.book import Account
+from wardfed_client.config import DataSet
+from wardfed_client.folder import SiteFolder
 from wardfed_client.participation import Participation
-from wardfed_proto import calls
+from wardfed_client.records import Records, quoting_only_to_file
+from wardfed_client.workspace import Workspace
+from wardfed_proto.endorsements import Endorsements
 from wardfed_proto.v1 import protocol_pb2 as wire
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class _Accepted:
-    participation: Participation
-    coordinator: Member
+# Each gives an aggregator one more try at the checks on opening.
+MOST_FAILED_CHECKS = 8
+# Each is kept in the ledger for good.
+PROPOSALS_PER_HOUR, PROPOSALS_IN_A_BURST = 10, 100
 
 
 class Site:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: SiteFolder) -> None:
         """Reads the records now, so that a fault in them is a local error and never an answer to a call."""
-        self.config = config = SiteConfig.from_file(folder / CONFIG_FILE)
-        self.identity = Identity.load(folder, Role.SITE)
-        self._folder = folder
-        self._trust = Trust(self.identity.authority, config.trusted)
+        self.folder = folder
+        self.faulted: set[str] = set()  # A fault may depend on the batch, so it is not drawn again and again.
+        self._failed_checks: Counter[str] = Counter()
+        self.new_proposals = RateLimit(PROPOSALS_PER_HOUR / 3600, burst=PROPOSALS_IN_A_BURST)
+        self._in_hand: tuple[Participation, Account] | None = None
+        config = folder.config()
         self._device = choose_device(config.device)
-        self._ledger = Ledger(folder / "ledger.sqlite", config.budget)
-        self._events = _read_records(folder, config.records)
-        self._accepted: _Accepted | None = None
-        self._publish_budget()
+        with quoting_only_to_file(folder.path):
+            self._records = {name: Records(folder.path, data_set) for name, data_set in config.data_sets.items()}
 
-    @property
-    def participation(self) -> Participation:
-        return self._current().participation
+    def begin(self, request: wire.Proposed) -> list[int]:
+        """Accepts the run or takes it up again, and returns the positions of the states that the site holds."""
+        file_proposal(self.folder, request, self.new_proposals)
+        self.tidy()  # So that a new reservation never finds working files.
+        account = decide(self.folder, request.run, reserve=True)
+        if account.finished:
+            return [account.finished.history.position]
+        self.tidy()
+        if not account.charges:
+            self._freeze(account)
+        return sorted(self.participation(request.run).checkpoints)
 
-    def accept(self, signed: Signed) -> None:
-        """Refuses on the study, the settings and the ledger alone, before it looks at any record."""
-        coordinator = self._trust.signer(signed, calls.PROPOSAL_TOPIC, Role.COORDINATOR)
-        proposal = calls.parse(wire.Proposal, signed.body)
-        plan = self._plan_for(proposal)
-        assert plan.privacy is not None
-        self.abandon()
-        self._ledger.reserve(proposal.run, plan.study.digest, plan.privacy)
+    def trusted_members(self, run: str) -> list[str]:
+        members = self.folder.ledger.read().account(run).study.members
+        return list(filter(None, map(self.folder.trust().accepted, members)))
+
+    def participation(self, run: str) -> Participation:
+        return self._take_up(run)[0]
+
+    def contribute(self, attempt: wire.Attempt) -> list[bytes]:
+        participation, account = self._take_up(attempt.run)
+        if not account.charges and self._opt_outs_changed(account):
+            raise Refusal(Code.OUT_OF_ORDER)  # The aggregator then begins again, which freezes anew.
+        return participation.contribute(attempt.number, attempt.position, account.last_charge, self.folder.trust())
+
+    def open(self, total: wire.Total) -> bytes:
         try:
-            local = LocalData(plan.study, build_examples(self._events, plan.study), self._device)
-            participation = Participation(proposal.run, plan, local, self.identity, self._trust, self._ledger)
-        except BaseException:
-            self._ledger.free_if_uncharged(proposal.run)
+            return self.participation(total.run).open(total.blocks)
+        except Refusal as refusal:
+            self._failed_checks[total.run] += refusal.code == Code.FAILED_CHECK
             raise
-        self._publish_budget()
-        self._accepted = _Accepted(participation, coordinator)
-        log.info("Accepted run %s of %s, at ε = %g", proposal.run, plan.study.name, plan.privacy.epsilon)
 
-    def finish(self, with_weights: bool) -> bytes:
-        """Keeps the model, and returns its signed digest in a form that only the coordinator can read."""
-        accepted = self._current()
-        run, model = accepted.participation.run, accepted.participation.finished_model()
-        model.save(self._folder / "models" / run)
-        self._accepted = None
-        log.info("Finished run %s", run)
-        topic = calls.model_topic(run)
-        endorsement = wire.Endorsement(
-            model_digest=calls.signed_to_wire(sign(self.identity, topic, model.digest)),
-            weights=model.weights if with_weights else b"",
-        )
-        return seal(endorsement.SerializeToString(), accepted.coordinator.public_key, topic)
+    def endorse_state(self, request: wire.Endorse) -> wire.Sealed:
+        participation, account = self._take_up(request.run)
+        endorsements, recipient = self._towards(account, request.recipient)
+        if recipient.role != Role.SITE:
+            raise Refusal(Code.UNTRUSTED_SIGNER)
+        return endorsements.of_state(participation.checkpoint(request.position), recipient, request.with_content)
 
-    def abandon(self) -> None:
-        """Drops the run in hand, with its features and keys."""
-        accepted, self._accepted = self._accepted, None
-        if accepted:
-            self._ledger.free_if_uncharged(accepted.participation.run)
-            self._publish_budget()
+    def catch_up(self, request: wire.Endorsed) -> None:
+        participation, account = self._take_up(request.run)
+        participation.catch_up(self._endorsements(account).state_in(request.from_sites))
+        log.info("Caught up with run %s", request.run)
 
-    def _plan_for(self, proposal: wire.Proposal) -> Plan:
-        try:
-            study = Study.checked(json.loads(proposal.study), "The study")
-            if study.digest.hex() not in self.config.approved_studies:
-                raise Refusal(Code.STUDY_NOT_APPROVED)
-            plan = Plan.of(study)
-        except (UserError, ValueError, RecursionError):
-            raise Refusal(Code.INVALID_STUDY) from None
-        if self.identity.name not in study.members or sorted(proposal.members) != sorted(study.members):
-            raise Refusal(Code.BAD_ROSTER)
-        if list(proposal.blocks) != plan.blocks or not re.fullmatch(calls.RUN_NAME_PATTERN, proposal.run):
-            raise Refusal(Code.MALFORMED_MESSAGE)
-        return plan
+    def finish(self, request: wire.Endorse) -> wire.Sealed:
+        """Keeps the model, if it has not yet, and endorses it to the coordinator or to a site that was away."""
+        book = self.folder.ledger.read()
+        if veto := book.veto(account := book.account(request.run)):
+            raise Refusal(veto)
+        endorsements, recipient = self._towards(account, request.recipient)
+        finished = account.finished
+        if finished is None:
+            last = self.participation(request.run).checkpoint(request.position)
+            finished = self._keep_model(request.run, _plan(account).model_from(last.state), last.history)
+        weights = TrainedModel.load(self.folder.models / request.run).weights if request.with_content else b""
+        return endorsements.of_model(bytes.fromhex(finished.model_digest), finished.history, weights, recipient)
 
-    def _current(self) -> _Accepted:
-        if self._accepted is None:
+    def close(self, run: str) -> bool:
+        """Ends the run here, and says whether the site would still take its model."""
+        with self.folder.ledger.held() as book:
+            account = book.accounts.get(run)
+            if account and account.is_open:
+                self.folder.ledger.append(entries.Closed(run=run))
+                log.info("Run %s has ended", run)
+        self.tidy()
+        return account is not None and book.lacks_model(account)
+
+    def deliver(self, request: wire.Endorsed) -> None:
+        book = self.folder.ledger.read()
+        if not book.lacks_model(account := book.account(request.run)):
             raise Refusal(Code.OUT_OF_ORDER)
-        return self._accepted
+        model, history, _ = self._endorsements(account).model_in(request.from_sites, _plan(account))
+        self._keep_model(request.run, model, history)
 
-    def _publish_budget(self) -> None:
-        metrics.EPSILON_BUDGET.set(self.config.budget.epsilon)
-        metrics.EPSILON_RESERVED.set(self._ledger.reserved()[0])
+    def tidy(self) -> None:
+        """Drops the features and keys of runs that have ended, and publishes what is spent."""
+        with self.folder.ledger.held() as book:
+            self.folder.sweep(book)
+        for name, data_set in self.folder.config().data_sets.items():
+            metrics.EPSILON_BUDGET.labels(name).set(data_set.epsilon)
+            metrics.EPSILON_RESERVED.labels(name).set(book.spent().get(name, entries.Spending()).epsilon)
+        if self._in_hand and not self._in_hand[1].is_running:
+            self._in_hand = None
+
+    def _take_up(self, run: str) -> tuple[Participation, Account]:
+        """The ledger is read for every call, so that a withdrawal takes effect at once."""
+        account = self.folder.ledger.read().running(run)
+        if run in self.faulted:
+            raise Refusal(Code.SITE_FAULT)
+        if self._failed_checks[run] >= MOST_FAILED_CHECKS:
+            raise Refusal(Code.TOO_MANY_FAILED_CHECKS)
+        # The very same account, and not only its name: a ledger that was replaced gives new ones.
+        if self._in_hand is None or self._in_hand[1] is not account:
+            self._in_hand = None
+            plan, workspace = _plan(account), self._workspace(account)
+            if not workspace.is_frozen and not account.charges:
+                raise Refusal(Code.OUT_OF_ORDER)
+            local = workspace.thaw(plan.study, self._device)
+            self._in_hand = Participation(run, plan, local, workspace, self.folder.ledger), account
+        return self._in_hand
+
+    def _freeze(self, account: Account) -> None:
+        """Until the first charge nothing has left, so it may be done again for a newer opt-out list."""
+        run, plan, workspace = account.proposed.run, _plan(account), self._workspace(account)
+        if run in self.faulted:
+            raise Refusal(Code.SITE_FAULT)
+        if workspace.is_frozen and not self._opt_outs_changed(account):
+            return
+        self._in_hand = None
+        records, data_set = self._records_for(account)
+        with quoting_only_to_file(self.folder.path):
+            cohort = records.cohort(plan.study, data_set)
+        local = plan.prepare(LocalData(plan.study, cohort.examples, self._device))
+        workspace.freeze(local, Checkpoint(State.initial(plan.study), History()), cohort.opt_outs_digest)
+        log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
+
+    def _opt_outs_changed(self, account: Account) -> bool:
+        records, data_set = self._records_for(account)
+        with quoting_only_to_file(self.folder.path):
+            return records.opt_outs_digest(data_set) != self._workspace(account).opt_outs_digest()
+
+    def _records_for(self, account: Account) -> tuple[Records, DataSet]:
+        assert account.data_set is not None
+        data_set, records = self.folder.config().data_sets.get(account.data_set), self._records.get(account.data_set)
+        if not (data_set and records and records.source == (data_set.path, data_set.format)):
+            raise UserError(f"The data set {account.data_set} has changed in the settings. Restart the site.")
+        return records, data_set
+
+    def _workspace(self, account: Account) -> Workspace:
+        return Workspace(self.folder.work / account.proposed.run)
+
+    def _keep_model(self, run: str, model: TrainedModel, history: History) -> entries.Finished:
+        finished = entries.Finished(run=run, model_digest=model.digest.hex(), history=history)
+        model.save(self.folder.models / run)
+        with self.folder.ledger.held():
+            self.folder.ledger.append(finished)
+        self.tidy()
+        log.info("Finished run %s, with %d sums in its model", run, history.sums)
+        return finished
+
+    def _endorsements(self, account: Account) -> Endorsements:
+        return Endorsements(account.study, account.proposed.run, self.folder.identity(), self.folder.trust())
+
+    def _towards(self, account: Account, certificate: bytes) -> tuple[Endorsements, Member]:
+        """Only the study's sites and the coordinator who proposed it may be sent anything."""
+        endorsements = self._endorsements(account)
+        recipient = replace(endorsements.trust, allow_expired=True).member(certificate)
+        allowed = {Role.SITE: account.study.members, Role.COORDINATOR: [account.proposed.coordinator]}
+        if recipient.name not in allowed.get(recipient.role, []):
+            raise Refusal(Code.UNTRUSTED_SIGNER)
+        return endorsements, recipient
 
 
-def _read_records(folder: Path, records: Records) -> pl.DataFrame:
-    """A reader's message can quote a patient's row, so it goes to a private file and not to the log."""
-    report = folder / "records-problem.txt"
-    with writing_to(report):
-        report.unlink(missing_ok=True)
-    try:
-        return read_events(folder / records.path, records.format, labelled=True)
-    except UserError as error:
-        with writing_to(report):
-            write_secret(report, f"{error}\n".encode())
-        raise UserError(f"The records cannot be read. The cause, which may quote them, is in {report}.") from None
+def _plan(account: Account) -> Plan:
+    """Refused if an upgrade has changed it, since the reservation was made for the plan as it was."""
+    plan = plan_of(account.proposed.study.encode())
+    if plan.privacy != account.proposed.cost:
+        raise Refusal(Code.INVALID_STUDY)
+    return plan

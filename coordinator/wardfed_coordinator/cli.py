@@ -3,7 +3,19 @@
 import typer
 
 from wardfed.exits import clean_exit
-from wardfed_coordinator.commands import demo, predict, simulate, study
+from wardfed_coordinator.commands import (
+    consortium,
+    demo,
+    predict,
+    run,
+    server,
+    simulate,
+    site_ledger,
+    site_setup,
+    site_studies,
+    study,
+)
+from wardfed_coordinator.commands.options import command_group
 
 # A pretty traceback prints local variables, which can hold patient data.
 app = typer.Typer(
@@ -17,6 +29,21 @@ app.command()(demo.demo)
 app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.add_typer(study.app, name="study")
+app.add_typer(consortium.app, name="consortium")
+app.add_typer(server.app, name="server")
+app.add_typer(site := command_group("Set up and run a hospital's site, and decide what it does."), name="site")
+app.add_typer(run.app, name="run")
+site.command()(site_setup.init)
+site.command()(site_setup.trust)
+site.command()(site_setup.renew)
+site.command()(site_setup.run)
+site.command()(site_studies.status)
+site.command()(site_studies.studies)
+site.command()(site_studies.approve)
+site.command()(site_studies.decline)
+site.command()(site_studies.withdraw)
+site.command()(site_ledger.budget)
+site.command()(site_ledger.audit)
 
 
 def main() -> None:

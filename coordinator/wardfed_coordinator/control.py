@@ -1,63 +1,120 @@
-"""The coordinator's side of the control API: start a run, watch it, and check what comes back."""
+"""The coordinator's side of the control API."""
 
-import secrets
+from __future__ import annotations
+
+import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
-from wardfed.errors import Code, Refusal, RunFailed
-from wardfed.identity.certificates import Identity, Role
-from wardfed.identity.sealing import unseal
-from wardfed.identity.signatures import Trust, sign
-from wardfed.learning.plan import Plan
-from wardfed.models.saved import TrainedModel
-from wardfed_coordinator.outputs import Outcome
+from wardfed.errors import RunFailed, UserError
+from wardfed.identity.certificates import Identity, is_current
+from wardfed.identity.signatures import sign
+from wardfed_coordinator.registry import Registry
 from wardfed_proto import calls
-from wardfed_proto.endpoints import printable
+from wardfed_proto.endpoints import dial, printable
 from wardfed_proto.framing import FramingError, Parcel, from_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
-from wardfed_proto.v1.control_pb2 import Results, RunName, RunStatus
+from wardfed_proto.v1.control_pb2 import Members, Resume, RunStatus
 from wardfed_proto.v1.control_pb2_grpc import ControlStub
 
-_CONNECT_SECONDS = 120
+if TYPE_CHECKING:
+    from wardfed.learning.plan import Plan
+
+Result = TypeVar("Result")
+
+_CALL_SECONDS = 30
+_FETCH_SECONDS = 3600
+_NO_LINK = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_MISTAKES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
 
 def signed_proposal(plan: Plan, run: str, identity: Identity) -> wire.Signed:
-    proposal = wire.Proposal(run=run, study=plan.study.to_bytes(), members=plan.study.members, blocks=plan.blocks)
-    return calls.signed_to_wire(sign(identity, calls.PROPOSAL_TOPIC, proposal.SerializeToString()))
+    from wardfed_proto.proposals import proposal_of
+
+    return calls.signed_to_wire(sign(identity, calls.PROPOSAL_TOPIC, proposal_of(plan, run).SerializeToString()))
 
 
-def run_study(
-    channel: grpc.Channel, plan: Plan, identity: Identity, trust: Trust, on_progress: Callable[[int], object]
-) -> Outcome:
-    started = time.monotonic()
-    control, run = ControlStub(channel), secrets.token_hex(8)
-    try:
-        status = control.StartRun(signed_proposal(plan, run, identity), _CONNECT_SECONDS, wait_for_ready=True)
-        for status in control.WatchRun(RunName(run=run)):
-            on_progress(status.sums_done)
-        if status.state != RunStatus.FINISHED:
-            raise RunFailed(f"The run failed. {printable(status.failure)}")
-        results = next(from_frames(control.FetchResults(RunName(run=run))), Parcel()).body
-        model = endorsed_model(calls.parse(Results, results), plan, run, identity, trust)
-    except grpc.RpcError as error:
-        raise RunFailed(f"A call to the aggregator failed: {printable(error.details())}.") from None
-    except (Refusal, FramingError):
-        raise RunFailed("The aggregator returned a model that the study's sites did not all sign.") from None
-    return Outcome(model, plan.parameters, time.monotonic() - started, status.bytes_up, status.bytes_down)
+class Control(AbstractContextManager["Control"]):
+    """Every call can be repeated safely, so one that finds no link is tried again for `patience` seconds."""
 
+    def __init__(
+        self, registry: Registry, patience: float = 5, on_no_link: Callable[[str], object] = lambda cause: None
+    ) -> None:
+        self._on_no_link = on_no_link
+        self._registry = registry
+        self._patience = patience
+        self._address, self._identity = registry.config().aggregator, registry.identity()
+        if not is_current(self._identity.certificate):
+            raise UserError("The coordinator's certificate has expired. Repeat `consortium init` to renew it.")
+        self.channel = dial(self._address, self._identity)
+        self._stub = ControlStub(self.channel)
 
-def endorsed_model(results: Results, plan: Plan, run: str, identity: Identity, trust: Trust) -> TrainedModel:
-    """The model, provided that every member signed its digest."""
-    topic = calls.model_topic(run)
-    endorsements = [
-        calls.parse(wire.Endorsement, unseal(sealed.content, identity.key, topic)) for sealed in results.from_sites
-    ]
-    model = TrainedModel(plan.study, plan.privacy, b"".join(endorsement.weights for endorsement in endorsements))
-    digest = model.digest
-    statements = [calls.signed_from_wire(endorsement.model_digest) for endorsement in endorsements]
-    signers = {trust.signer(statement, topic, Role.SITE).name for statement in statements if statement.body == digest}
-    if signers != set(plan.study.members):
-        raise Refusal(Code.UNTRUSTED_SIGNER)
-    return model
+    def __exit__(self, *_: object) -> None:
+        self.channel.close()
+
+    def install_members(self) -> None:
+        members = Members(content=self._registry.members().content)
+        self._call(lambda: self._stub.InstallMembers(members, _CALL_SECONDS))
+
+    def start(self, plan: Plan, run: str) -> RunStatus:
+        self.install_members()
+        proposal = signed_proposal(plan, run, self._identity)
+        return self._call(lambda: self._stub.StartRun(proposal, _CALL_SECONDS))
+
+    def runs(self) -> list[RunStatus]:
+        return self._call(lambda: list(self._stub.ListRuns(wire.Nothing(), _CALL_SECONDS)))
+
+    def find(self, run: str | None) -> RunStatus:
+        """Without a name, the latest."""
+        matches = [status for status in self.runs() if run in (None, status.run)]
+        if not matches:
+            raise UserError(f"There is no run{f' {run!r}' if run else ' yet'}. See `wardfed run list`.")
+        return matches[-1]
+
+    def pause(self, run: str) -> RunStatus:
+        return self._call(lambda: self._stub.PauseRun(wire.RunName(run=run), _CALL_SECONDS))
+
+    def resume(self, run: str, without_undecided: bool = False) -> RunStatus:
+        request = Resume(run=run, without_undecided=without_undecided)
+        return self._call(lambda: self._stub.ResumeRun(request, _CALL_SECONDS))
+
+    def cancel(self, run: str) -> RunStatus:
+        return self._call(lambda: self._stub.CancelRun(wire.RunName(run=run), _CALL_SECONDS))
+
+    def watch(self, run: str, on_status: Callable[[RunStatus], object]) -> RunStatus:
+        """Until the run ends, across restarts of the aggregator."""
+
+        def follow() -> RunStatus:
+            status = RunStatus()
+            for status in self._stub.WatchRun(wire.RunName(run=run)):
+                on_status(status)
+            return status
+
+        return self._call(follow, math.inf)
+
+    def results(self, run: str) -> bytes:
+        def fetch() -> bytes:
+            frames = self._stub.FetchResults(wire.RunName(run=run), _FETCH_SECONDS)
+            return next(from_frames(frames), Parcel()).body
+
+        return self._call(fetch)
+
+    def _call(self, call: Callable[[], Result], patience: float = 0) -> Result:
+        deadline = time.monotonic() + (patience or self._patience)
+        while True:
+            try:
+                return call()
+            except FramingError as error:
+                raise RunFailed(f"The aggregator's answer is damaged: {error}.") from None
+            except grpc.RpcError as error:
+                cause = printable(error.details()).rstrip(".")
+                if error.code() in _MISTAKES:
+                    raise UserError(f"The aggregator says: {cause}.") from None
+                if error.code() not in _NO_LINK or time.monotonic() > deadline:
+                    raise RunFailed(f"A call to the aggregator at {self._address} failed: {cause}.") from None
+                self._on_no_link(cause)
+            time.sleep(0.1)

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from wardfed.history import Span
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
 from wardfed_coordinator.outputs import NOT_PRIVATE, Outcome
 
@@ -39,7 +40,7 @@ def show_plan(plan: Plan) -> None:
     assert privacy is not None
     blocks = sites * sum(plan.blocks)
     print(f"Study     {study.name}, digest {study.digest.hex()}")
-    print(f"Sites     {sites}")
+    print(f"Sites     {sites}, of which a round needs {study.least_roster}")
     print(f"Model     {study.model.kind}, {plan.parameters:,} parameters")
     print(f"Training  {study.training.algorithm}, {study.training.rounds} rounds")
     print(f"Traffic   about {_traffic(blocks * UPLOAD_BLOCK_BYTES, blocks * SUM_BLOCK_BYTES)}, for all sites")
@@ -47,7 +48,7 @@ def show_plan(plan: Plan) -> None:
     print(f"          against the aggregator together with up to {privacy.colluders} of the sites")
     if privacy.colluders == 0:
         print("          Every site knows its own noise, so this ε does not hold against the sites themselves.")
-    if sites == privacy.colluders + 1:
+    if study.exposes_updates:
         print("          With so few sites, the others could work out one site's update: only ε protects it.")
     table = _table("release", "count", "sample rate", "multiplier", "clip norm", "noise per site")
     sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
@@ -62,7 +63,9 @@ def show_plan(plan: Plan) -> None:
 def show_outcome(outcome: Outcome) -> None:
     study, privacy = outcome.model.study, outcome.model.privacy
     how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
-    print(f"{len(study.members)} sites trained for {study.training.rounds} rounds in {outcome.seconds:.1f} s ({how}).")
+    print(f"{len(study.members)} sites trained for {outcome.rounds} rounds in {outcome.seconds:.1f} s ({how}).")
+    if outcome.history.spans != [Span(first=1, last=len(outcome.plan.sums), roster=sorted(study.members))]:
+        print(f"The plan was {study.training.rounds} rounds with every site. summary.json says who took part in which.")
     if privacy is None:
         print(NOT_PRIVATE)
     else:

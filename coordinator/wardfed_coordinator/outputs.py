@@ -1,17 +1,23 @@
-"""A run's folder: `model/` and `summary.json`."""
+"""A run's folder: `model/`, `summary.json` and `signatures.json`."""
 
 from __future__ import annotations
 
 import json
 import tempfile
-from dataclasses import dataclass
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wardfed.errors import UserError
-from wardfed.files import writing_to
+from wardfed.files import replace_file, writing_to
 
 if TYPE_CHECKING:
+    from wardfed.history import History
+    from wardfed.identity.signatures import Signed
+    from wardfed.learning.plan import Plan
     from wardfed.models.saved import TrainedModel
 
 FORMAT_VERSION = 1
@@ -27,30 +33,69 @@ def check_run_folder(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
+class Signatures:
+    topic: bytes
+    by_site: Mapping[str, Signed]
+
+    def as_json(self) -> dict[str, Any]:
+        by_site = {
+            name: {part: b64encode(content).decode() for part, content in asdict(signed).items()}
+            for name, signed in sorted(self.by_site.items())
+        }
+        return {"format_version": FORMAT_VERSION, "topic": b64encode(self.topic).decode(), "by_site": by_site}
+
+
+@dataclass(frozen=True)
 class Outcome:
     model: TrainedModel
-    parameters: int
+    plan: Plan
+    history: History
     seconds: float
     bytes_up: int = 0
     bytes_down: int = 0
+    signatures: Signatures | None = None
 
-    def save(self, folder: Path) -> None:
+    @property
+    def rounds(self) -> int:
+        """Those that went into the model."""
+        numbers = (number for span in self.history.spans for number in range(span.first, span.last + 1))
+        return sum(not self.plan.sums[number - 1].one_off for number in numbers)
+
+    def summary(self) -> dict[str, Any]:
         study, privacy = self.model.study, self.model.privacy
-        summary = {
+        return {
             "format_version": FORMAT_VERSION,
             "study": study.name,
             "algorithm": study.training.algorithm,
             "sites": len(study.members),
-            "rounds": study.training.rounds,
-            "parameters": self.parameters,
+            "rounds": self.rounds,
+            "rounds_planned": study.training.rounds,
+            "parameters": self.plan.parameters,
             "seconds": round(self.seconds, 1),
             "bytes_up": self.bytes_up,
             "bytes_down": self.bytes_down,
             "model_digest": self.model.digest.hex(),
+            "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
+            "participation": list(self._participation()),
             "privacy": privacy.model_dump()
             if privacy
             else {"epsilon": None, "delta": None, "releases": [], "note": NOT_PRIVATE},
         }
+
+    def save(self, folder: Path) -> None:
         self.model.save(folder / "model")
-        with writing_to(folder / "summary.json"):
-            (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        if self.signatures:
+            _write_json(folder / "signatures.json", self.signatures.as_json())
+        _write_json(folder / "summary.json", self.summary())
+
+    def _participation(self) -> Iterator[dict[str, Any]]:
+        """Each release's sums are numbered from 1, so a gradient's number is its round."""
+        names = [private_sum.release.name for private_sum in self.plan.sums]
+        for span in self.history.spans:
+            for name, group in groupby(range(span.first, span.last + 1), lambda number: names[number - 1]):
+                numbers = [number - names.index(name) for number in group]
+                yield {"release": name, "first": numbers[0], "last": numbers[-1], "sites": span.roster}
+
+
+def _write_json(path: Path, value: object) -> None:
+    replace_file(path, json.dumps(value, indent=2).encode() + b"\n", 0o666)

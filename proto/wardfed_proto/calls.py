@@ -1,17 +1,27 @@
 """The calls that a site answers, each with its Flower message type and its two bodies."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Signed
 from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SITES
 from wardfed_proto.v1 import protocol_pb2 as wire
 
-Request = TypeVar("Request", bound=Message)
+Request = TypeVar(
+    "Request",
+    bound=wire.Proposed
+    | wire.RunName
+    | wire.Endorse
+    | wire.Endorsed
+    | wire.Epoch
+    | wire.Offers
+    | wire.Join
+    | wire.Attempt
+    | wire.Total,
+)
 Reply = TypeVar("Reply", bound=Message)
 
 RUN_NAME_PATTERN = r"[a-z0-9][a-z0-9-]{0,63}"
@@ -25,21 +35,28 @@ class Call(Generic[Request, Reply]):
     reply: type[Reply]
     most_reply_bytes: int = 2**12  # Small by default, since some replies are passed on to every site.
 
+    @property
+    def name(self) -> str:
+        return self.message_type.partition(".")[2]
 
-PROPOSE = Call("query.propose", wire.Signed, wire.Nothing)
+
+PROPOSE = Call("query.propose", wire.Proposed, wire.Nothing)
+DECISION = Call("query.decision", wire.RunName, wire.Nothing)
+BEGIN = Call("query.begin", wire.Proposed, wire.Standing, 2**14)
+ENDORSE_STATE = Call("query.endorse_state", wire.Endorse, wire.Sealed, MOST_MESSAGE_BYTES)
+CATCH_UP = Call("query.catch_up", wire.Endorsed, wire.Nothing)
 OFFER = Call("query.offer", wire.Epoch, wire.Signed)
 DEAL = Call("query.deal", wire.Offers, wire.Shares, MOST_SITES * 2**15)
 JOIN = Call("query.join", wire.Join, wire.Nothing)
-CONTRIBUTE = Call("train.contribute", wire.Attempt, wire.Ciphertexts, MOST_MESSAGE_BYTES)
-OPEN = Call("evaluate.open", wire.Ciphertexts, wire.Opened)
-FINISH = Call("query.finish", wire.Finish, wire.Sealed, MOST_MESSAGE_BYTES)
-ABANDON = Call("query.abandon", wire.Nothing, wire.Nothing)
+CONTRIBUTE = Call("train.contribute", wire.Attempt, wire.Upload, MOST_MESSAGE_BYTES)
+OPEN = Call("evaluate.open", wire.Total, wire.Opened)
+FINISH = Call("query.finish", wire.Endorse, wire.Sealed, MOST_MESSAGE_BYTES)
+CLOSE = Call("query.close", wire.RunName, wire.Closed)
+DELIVER = Call("query.deliver", wire.Endorsed, wire.Nothing)
 
-MESSAGE_TYPES = {call.message_type for call in (PROPOSE, OFFER, DEAL, JOIN, CONTRIBUTE, OPEN, FINISH, ABANDON)}
-
-
-def model_topic(run: str) -> bytes:
-    return digest_of("finished model", run)
+BY_MESSAGE_TYPE: dict[str, Call[Any, Any]] = {
+    call.message_type: call for call in list(globals().values()) if isinstance(call, Call)
+}
 
 
 def parse(kind: type[Reply], body: bytes) -> Reply:

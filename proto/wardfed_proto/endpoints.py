@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Annotated
@@ -13,12 +14,15 @@ from pydantic import AfterValidator
 from wardfed.errors import UserError
 from wardfed.identity.certificates import Identity
 
+PROTOCOL_VERSION = 1
+USER_AGENT = "wardfed-protocol/"  # With the version, this goes with every call.
+
 # It logs a traceback for each malformed message, whose sender is told the cause anyway.
 logging.getLogger("grpc._common").setLevel(logging.CRITICAL)
 
-# Pings keep a stream alive through proxies while a site trains, and reveal a peer that has vanished.
+# Pings keep a stream alive through proxies while a site trains, and soon reveal a peer that has rebooted.
 _KEEPALIVE = [
-    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_time_ms", 2_000),
     ("grpc.keepalive_timeout_ms", 40_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
@@ -27,7 +31,7 @@ _KEEPALIVE = [
 
 def host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+    if not (re.fullmatch(r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]", host) and port.isdecimal() and 0 < int(port) < 2**16):
         raise ValueError("an address is HOST:PORT, with a port from 1 to 65535")
     return host.strip("[]"), int(port)
 
@@ -40,24 +44,28 @@ def _checked(address: str) -> str:
 Address = Annotated[str, AfterValidator(_checked)]
 
 
-def dial(address: str, identity: Identity) -> grpc.Channel:
+def dial(address: str, identity: Identity, proxy: str | None = None) -> grpc.Channel:
+    """Without `proxy`, gRPC takes an HTTP CONNECT proxy from the usual environment variables."""
     credentials = grpc.ssl_channel_credentials(identity.authority_pem, identity.key_pem, identity.certificate_pem)
     options = [
         *_KEEPALIVE,
         ("grpc.initial_reconnect_backoff_ms", 100),
-        ("grpc.max_reconnect_backoff_ms", 3000),
-        ("grpc.enable_http_proxy", int(not _is_loopback(host_and_port(address)[0]))),
+        ("grpc.max_reconnect_backoff_ms", 2000),
+        ("grpc.primary_user_agent", f"{USER_AGENT}{PROTOCOL_VERSION}"),
+        ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", int(not is_loopback(address))),
     ]
     return grpc.secure_channel(address, credentials, options)
 
 
-def listen(address: str, identity: Identity, most_calls: int) -> grpc.Server:
+def listen(address: str, identity: Identity, most_calls: int, gate: grpc.ServerInterceptor) -> grpc.Server:
     options = [
         *_KEEPALIVE,
-        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.http2.min_ping_interval_without_data_ms", 500),
         ("grpc.so_reuseport", 0),  # By default a second server would silently share a busy port.
     ]
-    server = grpc.server(ThreadPoolExecutor(most_calls), options=options, maximum_concurrent_rpcs=most_calls)
+    server = grpc.server(
+        ThreadPoolExecutor(most_calls), interceptors=[gate], options=options, maximum_concurrent_rpcs=most_calls
+    )
     credentials = grpc.ssl_server_credentials(
         [(identity.key_pem, identity.certificate_pem)], identity.authority_pem, require_client_auth=True
     )
@@ -71,12 +79,16 @@ def listen(address: str, identity: Identity, most_calls: int) -> grpc.Server:
     return server
 
 
-def serve_metrics(address: str, registry: CollectorRegistry) -> None:
-    host, port = host_and_port(address)
+def serve_metrics(address: str | None, usual_port: int, registry: CollectorRegistry) -> str:
+    """With no address set, it takes the usual port on loopback, or any if another service has that one."""
+    host, port = host_and_port(address) if address else ("127.0.0.1", usual_port)
     try:
-        start_http_server(port, host, registry)
+        server, _ = start_http_server(port, host, registry)
     except OSError as error:
-        raise UserError(f"Cannot serve metrics on {address}: {error.strerror}. Choose another port.") from None
+        if address or not usual_port:
+            raise UserError(f"Cannot serve metrics on {host}:{port}: {error.strerror}. Choose another port.") from None
+        return serve_metrics(None, 0, registry)
+    return f"{host}:{server.server_port}"
 
 
 def printable(remote_text: str | None) -> str:
@@ -84,7 +96,8 @@ def printable(remote_text: str | None) -> str:
     return "".join(filter(str.isprintable, (remote_text or "")[:1000]))
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(address: str) -> bool:
+    host, _ = host_and_port(address)
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

@@ -49,7 +49,7 @@ def new_context(node: int = _AGGREGATOR_NODE, run: int = 0) -> Context:
 
 
 def enter_run(run: Run) -> None:
-    """Flower stamps each new message from this process-wide state, so runs must go one at a time."""
+    """Flower stamps each new message from this process-wide state. Our messages name their run themselves."""
     TaskIdentity.run_id = TaskIdentity.task_id = run.run_id
     TaskIdentity.node_id = _AGGREGATOR_NODE
 

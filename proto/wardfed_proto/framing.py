@@ -1,6 +1,6 @@
 """Messages of any size up to the limit, as frames that fit gRPC's default limit of 4 MiB."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from wardfed.errors import Code
@@ -29,11 +29,13 @@ def to_frames(parcel: Parcel) -> Iterator[Frame]:
         yield Frame(chunk=body[start : start + CHUNK_BYTES])
 
 
-def from_frames(frames: Iterable[Frame]) -> Iterator[Parcel]:
+def from_frames(
+    frames: Iterable[Frame], most_bytes: Callable[[int], int] = lambda parcel_id: MOST_MESSAGE_BYTES
+) -> Iterator[Parcel]:
     stream = iter(frames)
     for header in stream:
-        if header.size > MOST_MESSAGE_BYTES:
-            raise FramingError(f"a message of {header.size:,} bytes is over the limit of {MOST_MESSAGE_BYTES:,}")
+        if header.size > (limit := most_bytes(header.id)):
+            raise FramingError(f"a message of {header.size:,} bytes is over the limit of {limit:,}")
         if header.refusal not in {0, *Code}:
             raise FramingError("a message has an unknown refusal code")
         body = bytearray(header.chunk)

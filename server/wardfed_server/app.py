@@ -1,57 +1,57 @@
-"""The Flower `ServerApp`: one run, from its proposal to the sealed results."""
+"""The Flower `ServerApp`: one run, from wherever it stands to the sealed results."""
 
 import logging
-from collections.abc import Callable, Sequence
 
-from wardfed.errors import Code, RunFailed
-from wardfed.limits import MOST_KEY_EPOCHS
 from wardfed_proto import calls
 from wardfed_proto.flower import ArrayRecord, Context, Grid, ServerApp
 from wardfed_proto.v1 import protocol_pb2 as wire
-from wardfed_server import metrics
-from wardfed_server.roster import Roster, SiteRefused
-from wardfed_server.runs import RunRecord
-from wardfed_server.strategy import BlindSum
+from wardfed_server.active_run import ActiveRun
+from wardfed_server.attendance import Attendance
+from wardfed_server.caller import Caller, SitesFailed
+from wardfed_server.config import AggregatorConfig
+from wardfed_server.regroup import Lineup, regroup
+from wardfed_server.relay import begin_epoch, endorsements
+from wardfed_server.strategy import BlindSum, RosterChanged
 
 log = logging.getLogger(__name__)
 
 
-def build_server_app(run: RunRecord, deadline: float, on_progress: Callable[[int], None]) -> ServerApp:
+def build_server_app(run: ActiveRun, config: AggregatorConfig) -> ServerApp:
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        roster = Roster(grid, run.proposal.members, deadline)
-        try:
-            roster.ask_all(calls.PROPOSE, run.signed_proposal)
-            _train(roster, run.proposal.blocks, on_progress)
-            finish = {name: wire.Finish(with_weights=name == roster.names[0]) for name in roster.names}
-            run.results.from_sites.extend(roster.ask(calls.FINISH, finish).values())
-        except RunFailed:
-            grid.push_messages(roster.broadcast(calls.ABANDON, wire.Nothing()))
-            raise
+        members = run.proposal.members
+        caller = Caller(grid, members, config.deadline_seconds)
+        attendance = Attendance(caller, members, wire.Proposed(run=run.name, proposal=run.signed_proposal))
+        while True:
+            lineup = regroup(run, attendance, config)
+            try:
+                if lineup.attempt > len(run.proposal.blocks):
+                    return _finish(run, caller, attendance.holders(lineup.position), lineup.position)
+                _catch_up(run, caller, attendance, lineup)
+                begin_epoch(caller, run.name, lineup.roster)
+                rounds = len(run.proposal.blocks) - lineup.attempt + 1
+                BlindSum(run, caller, attendance, lineup).start(grid, ArrayRecord(), rounds, caller.deadline)
+            except SitesFailed as failed:
+                log.warning("Run %s regroups. %s.", run.name, failed)
+                attendance.note_failures(failed.codes)
+            except RosterChanged:
+                log.info("Run %s regroups, since a site has come or gone", run.name)
 
     return app
 
 
-def _train(roster: Roster, blocks: Sequence[int], on_progress: Callable[[int], None]) -> None:
-    """A failed check ends the epoch. The sites then send the same vectors under new keys, at no cost."""
-    strategy = BlindSum(roster, blocks, on_progress)
-    for epoch in range(1, MOST_KEY_EPOCHS + 1):
-        _relay_keys(roster, epoch)
-        try:
-            strategy.start(roster.grid, ArrayRecord(), len(blocks) - strategy.sums_done, roster.deadline)
-        except SiteRefused as refused:
-            if refused.code != Code.FAILED_CHECK or epoch == MOST_KEY_EPOCHS:
-                raise
-            log.warning("A sum failed its checks; beginning a new key epoch")
-        else:
-            return
+def _catch_up(run: ActiveRun, caller: Caller, attendance: Attendance, lineup: Lineup) -> None:
+    holders = attendance.holders(lineup.position)
+    for name in sorted(set(lineup.roster) - set(holders)):
+        request = wire.Endorse(run=run.name, position=lineup.position, recipient=attendance.certificate(name))
+        sealed = endorsements(caller, calls.ENDORSE_STATE, holders, request) if holders else []
+        caller.ask_one(calls.CATCH_UP, name, wire.Endorsed(run=run.name, from_sites=sealed))
+        attendance.note_positions(name, lineup.position)
 
 
-def _relay_keys(roster: Roster, epoch: int) -> None:
-    metrics.KEY_EPOCHS.inc()
-    offers = list(roster.ask_all(calls.OFFER, wire.Epoch(number=epoch)).values())
-    dealer = roster.names[0]
-    shares = roster.ask(calls.DEAL, {dealer: wire.Offers(offers=offers)})[dealer].by_member
-    roster.ask(calls.JOIN, {name: wire.Join(offers=offers, share=shares[name]) for name in roster.names})
+def _finish(run: ActiveRun, caller: Caller, holders: list[str], position: int) -> None:
+    """A site that is behind is given the model afterwards, as an errand."""
+    request = wire.Endorse(run=run.name, position=position, recipient=run.signed_proposal.certificate)
+    run.finish(holders, endorsements(caller, calls.FINISH, holders, request))

@@ -13,5 +13,6 @@ CONFIG_FILE = "aggregator.toml"
 class AggregatorConfig(Settings):
     format_version: Literal[1] = 1
     listen: Address = "127.0.0.1:7443"
-    metrics: Address = "127.0.0.1:9464"
+    metrics: Address | None = None
     deadline_seconds: float = Field(default=600, gt=0, le=86_400)
+    one_off_deadline_seconds: float = Field(default=86_400, gt=0)

@@ -1,26 +1,33 @@
 """Flower's `Grid`, over streams that stay open instead of polling."""
 
 import itertools
+import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
 
+from wardfed.errors import Code
 from wardfed_proto import flower
 from wardfed_proto.flower import Grid, Message, RecordDict, Run
 from wardfed_proto.framing import Parcel
 from wardfed_server import metrics
-from wardfed_server.links import Link
+from wardfed_server.links import SiteLinks
 
-# Ids never repeat, so a late answer from an earlier run cannot pass for a new one.
+# Ids never repeat, so a late answer cannot pass for a new one.
 _parcel_ids = itertools.count(1)
+_CHECK_SECONDS = 0.25
 
 
 class StreamGrid(Grid):
-    """Serves one run, from one thread."""
+    """Serves one run, from one thread. `check` is called during long waits, and may raise to end them."""
 
-    def __init__(self, run: str, links: Mapping[str, Link]) -> None:
+    def __init__(
+        self, run: str, members: Iterable[str], links: SiteLinks, check: Callable[[], None] = lambda: None
+    ) -> None:
         self.bytes_up = self.bytes_down = 0
-        self._links = {flower.numeric_id(name): link for name, link in links.items()}
+        self._names = {flower.numeric_id(name): name for name in members}
+        self._links = links
+        self._check = check
         self._unanswered: dict[int, Message] = {}
         self._answers: SimpleQueue[Parcel] = SimpleQueue()
         self._arrived: dict[int, Parcel] = {}
@@ -40,28 +47,33 @@ class StreamGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> Iterable[int]:
-        return [node for node, link in self._links.items() if not link.ending]
+        connected = set(self._links.connected())
+        return [node for node, name in self._names.items() if name in connected]
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         ids = []
         for message in messages:
             parcel = flower.to_parcel(message, next(_parcel_ids))
             self._unanswered[parcel.id] = message
-            self._links[message.metadata.dst_node_id].call(parcel, self._answers)
-            self.bytes_down += len(parcel.body)
-            metrics.BYTES.labels("down").inc(len(parcel.body))
+            self._links.call(self._names[message.metadata.dst_node_id], parcel, self._answers)
             ids.append(str(parcel.id))
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        return list(self._replies(message_ids, time.monotonic()))
+        return list(self._replies(set(map(int, message_ids)), time.monotonic()))
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
         """Sends at once, and yields replies as they come, so that uploads are added without being kept."""
-        return self._replies(self.push_messages(messages), None if timeout is None else time.monotonic() + timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        return self._replies_until(set(map(int, self.push_messages(messages))), deadline)
 
-    def _replies(self, message_ids: Iterable[str], deadline: float | None) -> Iterator[Message]:
-        wanted = set(map(int, message_ids))
+    def _replies_until(self, wanted: set[int], deadline: float) -> Iterator[Message]:
+        yield from self._replies(wanted, deadline)
+        for parcel_id in wanted:
+            del self._unanswered[parcel_id]
+
+    def _replies(self, wanted: set[int], deadline: float) -> Iterator[Message]:
+        """Takes each id that is answered out of `wanted`."""
         while wanted:
             for parcel_id in wanted & self._arrived.keys():
                 wanted.remove(parcel_id)
@@ -70,12 +82,26 @@ class StreamGrid(Grid):
             if wanted and not self._await_answer(deadline):
                 return
 
-    def _await_answer(self, deadline: float | None) -> bool:
-        try:
-            parcel = self._answers.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))
-        except Empty:
-            return False
-        self._arrived[parcel.id] = parcel
-        self.bytes_up += len(parcel.body)
-        metrics.BYTES.labels("up").inc(len(parcel.body))
-        return True
+    def _await_answer(self, deadline: float) -> bool:
+        while True:
+            left = max(0.0, deadline - time.monotonic())
+            try:
+                parcel = self._answers.get(timeout=min(left, _CHECK_SECONDS))
+            except Empty:
+                if not left:
+                    return False
+                self._check()
+            else:
+                if request := self._unanswered.get(parcel.id):
+                    self._arrived[parcel.id] = parcel
+                    self._count(request, parcel)
+                return True
+
+    def _count(self, request: Message, answer: Parcel) -> None:
+        """Only calls that were answered, since one to an absent site never left."""
+        if answer.refusal not in (Code.SITE_LOST, Code.REVOKED):
+            down = len(flower.body_of(request))
+            self.bytes_down += down
+            self.bytes_up += len(answer.body)
+            metrics.BYTES.labels("down").inc(down)
+            metrics.BYTES.labels("up").inc(len(answer.body))

@@ -2,29 +2,37 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 import grpc
+from cryptography import x509
 
 from wardfed.errors import Code
-from wardfed.identity.certificates import Role
+from wardfed.identity.certificates import Member
+from wardfed_proto import calls
 from wardfed_proto.framing import FramingError, Parcel, from_frames, to_frames
 from wardfed_proto.v1.transport_pb2 import Frame
 from wardfed_proto.v1.transport_pb2_grpc import SitesServicer
 from wardfed_server import metrics
-from wardfed_server.access import caller
+from wardfed_server.access import certificate_of
+from wardfed_server.membership import Membership
 
 log = logging.getLogger(__name__)
 
+_GOODBYE_SECONDS = 1.0
+
 
 class Link:
-    """One site's stream. Each call gets exactly one answer: the site's first, or SITE_LOST."""
+    """One site's stream. Each call gets exactly one answer: the site's, or SITE_LOST."""
 
-    def __init__(self) -> None:
+    def __init__(self, certificate: x509.Certificate, cancel: Callable[[], object]) -> None:
+        self.name = Member.of(certificate).name
+        self.certificate = certificate
         self.outbox: SimpleQueue[Parcel | None] = SimpleQueue()
         self.ending: tuple[grpc.StatusCode, str] | None = None
-        self._awaited: dict[int, SimpleQueue[Parcel]] = {}
+        self._cancel = cancel
+        self._awaited: dict[int, tuple[int, SimpleQueue[Parcel]]] = {}
         self._lock = threading.Lock()
 
     def call(self, parcel: Parcel, answers: SimpleQueue[Parcel]) -> None:
@@ -32,15 +40,15 @@ class Link:
             if self.ending:
                 answers.put(Parcel(parcel.id, refusal=Code.SITE_LOST))
             else:
-                self._awaited[parcel.id] = answers
+                self._awaited[parcel.id] = calls.BY_MESSAGE_TYPE[parcel.type].most_reply_bytes, answers
                 self.outbox.put(parcel)
 
     def receive(self, frames: Iterator[Frame]) -> None:
         try:
-            for parcel in from_frames(frames):
+            for parcel in from_frames(frames, self._most_bytes):
                 with self._lock:
-                    if answers := self._awaited.pop(parcel.id, None):
-                        answers.put(parcel)
+                    if awaited := self._awaited.pop(parcel.id, None):
+                        awaited[1].put(parcel)
         except FramingError as error:
             self.close(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except grpc.RpcError:
@@ -50,44 +58,71 @@ class Link:
 
     def close(self, status: grpc.StatusCode, reason: str) -> None:
         with self._lock:
-            self.ending = self.ending or (status, reason)
+            if self.ending:
+                return
+            self.ending = status, reason
             while self._awaited:
-                parcel_id, answers = self._awaited.popitem()
+                parcel_id, (_, answers) = self._awaited.popitem()
                 answers.put(Parcel(parcel_id, refusal=Code.SITE_LOST))
             self.outbox.put(None)
+        # A site that has stopped reading would otherwise keep its call open.
+        timer = threading.Timer(_GOODBYE_SECONDS, self._cancel)
+        timer.daemon = True
+        timer.start()
+
+    def _most_bytes(self, parcel_id: int) -> int:
+        """A site only answers, once, so it cannot send faster than it is asked."""
+        if awaited := self._awaited.get(parcel_id):
+            return awaited[0]
+        raise FramingError("a message answers no open call")
 
 
 class SiteLinks(SitesServicer):
-    def __init__(self) -> None:
+    def __init__(self, membership: Membership, attend: Callable[[Link], None]) -> None:
+        """`attend` gets a thread of its own for each new link."""
+        self._membership = membership
+        self._attend = attend
         self._links: dict[str, Link] = {}
-        self._changed = threading.Condition()
-        metrics.CONNECTED_SITES.set_function(lambda: len(self._links))
+        self._lock = threading.Lock()
+        metrics.CONNECTED_SITES.set_function(lambda: len(self.connected()))
 
     def Connect(self, request_iterator: Iterator[Frame], context: grpc.ServicerContext) -> Iterator[Frame]:
-        name = caller(context, Role.SITE).name
-        link = Link()
-        with self._changed:
-            if earlier := self._links.get(name):
+        link = Link(certificate_of(context), context.cancel)
+        with self._lock:
+            if earlier := self._links.get(link.name):
                 earlier.close(grpc.StatusCode.ABORTED, "the same site connected again")
-            self._links[name] = link
-            self._changed.notify_all()
-        log.info("%s connected", name)
+            self._links[link.name] = link
+        log.info("%s connected", link.name)
         threading.Thread(target=link.receive, args=(request_iterator,), daemon=True).start()
+        threading.Thread(target=self._attend, args=(link,), daemon=True).start()
         try:
+            yield Frame()
             for parcel in iter(link.outbox.get, None):
                 yield from to_frames(parcel)
         finally:
             link.close(grpc.StatusCode.CANCELLED, "the stream broke")
-            with self._changed:
-                if self._links.get(name) is link:
-                    del self._links[name]
-        if link.ending:
-            log.info("%s left: %s", name, link.ending[1])
-            context.set_code(link.ending[0])
-            context.set_details(link.ending[1])
+            with self._lock:
+                if self._links.get(link.name) is link:
+                    del self._links[link.name]
+        assert link.ending
+        log.info("%s left: %s", link.name, link.ending[1])
+        context.set_code(link.ending[0])
+        context.set_details(link.ending[1])
 
-    def wait_for(self, names: Collection[str], timeout: float) -> dict[str, Link]:
-        """The links to these sites, once all are there. After the timeout, those that are."""
-        with self._changed:
-            self._changed.wait_for(lambda: all(name in self._links for name in names), timeout)
-            return {name: self._links[name] for name in names if name in self._links}
+    def connected(self) -> list[str]:
+        with self._lock:
+            return [name for name, link in self._links.items() if not link.ending]
+
+    def call(self, name: str, parcel: Parcel, answers: SimpleQueue[Parcel]) -> None:
+        if link := self._links.get(name):
+            link.call(parcel, answers)
+        else:
+            answers.put(
+                Parcel(parcel.id, refusal=Code.REVOKED if self._membership.is_revoked(name) else Code.SITE_LOST)
+            )
+
+    def cut_off_non_members(self) -> None:
+        with self._lock:
+            for link in self._links.values():
+                if objection := self._membership.objection_to(link.certificate):
+                    link.close(grpc.StatusCode.UNAUTHENTICATED, objection)

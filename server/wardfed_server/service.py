@@ -2,65 +2,96 @@
 
 import logging
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from wardfed.errors import RunFailed
+from wardfed.errors import CannotWrite, RunFailed, UserError
 from wardfed.identity.certificates import Identity, Role
-from wardfed.limits import MOST_SITES
 from wardfed_proto import flower
 from wardfed_proto.endpoints import listen, serve_metrics
 from wardfed_proto.v1.control_pb2 import RunStatus
 from wardfed_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from wardfed_proto.v1.transport_pb2_grpc import add_SitesServicer_to_server
 from wardfed_server import metrics
+from wardfed_server.access import Gate
+from wardfed_server.active_run import ActiveRun, Stopped
 from wardfed_server.app import build_server_app
 from wardfed_server.config import CONFIG_FILE, AggregatorConfig
 from wardfed_server.control import Control
+from wardfed_server.errands import Errands
 from wardfed_server.grid import StreamGrid
 from wardfed_server.links import SiteLinks
-from wardfed_server.runs import RunRecord, RunStore
+from wardfed_server.membership import Membership
+from wardfed_server.runs import RunStore, has_ended
 
 log = logging.getLogger(__name__)
+
+_METRICS_PORT = 9464
+_MOST_CALLS = 1024
+_PAUSE_SECONDS = 0.5
 
 
 def serve(folder: Path) -> None:
     config = AggregatorConfig.from_file(folder / CONFIG_FILE)
-    server = listen(config.listen, Identity.load(folder, Role.AGGREGATOR), most_calls=2 * MOST_SITES)
-    serve_metrics(config.metrics, metrics.REGISTRY)
-    sites, runs = SiteLinks(), RunStore()
-    add_SitesServicer_to_server(sites, server)
-    add_ControlServicer_to_server(Control(runs), server)
+    identity = Identity.load(folder, Role.AGGREGATOR)
+    membership = Membership(folder, identity.authority)
+    if objection := membership.objection_to(identity.certificate):
+        raise UserError(f"In {folder}, {objection}. Run `wardfed server init` again, and have its request signed.")
+    server = listen(config.listen, identity, _MOST_CALLS, Gate(membership))
+    metrics_address = serve_metrics(config.metrics, _METRICS_PORT, metrics.REGISTRY)
+    runs = RunStore(folder / "runs.sqlite")
+    links: SiteLinks = SiteLinks(membership, lambda link: Errands(link, links, runs, config.deadline_seconds).run())
+    control = Control(runs, membership, links)
+    add_SitesServicer_to_server(links, server)
+    add_ControlServicer_to_server(control, server)
+    threading.Thread(target=_follow_membership, args=(membership, control), daemon=True).start()
     server.start()
-    log.info("Listening on %s, with metrics on %s", config.listen, config.metrics)
+    log.info("Listening on %s, with metrics on %s", config.listen, metrics_address)
     try:
-        while True:
-            _conduct(runs.queue.get(), sites, config.deadline_seconds)
+        _work_through(runs, links, config)
     finally:
         # `stop` cancels every call at once, but after a broken stream it can then wait for ever.
         threading.Thread(target=server.stop, args=(None,), daemon=True).start()
 
 
-def _conduct(run: RunRecord, sites: SiteLinks, deadline: float) -> None:
-    name, members = run.proposal.run, run.proposal.members
-    run.report(RunStatus(state=RunStatus.WAITING_FOR_SITES))
-    links = sites.wait_for(members, deadline)
-    grid = StreamGrid(name, links)
+def _follow_membership(membership: Membership, control: Control) -> None:
+    while True:
+        membership.follow_file()
+        with suppress(CannotWrite):
+            control.enforce_membership()
+        time.sleep(_PAUSE_SECONDS)
 
-    def report(change: RunStatus) -> None:
-        change.bytes_up, change.bytes_down = grid.bytes_up, grid.bytes_down
-        run.report(change)
 
+def _work_through(runs: RunStore, links: SiteLinks, config: AggregatorConfig) -> None:
+    while True:
+        ready = [run for run in runs.all() if run.state >= RunStatus.QUEUED and not (run.paused or has_ended(run))]
+        if not ready:
+            runs.rest(_PAUSE_SECONDS)
+            continue
+        # The run that was in hand before a restart comes first, then the oldest.
+        name = min(ready, key=lambda run: run.state == RunStatus.QUEUED).run
+        try:
+            _conduct(ActiveRun(name, runs), links, config)
+        except Stopped:
+            log.info("Run %s was paused or cancelled", name)
+        except CannotWrite as error:
+            log.error("Run %s waits. %s", name, error)
+            time.sleep(2)
+
+
+def _conduct(run: ActiveRun, links: SiteLinks, config: AggregatorConfig) -> None:
+    grid = StreamGrid(run.name, run.proposal.members, links, run.check)
+    run.traffic = lambda: (grid.bytes_up, grid.bytes_down)
+    with run.changing() as status:
+        status.state, status.reason = RunStatus.RUNNING, ""
     try:
-        if absent := sorted(set(members) - links.keys()):
-            raise RunFailed(f"{', '.join(absent)} did not connect within {deadline:g} seconds.")
-        report(RunStatus(state=RunStatus.RUNNING))
-        app = build_server_app(run, deadline, lambda done: report(RunStatus(sums_done=done)))
-        app(grid, flower.new_context(run=grid.run.run_id))
+        build_server_app(run, config)(grid, flower.new_context(run=grid.run.run_id))
+    except (Stopped, CannotWrite):
+        raise
     except Exception as failure:  # One run's fault must not end the service.
-        log.warning("Run %s failed: %s", name, failure, exc_info=not isinstance(failure, RunFailed))
-        metrics.RUNS.labels("failed").inc()
-        report(RunStatus(state=RunStatus.FAILED, failure=str(failure)))
+        log.warning("Run %s failed: %s", run.name, failure, exc_info=not isinstance(failure, RunFailed))
+        with run.changing() as status:
+            status.state, status.reason = RunStatus.FAILED, str(failure)
     else:
-        log.info("Run %s finished", name)
-        metrics.RUNS.labels("finished").inc()
-        report(RunStatus(state=RunStatus.FINISHED))
+        log.info("Run %s finished", run.name)

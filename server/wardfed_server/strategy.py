@@ -1,7 +1,7 @@
 """The Flower strategy. A round's training phase gathers a sum, and its evaluation phase hands it back."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from wardfed.errors import Code, Refusal, RunFailed
 from wardfed.securesum.adding import EncryptedSum
@@ -9,53 +9,72 @@ from wardfed_proto import calls
 from wardfed_proto.flower import ArrayRecord, ConfigRecord, Grid, Message, MetricRecord, Strategy
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_server import metrics
-from wardfed_server.roster import Roster, SiteRefused
+from wardfed_server.active_run import ActiveRun
+from wardfed_server.attendance import Attendance
+from wardfed_server.caller import Caller
+from wardfed_server.regroup import Lineup
 
 log = logging.getLogger(__name__)
 
 
-class BlindSum(Strategy):
-    """It has no model, so Flower's arrays stay empty."""
+class RosterChanged(Exception):
+    """A site has come or gone between two rounds, which costs no attempt."""
 
-    def __init__(self, roster: Roster, blocks: Sequence[int], on_progress: Callable[[int], None]) -> None:
-        self.sums_done = 0
-        self._roster = roster
-        self._blocks = blocks
-        self._on_progress = on_progress
+
+class BlindSum(Strategy):
+    """The rounds of one key epoch. It has no model, so Flower's arrays stay empty."""
+
+    def __init__(self, run: ActiveRun, caller: Caller, attendance: Attendance, lineup: Lineup) -> None:
+        self._run = run
+        self._caller = caller
+        self._attendance = attendance
+        self._roster = lineup.roster
+        self._attempt, self._position = lineup.attempt, lineup.position
         self._total = EncryptedSum()
 
     def summary(self) -> None:
-        log.info("Summing over %d sites, from sum %d", len(self._roster.names), self.sums_done + 1)
+        log.info("Run %s sums over %s, from attempt %d", self._run.name, ", ".join(self._roster), self._attempt)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        attempt = wire.Attempt(number=self.sums_done + 1, roster=self._roster.names)
-        return self._roster.broadcast(calls.CONTRIBUTE, attempt)
+        if server_round > 1:
+            self._attendance.poll()
+            if not self._attendance.available() <= set(self._roster) <= self._attendance.present():
+                raise RosterChanged
+            self._run.note_refusals(self._attendance.refusals())
+        self._run.begin_attempt(self._attempt, self._roster, self._position)
+        attempt = wire.Attempt(run=self._run.name, number=self._attempt, position=self._position)
+        return self._caller.messages(calls.CONTRIBUTE, self._roster, attempt)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
         self._total = EncryptedSum()
-        for name, upload in self._roster.answers(calls.CONTRIBUTE, replies, self._roster.names):
-            if len(upload.blocks) != self._blocks[self.sums_done]:
-                raise SiteRefused(name, Code.MALFORMED_MESSAGE)
-            try:
-                with metrics.ADDING.time():
-                    self._total.add(upload.blocks)
-            except Refusal as refusal:
-                raise SiteRefused(name, refusal.code) from None
+        self._caller.take(calls.CONTRIBUTE, replies, self._roster, self._add)
         return None, None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return self._roster.broadcast(calls.OPEN, wire.Ciphertexts(blocks=self._total.to_blocks()))
+        total = wire.Total(run=self._run.name, blocks=self._total.to_blocks())
+        return self._caller.messages(calls.OPEN, self._roster, total)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        # The replies are small. Waiting for all leaves none in flight if one is a refusal.
-        answers = self._roster.answers(calls.OPEN, list(replies), self._roster.names)
-        if len({opened.blinded_state for _, opened in answers}) != 1:
+        states = set()
+
+        def note(name: str, opened: wire.Opened) -> None:
+            states.add(opened.blinded_state)
+            self._attendance.note_positions(name, self._position, self._attempt)
+
+        self._caller.take(calls.OPEN, replies, self._roster, note)
+        if len(states) != 1:
             raise RunFailed("The sites opened one sum but hold different models. Check that their versions match.")
-        self.sums_done += 1
+        self._attendance.note_whole_round(self._roster)
+        self._attempt, self._position = self._attempt + 1, self._attempt
         metrics.SUMS.inc()
-        self._on_progress(self.sums_done)
         return None
+
+    def _add(self, name: str, upload: wire.Upload) -> None:
+        if len(upload.blocks) != self._run.proposal.blocks[self._attempt - 1]:
+            raise Refusal(Code.MALFORMED_MESSAGE)
+        with metrics.ADDING.time():
+            self._total.add(upload.blocks)

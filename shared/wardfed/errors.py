@@ -1,4 +1,4 @@
-"""The three ways in which wardfed says no."""
+"""The ways in which wardfed says no."""
 
 from enum import IntEnum
 
@@ -7,42 +7,90 @@ class UserError(Exception):
     """A mistake in what the user gave. The message names the cause and the fix, and stays local."""
 
 
+class CannotWrite(UserError):
+    """The disk is full, or the path is not ours to write."""
+
+
 class RunFailed(Exception):
     """A run ended without a model."""
 
 
 class Code(IntEnum):
-    """All that a site ever tells others about a failure. The numbers are part of the protocol."""
+    """All that others are ever told about a site's failure. The numbers are part of the protocol.
+
+    From 100 up, asking again would not help: the site is out of the run.
+    """
 
     SITE_FAULT = 1
     MALFORMED_MESSAGE = 2
     UNTRUSTED_SIGNER = 3
-    STUDY_NOT_APPROVED = 4
-    INVALID_STUDY = 5
-    OVER_BUDGET = 6
-    REPEATED_RUN = 7
-    OUT_OF_ORDER = 8
-    BAD_ROSTER = 9
-    FAILED_CHECK = 10
-    SITE_LOST = 11
+    UNTRUSTED_MEMBER = 4
+    AWAITING_APPROVAL = 5
+    UNKNOWN_RUN = 6
+    OUT_OF_ORDER = 7
+    BAD_ROSTER = 8
+    FAILED_CHECK = 9
+    SITE_LOST = 10
+    TOO_SLOW = 11
+    CANNOT_STORE = 12
+    LEDGER_UNSOUND = 13
+    TOO_MANY_CALLS = 14
+    NOT_TRUSTED = 15
+
+    DECLINED = 100
+    WITHDRAWN = 101
+    REVOKED = 102
+    INVALID_STUDY = 103
+    REPEATED_RUN = 104
+    OVER_BUDGET = 105
+    OVER_RUN_LIMIT = 106
+    TOO_FEW_SITES = 107
+    TOO_FEW_COLLUDERS = 108
+    UNIT_NOT_ALLOWED = 109
+    MODEL_TOO_LARGE = 110
+    RUN_FILES_LOST = 111
+    TOO_MANY_FAILED_CHECKS = 112
+    TOO_MANY_FEATURES = 113
 
     @property
-    def meaning(self) -> str:
-        return _MEANINGS[self]
+    def is_final(self) -> bool:
+        return self >= Code.DECLINED
+
+    @property
+    def explained(self) -> str:
+        return f"{_MEANINGS[self]} ({self.name})"
 
 
 _MEANINGS = {
     Code.SITE_FAULT: "it had a local fault, which its own log shows",
     Code.MALFORMED_MESSAGE: "a message was malformed or too large",
     Code.UNTRUSTED_SIGNER: "a signature was wrong or came from someone whom it does not trust",
-    Code.STUDY_NOT_APPROVED: "it has not approved this study",
-    Code.INVALID_STUDY: "the study is not one that it can run",
-    Code.OVER_BUDGET: "the study costs more than its privacy budget has left",
-    Code.REPEATED_RUN: "it has taken part in this run before",
+    Code.UNTRUSTED_MEMBER: "it has not accepted the fingerprint of every site in the study",
+    Code.AWAITING_APPROVAL: "it has not approved this study yet",
+    Code.UNKNOWN_RUN: "it has not been sent this run's proposal",
     Code.OUT_OF_ORDER: "a message was repeated or out of order",
-    Code.BAD_ROSTER: "the roster is not the study's",
+    Code.BAD_ROSTER: "the roster is too small, or is not the one agreed",
     Code.FAILED_CHECK: "the encrypted sum failed its checks on opening",
-    Code.SITE_LOST: "its connection ended",
+    Code.SITE_LOST: "it is not connected",
+    Code.TOO_SLOW: "it did not answer within the deadline",
+    Code.CANNOT_STORE: "it cannot write to its disk",
+    Code.LEDGER_UNSOUND: "its ledger must be reconciled",
+    Code.TOO_MANY_CALLS: "it was called too often",
+    Code.NOT_TRUSTED: "other sites on the roster have not accepted its fingerprint",
+    Code.DECLINED: "it declined the study",
+    Code.WITHDRAWN: "it withdrew from the study",
+    Code.REVOKED: "its certificate was revoked",
+    Code.INVALID_STUDY: "the study is not one that it can run",
+    Code.REPEATED_RUN: "a run of this name has ended there, or is of another study",
+    Code.OVER_BUDGET: "the study costs more than its privacy budget has left",
+    Code.OVER_RUN_LIMIT: "the study costs more ε or δ than it allows for one run",
+    Code.TOO_FEW_SITES: "its policy asks for a larger least roster",
+    Code.TOO_FEW_COLLUDERS: "its policy asks for protection against more colluders",
+    Code.UNIT_NOT_ALLOWED: "its policy does not allow the study's privacy unit",
+    Code.MODEL_TOO_LARGE: "its policy does not allow so large a model",
+    Code.TOO_MANY_FEATURES: "its policy does not allow so many values for each patient",
+    Code.RUN_FILES_LOST: "its working files for the run are gone or damaged",
+    Code.TOO_MANY_FAILED_CHECKS: "too many sums failed their checks, so the aggregator or a site is altering them",
 }
 
 
@@ -50,5 +98,5 @@ class Refusal(Exception):
     """A party declines a protocol step. It carries a fixed code and no free text."""
 
     def __init__(self, code: Code) -> None:
-        super().__init__(f"{code.name}: {code.meaning}")
+        super().__init__(code.explained)
         self.code = code

@@ -1,11 +1,12 @@
 """Reading and writing users' files, with errors that name the file."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wardfed.errors import UserError
+from wardfed.errors import CannotWrite, UserError
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:
@@ -33,14 +34,58 @@ def decode_text(content: bytes, source: str) -> str:
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Makes the path's parent, and turns a failure to write inside the block into a clear error."""
-    try:
+    with _naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise CannotWrite(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def write_secret(path: Path, content: bytes) -> None:
     """Creates an owner-only file. It never replaces one: a lost key cannot be made again."""
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
+    with _naming(path), _draft(path, content, 0o600) as draft:
+        path.hardlink_to(draft)
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Whatever fails, the path holds the old content or the new. On return, the new is on disk."""
+    with _naming(path), _draft(path, content, mode) as draft:
+        draft.replace(path)
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """One holder at a time, across processes. Without `wait`, a second one gets BlockingIOError."""
+    with _descriptor_of(folder) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+@contextmanager
+def _draft(path: Path, content: bytes, mode: int) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+    with _descriptor_of(path.parent) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _descriptor_of(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

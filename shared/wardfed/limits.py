@@ -5,8 +5,8 @@ MOST_SITES = 128
 MOST_PARAMETERS = 10_000_000
 MOST_ROUNDS = 10_000
 MOST_SUMS = MOST_ROUNDS + 16  # The rounds, and the one-off releases around them.
-# Each epoch gives an aggregator one more try at the checks on opening.
-MOST_KEY_EPOCHS = 8
-# The encrypted sum for the largest model takes about 140 MB.
-MOST_MESSAGE_BYTES = 160 * 2**20
+MOST_MEMBERS = 500  # Of a consortium, whose list must fit in a settings file.
+MOST_OPEN_RUNS = 32
+# The largest model's state, with which a site catches up, takes 240 MB.
+MOST_MESSAGE_BYTES = 256 * 2**20
 MOST_SETTINGS_BYTES = 2**20

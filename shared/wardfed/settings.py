@@ -5,11 +5,12 @@ import tomllib
 from pathlib import Path
 from typing import Any, Self
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from wardfed.errors import UserError
-from wardfed.files import decode_text, read_limited
+from wardfed.files import decode_text, read_limited, replace_file
 from wardfed.limits import MOST_SETTINGS_BYTES
 
 
@@ -46,15 +47,24 @@ class Settings(BaseModel):
     def from_file(cls, path: Path) -> Self:
         return cls.checked(read_toml(path), str(path))
 
+    def to_toml(self) -> bytes:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True), multiline_strings=True).encode()
+
+    def save(self, path: Path, mode: int = 0o600) -> None:
+        replace_file(path, self.to_toml(), mode)
+
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = decode_text(read_limited(path, MOST_SETTINGS_BYTES), str(path))
+    return parse_toml(read_limited(path, MOST_SETTINGS_BYTES), str(path))
+
+
+def parse_toml(content: bytes, source: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(decode_text(content, source))
     except ValueError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from None
+        raise UserError(f"{source} is not valid TOML: {error}.") from None
     except RecursionError:
-        raise UserError(f"{path} nests its values too deeply.") from None
+        raise UserError(f"{source} nests its values too deeply.") from None
 
 
 def _describe(problem: ErrorDetails) -> str:

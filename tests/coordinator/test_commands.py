@@ -13,7 +13,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests.services import scrape
-from tests.support import WARDFED, eventually, wardfed
+from tests.support import WARDFED, assert_mistake, eventually, wardfed
 from wardfed_coordinator.simulation.simulator import Ports
 
 
@@ -21,12 +21,6 @@ def simulate(data, out, *options):
     result = wardfed("simulate", "icu-mortality", "--data", data, "--format", "physionet-2012", "--out", out, *options)
     assert result.returncode == 0, result.stderr
     return json.loads((out / "summary.json").read_text())
-
-
-def assert_mistake(result, cause):
-    assert result.returncode == 2
-    assert cause in result.stderr
-    assert "Traceback" not in result.stderr
 
 
 @pytest.fixture(scope="module")

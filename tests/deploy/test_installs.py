@@ -39,7 +39,7 @@ def test_the_aggregator_images_steps_give_a_working_aggregator_without_torch(tmp
         pip(binaries, *shlex.split(step.replace("aggregator-requirements", "deploy/aggregator-requirements")))
     assert not list((tmp_path / "venv").rglob("torch"))
     with Services(tmp_path / "state", study_for(2, "training.rounds=2"), events) as services:
-        command = [binaries / "python", "-m", "wardfed_server", services.folder("aggregator")]
+        command = [binaries / "wardfed", "server", "run", "--dir", services.folder("aggregator")]
         services.processes["aggregator"] = subprocess.Popen(command, cwd=tmp_path)
         services.start_the_rest()
         assert services.run().bytes_up > 0

@@ -13,7 +13,7 @@ from tests.support import busy_weights, study_for
 from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.learning import local as local_module
-from wardfed.learning.in_process import train_in_process
+from wardfed.learning.in_process import noised_total, train_in_process
 from wardfed.learning.local import LocalData, choose_device
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
@@ -98,9 +98,18 @@ def test_fedavg_clips_each_local_step(examples):
 def test_fedavgs_count_has_its_full_noise(examples):
     study = study_for(5, "training.algorithm=fedavg")
     count, state, local = Plan.of(study).sums[1], State.initial(study), LocalData(study, examples, CPU)
-    draws = [count.contribute(state, local)[0] for _ in range(5000)]
+    draws = [count.prepare(local) or count.contribute(state, local)[0] for _ in range(5000)]
     assert np.std(draws) == pytest.approx(count.release.noise_multiplier, rel=0.06)
-    assert local.noisy_count == draws[-1]
+    assert local.noisy_count == count.contribute(state, local)[0] == draws[-1]
+
+
+def test_fedavg_trains_on_when_the_count_was_lost(examples):
+    study = study_for(2, "training.algorithm=fedavg")
+    plan, state = Plan.of(study), State.initial(study)
+    update = plan.sums[2]
+    vectors = [update.contribute(state, plan.prepare(LocalData(study, examples, CPU))) for _ in range(2)]
+    change = update.advance(state, noised_total(update, vectors)).weights - state.weights
+    np.testing.assert_allclose(change, np.sum(vectors, axis=0)[:-1] / (vectors[0][-1] + vectors[1][-1]), atol=1e-4)
 
 
 @pytest.mark.parametrize("patients", [600, 300])

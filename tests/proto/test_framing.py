@@ -1,5 +1,7 @@
+from contextlib import suppress
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wardfed.errors import Code
@@ -31,3 +33,16 @@ def test_parcels_survive_framing(shapes):
 def test_malformed_frames_are_named(frames, message):
     with pytest.raises(FramingError, match=message):
         list(from_frames(frames))
+
+
+FRAMES = st.builds(
+    Frame, id=st.integers(0, 3), refusal=st.integers(0, 200), size=st.integers(0, 9), chunk=st.binary(max_size=6)
+)
+
+
+@settings(max_examples=500)
+@given(st.lists(FRAMES, max_size=6))
+def test_any_frames_give_whole_parcels_or_a_named_error(frames):
+    with suppress(FramingError):
+        parcels = list(from_frames(frames))
+        assert b"".join(parcel.body for parcel in parcels) == b"".join(frame.chunk for frame in frames)

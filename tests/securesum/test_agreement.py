@@ -16,13 +16,13 @@ SITES = {name: AUTHORITY.enrol(name, Role.SITE) for name in NAMES}
 TRUST = Trust(AUTHORITY.certificate, {name: site.member.fingerprint for name, site in SITES.items()})
 
 
-def side(identity, run=b"run", epoch=1):
-    return KeyAgreement(identity, TRUST, NAMES, run, epoch)
+def side(identity, run=b"run"):
+    return KeyAgreement(identity, TRUST, NAMES, run)
 
 
 def reissued(authority, role=Role.SITE, **options):
     key = SITES["c"].key
-    return replace(SITES["c"], certificate=authority.issue(signing_request(key), "c", role, **options))
+    return replace(SITES["c"], certificate=authority.issue(signing_request(key, "c"), "c", role, **options))
 
 
 @pytest.mark.parametrize(
@@ -32,12 +32,11 @@ def reissued(authority, role=Role.SITE, **options):
         lambda: side(reissued(Authority.create("test"))).offer,
         lambda: side(reissued(AUTHORITY, Role.COORDINATOR)).offer,
         lambda: side(reissued(AUTHORITY, lifetime=timedelta(minutes=-1))).offer,
-        lambda: side(SITES["c"], epoch=2).offer,
         lambda: side(SITES["c"], run=b"other").offer,
         lambda: replace(side(SITES["c"]).offer, body=bytes(range(64))),
         lambda: replace(side(SITES["c"]).offer, certificate=b"junk"),
     ],
-    ids=["invented-peer", "other-authority", "wrong-role", "expired", "other-epoch", "other-run", "swapped", "junk"],
+    ids=["invented-peer", "other-authority", "wrong-role", "expired", "other-run", "swapped", "junk"],
 )
 def test_an_offer_that_is_not_the_members_own_is_refused(forged):
     dealer = side(SITES["a"])
@@ -77,3 +76,17 @@ def test_the_authority_cannot_promote_a_trusted_site():
     promoted = sign(reissued(AUTHORITY, Role.COORDINATOR), b"topic", b"")
     with refused(Code.UNTRUSTED_SIGNER):
         TRUST.signer(promoted, b"topic", Role.COORDINATOR)
+
+
+def test_an_offer_replayed_from_an_earlier_epoch_is_refused_by_its_own_site():
+    earlier = side(SITES["c"]).offer
+    a, b, c = map(side, SITES.values())
+    offers = [a.offer, b.offer, earlier]
+    with refused(Code.BAD_ROSTER):
+        c.join(offers, a.deal(offers)["c"])
+
+
+def test_a_revoked_member_is_refused_though_its_fingerprint_was_accepted():
+    trust = replace(TRUST, revoked=[SITES["c"].member.fingerprint])
+    with refused(Code.UNTRUSTED_SIGNER):
+        trust.signer(sign(SITES["c"], b"topic", b""), b"topic", Role.SITE)

@@ -1,9 +1,13 @@
+from contextlib import suppress
+
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support import mutations_of, study_for
 from wardfed.errors import UserError
-from wardfed.study.loading import load_study, template_path
+from wardfed.study.loading import TEMPLATES, load_study, template_path
+from wardfed.study.schema import Study
 
 TEMPLATE = template_path("icu-mortality").read_text()
 
@@ -75,3 +79,32 @@ def test_any_override_gives_a_study_or_a_clear_error(key, value):
         assert load_study("icu-mortality", [f"{key}={value}"]).digest
     except UserError as error:
         assert key.split(".")[0] in str(error)
+
+
+@pytest.mark.parametrize(("sites", "colluders", "least"), [(2, 1, 2), (3, 1, 3), (5, 1, 3), (5, 2, 4), (20, 1, 11)])
+def test_the_least_roster_is_a_majority_that_hides_each_site(sites, colluders, least):
+    assert study_for(sites, f"privacy.colluders={colluders}").least_roster == least
+
+
+@pytest.mark.parametrize("least", [2, 6])
+def test_a_least_roster_out_of_reach_is_refused(least):
+    with pytest.raises(UserError, match="least_sites must be from 3 to the number of sites, 5"):
+        study_for(5, "privacy.colluders=2", f"privacy.least_sites={least}")
+
+
+@settings(max_examples=400)
+@given(mutations_of(study_for(3).to_bytes()))
+def test_any_damage_to_a_proposed_study_gives_a_study_or_a_clear_error(content):
+    with suppress(UserError):
+        study = Study.from_bytes(content)
+        assert Study.from_bytes(study.to_bytes()).digest == study.digest
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(content=mutations_of(TEMPLATES["icu-mortality"].read_bytes()))
+def test_any_damage_to_a_study_file_gives_a_study_or_a_clear_error(tmp_path, content):
+    (tmp_path / "study.toml").write_bytes(content)
+    try:
+        assert load_study(str(tmp_path / "study.toml")).digest
+    except UserError as error:
+        assert "study.toml" in str(error)

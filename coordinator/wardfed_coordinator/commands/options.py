@@ -1,9 +1,13 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and questions that they ask."""
 
+import getpass
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from wardfed.errors import UserError
 from wardfed.limits import MOST_SITES
 
 DEFAULT_SITES = 5
@@ -19,3 +23,27 @@ Sites = Annotated[
     typer.Option(min=2, max=MOST_SITES, help=f"How many sites. [default: the study's members, or {DEFAULT_SITES}]"),
 ]
 FormatName = Annotated[str, typer.Option("--format", metavar="NAME", help="The records' format.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Folder = Annotated[
+    Path, typer.Option("--dir", envvar="WARDFED_DIR", metavar="FOLDER", help="This member's keys and settings.")
+]
+HERE = Path()
+
+
+def command_group(summary: str) -> typer.Typer:
+    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+
+
+def confirmed(question: str, instead: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        raise UserError(f"Nobody answered the question. In a script, give {instead}.") from None
+
+
+def user_name() -> str:
+    """For the audit log. A container's user often has only a number."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

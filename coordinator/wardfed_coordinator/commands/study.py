@@ -7,9 +7,9 @@ import typer
 
 from wardfed.errors import UserError
 from wardfed.files import writing_to
-from wardfed_coordinator.commands.options import Overrides, Sites, StudyName
+from wardfed_coordinator.commands.options import Overrides, Sites, StudyName, command_group
 
-app = typer.Typer(help="Write a study, and see what it will cost.", no_args_is_help=True, rich_markup_mode=None)
+app = command_group("Write a study, and see what it will cost.")
 
 
 @app.command("list")

@@ -1,23 +1,29 @@
-"""A throw-away consortium: a new authority, and a folder for each service."""
+"""A throw-away consortium, enrolled by the same steps as a real one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-import tomli_w
 
-from wardfed.identity.authority import Authority
-from wardfed.identity.certificates import Identity, Role
-from wardfed.identity.signatures import Trust
-from wardfed.settings import Settings
+from wardfed.identity.certificates import Role
+from wardfed.identity.enrolment import accept_invitation, install_members, write_request
+from wardfed.identity.members import MEMBERS_FILE
+from wardfed.limits import MOST_PARAMETERS
+from wardfed.models.inputs import values_per_patient
 from wardfed.study.schema import Study
-from wardfed_client import config as site_settings
-from wardfed_proto.endpoints import host_and_port
-from wardfed_server import config as aggregator_settings
+from wardfed_client.config import DataSet, Policy, SiteConfig
+from wardfed_client.decisions import change_trust
+from wardfed_client.entries import Approved
+from wardfed_client.folder import SiteFolder
+from wardfed_client.setup import set_up_site
+from wardfed_coordinator.registry import ConsortiumConfig, Registry
+from wardfed_server.config import CONFIG_FILE, AggregatorConfig
 
+COORDINATOR = Path("coordinator")
 AGGREGATOR = Path("aggregator")
 SITES = Path("sites")
+DATA_SET = "records"
 _RECORDS_FILE = "events.parquet"
 
 
@@ -29,44 +35,59 @@ class Addresses:
     site_metrics: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Consortium:
-    authority: Authority
-    coordinator: Identity
-    trust: Trust
-
-
 def found_consortium(
     root: Path, study: Study, shares: Sequence[pl.DataFrame], addresses: Addresses, runs: int = 1
-) -> Consortium:
+) -> Registry:
     """Each site trusts the others, approves this study, and has the budget for `runs` runs of it."""
-    authority = Authority.create("wardfed simulation")
-    # The suffix keeps the name apart from any that the study gives a site.
-    coordinator = authority.enrol("coordinator." + study.digest.hex()[:8], Role.COORDINATOR)
-    sites = [authority.enrol(name, Role.SITE) for name in study.members]
-    trusted = {identity.name: identity.member.fingerprint for identity in [coordinator, *sites]}
+    # The suffix keeps these names apart from any that the study gives a site.
+    coordinator, aggregator = (f"{role}.{study.digest.hex()[:8]}" for role in (Role.COORDINATOR, Role.AGGREGATOR))
+    config = ConsortiumConfig(name="wardfed simulation", aggregator=addresses.dial, coordinator=coordinator)
+    registry = Registry.found(root / COORDINATOR, config)
 
-    _furnish(
-        root / AGGREGATOR / aggregator_settings.CONFIG_FILE,
-        aggregator_settings.AggregatorConfig(listen=addresses.listen, metrics=addresses.aggregator_metrics),
-        authority.enrol("aggregator", Role.AGGREGATOR, [host_and_port(addresses.dial)[0]]),
-    )
-    for identity, share, metrics in zip(sites, shares, addresses.site_metrics, strict=True):
-        config = site_settings.SiteConfig(
-            aggregator=addresses.dial,
-            metrics=metrics,
-            records=site_settings.Records(path=_RECORDS_FILE, format="events"),
-            budget=site_settings.Budget(epsilon=runs * study.privacy.epsilon, delta=runs * study.privacy.delta),
-            approved_studies=[study.digest.hex()],
-            trusted=trusted,
+    accept_invitation(root / AGGREGATOR, registry.invite(aggregator, Role.AGGREGATOR))
+    # On one machine a slow site is still working, and leaving it out would only cost accuracy.
+    settings = AggregatorConfig(listen=addresses.listen, metrics=addresses.aggregator_metrics, deadline_seconds=86_400)
+    settings.save(root / AGGREGATOR / CONFIG_FILE)
+    sites = [root / SITES / name for name in study.members]
+    for path, share, metrics in zip(sites, shares, addresses.site_metrics, strict=True):
+        set_up_site(
+            path, registry.invite(path.name, Role.SITE), _allowing(study, runs, path.name, addresses.dial, metrics)
         )
-        folder = root / SITES / identity.name
-        _furnish(folder / site_settings.CONFIG_FILE, config, identity)
-        share.write_parquet(folder / _RECORDS_FILE, compression="lz4", statistics=False)
-    return Consortium(authority, coordinator, Trust(authority.certificate, trusted))
+        share.write_parquet(path / _RECORDS_FILE, compression="lz4", statistics=False)
+
+    registry.sign([write_request(path) for path in [root / AGGREGATOR, *sites]])
+    for path in [root / AGGREGATOR, *sites]:
+        install_members(path, registry.path / MEMBERS_FILE)
+    trusted = {name: value for name, value in registry.trust().fingerprints.items() if name != aggregator}
+    approval = Approved(
+        study_digest=study.digest.hex(), coordinator=coordinator, data_set=DATA_SET, runs=runs, by="the simulation"
+    )
+    for folder in map(SiteFolder, sites):
+        change_trust(folder, trusted, [], approval.by)
+        with folder.ledger.held():
+            folder.ledger.append(approval)
+    return registry
 
 
-def _furnish(config_path: Path, config: Settings, identity: Identity) -> None:
-    config_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    config_path.write_text(tomli_w.dumps(config.model_dump()))
-    identity.save(config_path.parent)
+def _allowing(study: Study, runs: int, name: str, aggregator: str, metrics: str) -> SiteConfig:
+    privacy = study.privacy
+    data_set = DataSet(
+        path=_RECORDS_FILE,
+        format="events",
+        epsilon_per_run=privacy.epsilon,
+        delta_per_run=privacy.delta,
+        epsilon=runs * privacy.epsilon,
+        delta=runs * privacy.delta,
+    )
+    return SiteConfig(
+        aggregator=aggregator,
+        metrics=metrics,
+        ledger_head=f"../../heads/{name}",
+        policy=Policy(
+            least_sites=study.least_roster,
+            least_colluders=privacy.colluders,
+            most_parameters=MOST_PARAMETERS,
+            most_values_per_patient=values_per_patient(study),
+        ),
+        data_sets={DATA_SET: data_set},
+    )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wardfed.errors import RunFailed, UserError
+from wardfed.history import History, Span
 from wardfed.study.schema import Study
 from wardfed_coordinator.outputs import Outcome
 from wardfed_coordinator.simulation.processes import Host, host
@@ -74,7 +75,8 @@ def _in_process(study: Study, private: bool, shares: Sequence[pl.DataFrame]) -> 
     plan = Plan.of(study) if private else Plan.without_privacy(study)
     with progress_bar(len(plan.sums)) as on_progress:
         model = train_in_process(plan, [build_examples(share, study) for share in shares], on_progress)
-    return Outcome(model, plan.parameters, seconds=0)
+    history = History(spans=[Span(first=1, last=len(plan.sums), roster=sorted(study.members))])
+    return Outcome(model, plan, history, seconds=0)
 
 
 def _through_services(
@@ -82,22 +84,17 @@ def _through_services(
 ) -> Outcome:
     from wardfed_coordinator.simulation.consortium import AGGREGATOR, SITES, found_consortium
 
-    consortium = found_consortium(scratch, study, shares, addresses)
+    registry = found_consortium(scratch, study, shares, addresses)
     aggregator.start_services([scratch / AGGREGATOR])
     sites.start_services([scratch / SITES / name for name in study.members])
 
     from wardfed.learning.plan import Plan
-    from wardfed_coordinator.control import run_study
-    from wardfed_coordinator.display import progress_bar
-    from wardfed_proto.endpoints import dial
+    from wardfed_coordinator.control import Control
+    from wardfed_coordinator.simulation.unattended import START_UP_SECONDS, run_unattended
 
     plan = Plan.of(study)
-    with (
-        dial(addresses.dial, consortium.coordinator) as channel,
-        _watching([aggregator, sites], on_death=channel.close),
-        progress_bar(len(plan.sums)) as on_progress,
-    ):
-        return run_study(channel, plan, consortium.coordinator, consortium.trust, on_progress)
+    with Control(registry, START_UP_SECONDS) as control, _watching([aggregator, sites], on_death=control.channel.close):
+        return run_unattended(control, registry, plan)
 
 
 @contextmanager

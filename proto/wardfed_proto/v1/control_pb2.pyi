@@ -21,26 +21,50 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class RunName(_message.Message):
+class Resume(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    WITHOUT_UNDECIDED_FIELD_NUMBER: _builtins.int
     run: _builtins.str
+    without_undecided: _builtins.bool
     def __init__(
         self,
         *,
         run: _builtins.str = ...,
+        without_undecided: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "without_undecided", b"without_undecided"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RunName: _TypeAlias = RunName  # noqa: Y015
+Global___Resume: _TypeAlias = Resume  # noqa: Y015
+
+@_typing.final
+class Members(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Members: _TypeAlias = Members  # noqa: Y015
 
 @_typing.final
 class RunStatus(_message.Message):
+    """Also the form in which the aggregator stores a run."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     class _State:
@@ -49,62 +73,194 @@ class RunStatus(_message.Message):
 
     class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[RunStatus._State.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
-        QUEUED: RunStatus._State.ValueType  # 0
-        WAITING_FOR_SITES: RunStatus._State.ValueType  # 1
+        PROPOSED: RunStatus._State.ValueType  # 0
+        QUEUED: RunStatus._State.ValueType  # 1
         RUNNING: RunStatus._State.ValueType  # 2
-        FINISHED: RunStatus._State.ValueType  # 3
-        FAILED: RunStatus._State.ValueType  # 4
+        WAITING: RunStatus._State.ValueType  # 3
+        FINISHED: RunStatus._State.ValueType  # 4
+        FAILED: RunStatus._State.ValueType  # 5
+        CANCELLED: RunStatus._State.ValueType  # 6
 
     class State(_State, metaclass=_StateEnumTypeWrapper): ...
-    QUEUED: RunStatus.State.ValueType  # 0
-    WAITING_FOR_SITES: RunStatus.State.ValueType  # 1
+    PROPOSED: RunStatus.State.ValueType  # 0
+    QUEUED: RunStatus.State.ValueType  # 1
     RUNNING: RunStatus.State.ValueType  # 2
-    FINISHED: RunStatus.State.ValueType  # 3
-    FAILED: RunStatus.State.ValueType  # 4
+    WAITING: RunStatus.State.ValueType  # 3
+    FINISHED: RunStatus.State.ValueType  # 4
+    FAILED: RunStatus.State.ValueType  # 5
+    CANCELLED: RunStatus.State.ValueType  # 6
 
+    @_typing.final
+    class SitesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___SiteStatus: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___SiteStatus | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RUN_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
-    SUMS_DONE_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    WITHOUT_UNDECIDED_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_PLANNED_FIELD_NUMBER: _builtins.int
+    ONE_OFFS_FIELD_NUMBER: _builtins.int
     BYTES_UP_FIELD_NUMBER: _builtins.int
     BYTES_DOWN_FIELD_NUMBER: _builtins.int
-    FAILURE_FIELD_NUMBER: _builtins.int
+    PROPOSED_AT_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    LEAST_ROSTER_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    title: _builtins.str
     state: Global___RunStatus.State.ValueType
-    sums_done: _builtins.int
+    paused: _builtins.bool
+    reason: _builtins.str
+    """Why it waits, or why it failed."""
+    without_undecided: _builtins.bool
+    attempts_planned: _builtins.int
     bytes_up: _builtins.int
     """Message bodies, totalled over all sites."""
     bytes_down: _builtins.int
-    failure: _builtins.str
+    proposed_at: _builtins.float
+    """Seconds since 1970, or 0."""
+    started_at: _builtins.float
+    ended_at: _builtins.float
+    least_roster: _builtins.int
+    @_builtins.property
+    def sites(self) -> _containers.MessageMap[_builtins.str, Global___SiteStatus]: ...
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def one_offs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
+        run: _builtins.str = ...,
+        title: _builtins.str = ...,
         state: Global___RunStatus.State.ValueType = ...,
-        sums_done: _builtins.int = ...,
+        paused: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        sites: _abc.Mapping[_builtins.str, Global___SiteStatus] | None = ...,
+        without_undecided: _builtins.bool = ...,
+        progress: Global___Progress | None = ...,
+        attempts_planned: _builtins.int = ...,
+        one_offs: _abc.Iterable[_builtins.int] | None = ...,
         bytes_up: _builtins.int = ...,
         bytes_down: _builtins.int = ...,
-        failure: _builtins.str = ...,
+        proposed_at: _builtins.float = ...,
+        started_at: _builtins.float = ...,
+        ended_at: _builtins.float = ...,
+        least_roster: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "failure", b"failure", "state", b"state", "sums_done", b"sums_done"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts_planned", b"attempts_planned", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "ended_at", b"ended_at", "least_roster", b"least_roster", "one_offs", b"one_offs", "paused", b"paused", "progress", b"progress", "proposed_at", b"proposed_at", "reason", b"reason", "run", b"run", "sites", b"sites", "started_at", b"started_at", "state", b"state", "title", b"title", "without_undecided", b"without_undecided"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 @_typing.final
+class SiteStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
+    HAS_MODEL_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.int
+    """What keeps the site out, as a number from wardfed.errors.Code, or 0."""
+    approved: _builtins.bool
+    has_model: _builtins.bool
+    closed: _builtins.bool
+    """It knows that the run has ended, and needs nothing more."""
+    def __init__(
+        self,
+        *,
+        refusal: _builtins.int = ...,
+        approved: _builtins.bool = ...,
+        has_model: _builtins.bool = ...,
+        closed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved", b"approved", "closed", b"closed", "has_model", b"has_model", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteStatus: _TypeAlias = SiteStatus  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    ROSTER_FIELD_NUMBER: _builtins.int
+    PENDING_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_LOST_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    """The last attempt that was begun, and its roster."""
+    pending: _builtins.bool
+    """That attempt has been neither opened nor given up."""
+    position: _builtins.int
+    """Of the state from which the run goes on."""
+    attempts_lost: _builtins.int
+    @_builtins.property
+    def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        attempt: _builtins.int = ...,
+        roster: _abc.Iterable[_builtins.str] | None = ...,
+        pending: _builtins.bool = ...,
+        position: _builtins.int = ...,
+        attempts_lost: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "attempts_lost", b"attempts_lost", "pending", b"pending", "position", b"position", "roster", b"roster"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
 class Results(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PROPOSAL_FIELD_NUMBER: _builtins.int
     FROM_SITES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def proposal(self) -> _protocol_pb2.Signed: ...
     @_builtins.property
     def from_sites(self) -> _containers.RepeatedCompositeFieldContainer[_protocol_pb2.Sealed]: ...
     def __init__(
         self,
         *,
+        proposal: _protocol_pb2.Signed | None = ...,
         from_sites: _abc.Iterable[_protocol_pb2.Sealed] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["proposal", b"proposal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_sites", b"from_sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_sites", b"from_sites", "proposal", b"proposal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -44,13 +44,38 @@ class ControlStub:
                 _registered_method=True)
         self.WatchRun = channel.unary_stream(
                 '/wardfed.v1.Control/WatchRun',
-                request_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunName.SerializeToString,
+                request_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
+                response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_stream(
+                '/wardfed.v1.Control/ListRuns',
+                request_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.SerializeToString,
+                response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+                _registered_method=True)
+        self.PauseRun = channel.unary_unary(
+                '/wardfed.v1.Control/PauseRun',
+                request_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
+                response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+                _registered_method=True)
+        self.ResumeRun = channel.unary_unary(
+                '/wardfed.v1.Control/ResumeRun',
+                request_serializer=wardfed__proto_dot_v1_dot_control__pb2.Resume.SerializeToString,
+                response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+                _registered_method=True)
+        self.CancelRun = channel.unary_unary(
+                '/wardfed.v1.Control/CancelRun',
+                request_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
                 response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
                 _registered_method=True)
         self.FetchResults = channel.unary_stream(
                 '/wardfed.v1.Control/FetchResults',
-                request_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunName.SerializeToString,
+                request_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
                 response_deserializer=wardfed__proto_dot_v1_dot_transport__pb2.Frame.FromString,
+                _registered_method=True)
+        self.InstallMembers = channel.unary_unary(
+                '/wardfed.v1.Control/InstallMembers',
+                request_serializer=wardfed__proto_dot_v1_dot_control__pb2.Members.SerializeToString,
+                response_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.FromString,
                 _registered_method=True)
 
 
@@ -59,7 +84,7 @@ class ControlServicer:
     """
 
     def StartRun(self, request, context):
-        """Takes a signed Proposal.
+        """Takes a signed Proposal. Sending the same one again changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -72,8 +97,40 @@ class ControlServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListRuns(self, request, context):
+        """Oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FetchResults(self, request, context):
         """Sends the Results of a finished run, in frames.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InstallMembers(self, request, context):
+        """Installs a member list, unless a later edition is installed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,13 +146,38 @@ def add_ControlServicer_to_server(servicer, server):
             ),
             'WatchRun': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchRun,
-                    request_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunName.FromString,
+                    request_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.FromString,
+                    response_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.FromString,
+                    response_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.SerializeToString,
+            ),
+            'PauseRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseRun,
+                    request_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.FromString,
+                    response_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.SerializeToString,
+            ),
+            'ResumeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeRun,
+                    request_deserializer=wardfed__proto_dot_v1_dot_control__pb2.Resume.FromString,
+                    response_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.SerializeToString,
+            ),
+            'CancelRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRun,
+                    request_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.FromString,
                     response_serializer=wardfed__proto_dot_v1_dot_control__pb2.RunStatus.SerializeToString,
             ),
             'FetchResults': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchResults,
-                    request_deserializer=wardfed__proto_dot_v1_dot_control__pb2.RunName.FromString,
+                    request_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.RunName.FromString,
                     response_serializer=wardfed__proto_dot_v1_dot_transport__pb2.Frame.SerializeToString,
+            ),
+            'InstallMembers': grpc.unary_unary_rpc_method_handler(
+                    servicer.InstallMembers,
+                    request_deserializer=wardfed__proto_dot_v1_dot_control__pb2.Members.FromString,
+                    response_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -151,7 +233,115 @@ class Control:
             request,
             target,
             '/wardfed.v1.Control/WatchRun',
-            wardfed__proto_dot_v1_dot_control__pb2.RunName.SerializeToString,
+            wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
+            wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/wardfed.v1.Control/ListRuns',
+            wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.SerializeToString,
+            wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wardfed.v1.Control/PauseRun',
+            wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
+            wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wardfed.v1.Control/ResumeRun',
+            wardfed__proto_dot_v1_dot_control__pb2.Resume.SerializeToString,
+            wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wardfed.v1.Control/CancelRun',
+            wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
             wardfed__proto_dot_v1_dot_control__pb2.RunStatus.FromString,
             options,
             channel_credentials,
@@ -178,8 +368,35 @@ class Control:
             request,
             target,
             '/wardfed.v1.Control/FetchResults',
-            wardfed__proto_dot_v1_dot_control__pb2.RunName.SerializeToString,
+            wardfed__proto_dot_v1_dot_protocol__pb2.RunName.SerializeToString,
             wardfed__proto_dot_v1_dot_transport__pb2.Frame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InstallMembers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wardfed.v1.Control/InstallMembers',
+            wardfed__proto_dot_v1_dot_control__pb2.Members.SerializeToString,
+            wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.FromString,
             options,
             channel_credentials,
             insecure,

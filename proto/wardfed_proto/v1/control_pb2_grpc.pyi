@@ -36,11 +36,18 @@ class ControlStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
     StartRun: _grpc.UnaryUnaryMultiCallable[_protocol_pb2.Signed, _control_pb2.RunStatus]
-    """Takes a signed Proposal."""
-    WatchRun: _grpc.UnaryStreamMultiCallable[_control_pb2.RunName, _control_pb2.RunStatus]
+    """Takes a signed Proposal. Sending the same one again changes nothing."""
+    WatchRun: _grpc.UnaryStreamMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]
     """Sends the status now and after each change, until the run ends."""
-    FetchResults: _grpc.UnaryStreamMultiCallable[_control_pb2.RunName, _transport_pb2.Frame]
+    ListRuns: _grpc.UnaryStreamMultiCallable[_protocol_pb2.Nothing, _control_pb2.RunStatus]
+    """Oldest first."""
+    PauseRun: _grpc.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]
+    ResumeRun: _grpc.UnaryUnaryMultiCallable[_control_pb2.Resume, _control_pb2.RunStatus]
+    CancelRun: _grpc.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]
+    FetchResults: _grpc.UnaryStreamMultiCallable[_protocol_pb2.RunName, _transport_pb2.Frame]
     """Sends the Results of a finished run, in frames."""
+    InstallMembers: _grpc.UnaryUnaryMultiCallable[_control_pb2.Members, _protocol_pb2.Nothing]
+    """Installs a member list, unless a later edition is installed."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -48,11 +55,18 @@ class ControlAsyncStub(ControlStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     StartRun: _aio.UnaryUnaryMultiCallable[_protocol_pb2.Signed, _control_pb2.RunStatus]  # type: ignore[assignment]
-    """Takes a signed Proposal."""
-    WatchRun: _aio.UnaryStreamMultiCallable[_control_pb2.RunName, _control_pb2.RunStatus]  # type: ignore[assignment]
+    """Takes a signed Proposal. Sending the same one again changes nothing."""
+    WatchRun: _aio.UnaryStreamMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]  # type: ignore[assignment]
     """Sends the status now and after each change, until the run ends."""
-    FetchResults: _aio.UnaryStreamMultiCallable[_control_pb2.RunName, _transport_pb2.Frame]  # type: ignore[assignment]
+    ListRuns: _aio.UnaryStreamMultiCallable[_protocol_pb2.Nothing, _control_pb2.RunStatus]  # type: ignore[assignment]
+    """Oldest first."""
+    PauseRun: _aio.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]  # type: ignore[assignment]
+    ResumeRun: _aio.UnaryUnaryMultiCallable[_control_pb2.Resume, _control_pb2.RunStatus]  # type: ignore[assignment]
+    CancelRun: _aio.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]  # type: ignore[assignment]
+    FetchResults: _aio.UnaryStreamMultiCallable[_protocol_pb2.RunName, _transport_pb2.Frame]  # type: ignore[assignment]
     """Sends the Results of a finished run, in frames."""
+    InstallMembers: _aio.UnaryUnaryMultiCallable[_control_pb2.Members, _protocol_pb2.Nothing]  # type: ignore[assignment]
+    """Installs a member list, unless a later edition is installed."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     """What a coordinator calls. Runs queue, and go one at a time."""
@@ -63,22 +77,59 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         request: _protocol_pb2.Signed,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.RunStatus, _abc.Awaitable[_control_pb2.RunStatus]]:
-        """Takes a signed Proposal."""
+        """Takes a signed Proposal. Sending the same one again changes nothing."""
 
     @_abc_1.abstractmethod
     def WatchRun(
         self,
-        request: _control_pb2.RunName,
+        request: _protocol_pb2.RunName,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_control_pb2.RunStatus], _abc.AsyncIterator[_control_pb2.RunStatus]]:
         """Sends the status now and after each change, until the run ends."""
 
     @_abc_1.abstractmethod
+    def ListRuns(
+        self,
+        request: _protocol_pb2.Nothing,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_control_pb2.RunStatus], _abc.AsyncIterator[_control_pb2.RunStatus]]:
+        """Oldest first."""
+
+    @_abc_1.abstractmethod
+    def PauseRun(
+        self,
+        request: _protocol_pb2.RunName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.RunStatus, _abc.Awaitable[_control_pb2.RunStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def ResumeRun(
+        self,
+        request: _control_pb2.Resume,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.RunStatus, _abc.Awaitable[_control_pb2.RunStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def CancelRun(
+        self,
+        request: _protocol_pb2.RunName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.RunStatus, _abc.Awaitable[_control_pb2.RunStatus]]: ...
+
+    @_abc_1.abstractmethod
     def FetchResults(
         self,
-        request: _control_pb2.RunName,
+        request: _protocol_pb2.RunName,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_transport_pb2.Frame], _abc.AsyncIterator[_transport_pb2.Frame]]:
         """Sends the Results of a finished run, in frames."""
+
+    @_abc_1.abstractmethod
+    def InstallMembers(
+        self,
+        request: _control_pb2.Members,
+        context: _ServicerContext,
+    ) -> _typing.Union[_protocol_pb2.Nothing, _abc.Awaitable[_protocol_pb2.Nothing]]:
+        """Installs a member list, unless a later edition is installed."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwardfed_proto/v1/protocol.proto\x12\nwardfed.v1\"\t\n\x07Nothing\">\n\x06Signed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"G\n\x08Proposal\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\x0c\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x0e\n\x06\x62locks\x18\x04 \x03(\r\"\x17\n\x05\x45poch\x12\x0e\n\x06number\x18\x01 \x01(\r\",\n\x06Offers\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\"\x82\x01\n\x06Shares\x12\x33\n\tby_member\x18\x01 \x03(\x0b\x32 .wardfed.v1.Shares.ByMemberEntry\x1a\x43\n\rByMemberEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed:\x02\x38\x01\"M\n\x04Join\x12\"\n\x06offers\x18\x01 \x03(\x0b\x32\x12.wardfed.v1.Signed\x12!\n\x05share\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed\")\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0e\n\x06roster\x18\x02 \x03(\t\"\x1d\n\x0b\x43iphertexts\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\"\x1f\n\x06Opened\x12\x15\n\rblinded_state\x18\x01 \x01(\x0c\"\x1e\n\x06\x46inish\x12\x14\n\x0cwith_weights\x18\x01 \x01(\x08\"\x19\n\x06Sealed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"H\n\x0b\x45ndorsement\x12(\n\x0cmodel_digest\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fwardfed_proto/v1/protocol.proto\x12\nwardfed.v1\"\t\n\x07Nothing\">\n\x06Signed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\x91\x01\n\x08Proposal\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\x0c\x12\x0f\n\x07members\x18\x03 \x03(\t\x12\x0e\n\x06\x62locks\x18\x04 \x03(\r\x12\x10\n\x08one_offs\x18\x05 \x03(\r\x12\x14\n\x0cleast_roster\x18\x06 \x01(\r\x12\x11\n\tcolluders\x18\x07 \x01(\r\x12\r\n\x05title\x18\x08 \x01(\t\"\x16\n\x07RunName\x12\x0b\n\x03run\x18\x01 \x01(\t\"=\n\x08Proposed\x12\x0b\n\x03run\x18\x01 \x01(\t\x12$\n\x08proposal\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed\"C\n\x08Standing\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x11\n\tpositions\x18\x02 \x03(\r\x12\x0f\n\x07trusted\x18\x03 \x03(\t\"$\n\x05\x45poch\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06roster\x18\x02 \x03(\t\"9\n\x06Offers\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\"\n\x06offers\x18\x02 \x03(\x0b\x32\x12.wardfed.v1.Signed\"\x82\x01\n\x06Shares\x12\x33\n\tby_member\x18\x01 \x03(\x0b\x32 .wardfed.v1.Shares.ByMemberEntry\x1a\x43\n\rByMemberEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.wardfed.v1.Signed:\x02\x38\x01\"Z\n\x04Join\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\"\n\x06offers\x18\x02 \x03(\x0b\x32\x12.wardfed.v1.Signed\x12!\n\x05share\x18\x03 \x01(\x0b\x32\x12.wardfed.v1.Signed\"8\n\x07\x41ttempt\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x10\n\x08position\x18\x03 \x01(\r\"\x18\n\x06Upload\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\"$\n\x05Total\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x62locks\x18\x02 \x03(\x0c\"\x1f\n\x06Opened\x12\x15\n\rblinded_state\x18\x01 \x01(\x0c\"Q\n\x07\x45ndorse\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\r\x12\x11\n\trecipient\x18\x03 \x01(\x0c\x12\x14\n\x0cwith_content\x18\x04 \x01(\x08\"\x19\n\x06Sealed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"E\n\x0b\x45ndorsement\x12%\n\tstatement\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"7\n\x0eModelStatement\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\x0c\x12\x0f\n\x07history\x18\x02 \x01(\x0c\"?\n\x08\x45ndorsed\x12\x0b\n\x03run\x18\x01 \x01(\t\x12&\n\nfrom_sites\x18\x02 \x03(\x0b\x32\x12.wardfed.v1.Sealed\"\x1d\n\x06\x43losed\x12\x13\n\x0blacks_model\x18\x01 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,28 +37,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTHING']._serialized_end=56
   _globals['_SIGNED']._serialized_start=58
   _globals['_SIGNED']._serialized_end=120
-  _globals['_PROPOSAL']._serialized_start=122
-  _globals['_PROPOSAL']._serialized_end=193
-  _globals['_EPOCH']._serialized_start=195
-  _globals['_EPOCH']._serialized_end=218
-  _globals['_OFFERS']._serialized_start=220
-  _globals['_OFFERS']._serialized_end=264
-  _globals['_SHARES']._serialized_start=267
-  _globals['_SHARES']._serialized_end=397
-  _globals['_SHARES_BYMEMBERENTRY']._serialized_start=330
-  _globals['_SHARES_BYMEMBERENTRY']._serialized_end=397
-  _globals['_JOIN']._serialized_start=399
-  _globals['_JOIN']._serialized_end=476
-  _globals['_ATTEMPT']._serialized_start=478
-  _globals['_ATTEMPT']._serialized_end=519
-  _globals['_CIPHERTEXTS']._serialized_start=521
-  _globals['_CIPHERTEXTS']._serialized_end=550
-  _globals['_OPENED']._serialized_start=552
-  _globals['_OPENED']._serialized_end=583
-  _globals['_FINISH']._serialized_start=585
-  _globals['_FINISH']._serialized_end=615
-  _globals['_SEALED']._serialized_start=617
-  _globals['_SEALED']._serialized_end=642
-  _globals['_ENDORSEMENT']._serialized_start=644
-  _globals['_ENDORSEMENT']._serialized_end=716
+  _globals['_PROPOSAL']._serialized_start=123
+  _globals['_PROPOSAL']._serialized_end=268
+  _globals['_RUNNAME']._serialized_start=270
+  _globals['_RUNNAME']._serialized_end=292
+  _globals['_PROPOSED']._serialized_start=294
+  _globals['_PROPOSED']._serialized_end=355
+  _globals['_STANDING']._serialized_start=357
+  _globals['_STANDING']._serialized_end=424
+  _globals['_EPOCH']._serialized_start=426
+  _globals['_EPOCH']._serialized_end=462
+  _globals['_OFFERS']._serialized_start=464
+  _globals['_OFFERS']._serialized_end=521
+  _globals['_SHARES']._serialized_start=524
+  _globals['_SHARES']._serialized_end=654
+  _globals['_SHARES_BYMEMBERENTRY']._serialized_start=587
+  _globals['_SHARES_BYMEMBERENTRY']._serialized_end=654
+  _globals['_JOIN']._serialized_start=656
+  _globals['_JOIN']._serialized_end=746
+  _globals['_ATTEMPT']._serialized_start=748
+  _globals['_ATTEMPT']._serialized_end=804
+  _globals['_UPLOAD']._serialized_start=806
+  _globals['_UPLOAD']._serialized_end=830
+  _globals['_TOTAL']._serialized_start=832
+  _globals['_TOTAL']._serialized_end=868
+  _globals['_OPENED']._serialized_start=870
+  _globals['_OPENED']._serialized_end=901
+  _globals['_ENDORSE']._serialized_start=903
+  _globals['_ENDORSE']._serialized_end=984
+  _globals['_SEALED']._serialized_start=986
+  _globals['_SEALED']._serialized_end=1011
+  _globals['_ENDORSEMENT']._serialized_start=1013
+  _globals['_ENDORSEMENT']._serialized_end=1082
+  _globals['_MODELSTATEMENT']._serialized_start=1084
+  _globals['_MODELSTATEMENT']._serialized_end=1139
+  _globals['_ENDORSED']._serialized_start=1141
+  _globals['_ENDORSED']._serialized_end=1204
+  _globals['_CLOSED']._serialized_start=1206
+  _globals['_CLOSED']._serialized_end=1235
 # @@protoc_insertion_point(module_scope)

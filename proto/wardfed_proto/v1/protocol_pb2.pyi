@@ -20,7 +20,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Nothing(_message.Message):
-    """The bodies of the calls to a site, in the order of a run. calls.py pairs each request with its reply."""
+    """The bodies of the calls to a site, in the order of a run. calls.py pairs each request with its reply.
+    Every request names its run. A position is the number of the last attempt that went into a state.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -72,16 +74,27 @@ class Proposal(_message.Message):
     STUDY_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
+    ONE_OFFS_FIELD_NUMBER: _builtins.int
+    LEAST_ROSTER_FIELD_NUMBER: _builtins.int
+    COLLUDERS_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     study: _builtins.bytes
     """JSON, which the aggregator does not read."""
+    least_roster: _builtins.int
+    colluders: _builtins.int
+    title: _builtins.str
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the aggregator needs to know of the study. Each site checks both against its own plan."""
+        """The rest is what the aggregator needs to know of the study. Each site checks it against its own plan."""
 
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """For each sum in order, the number of ciphertexts in an upload."""
+        """For each attempt in order, the number of ciphertexts in an upload."""
+
+    @_builtins.property
+    def one_offs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of the attempts that are not training rounds."""
 
     def __init__(
         self,
@@ -90,29 +103,110 @@ class Proposal(_message.Message):
         study: _builtins.bytes = ...,
         members: _abc.Iterable[_builtins.str] | None = ...,
         blocks: _abc.Iterable[_builtins.int] | None = ...,
+        one_offs: _abc.Iterable[_builtins.int] | None = ...,
+        least_roster: _builtins.int = ...,
+        colluders: _builtins.int = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "members", b"members", "run", b"run", "study", b"study"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "colluders", b"colluders", "least_roster", b"least_roster", "members", b"members", "one_offs", b"one_offs", "run", b"run", "study", b"study", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Proposal: _TypeAlias = Proposal  # noqa: Y015
 
 @_typing.final
-class Epoch(_message.Message):
+class RunName(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    NUMBER_FIELD_NUMBER: _builtins.int
-    number: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
     def __init__(
         self,
         *,
-        number: _builtins.int = ...,
+        run: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunName: _TypeAlias = RunName  # noqa: Y015
+
+@_typing.final
+class Proposed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    PROPOSAL_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    @_builtins.property
+    def proposal(self) -> Global___Signed: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        proposal: Global___Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["proposal", b"proposal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["proposal", b"proposal", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Proposed: _TypeAlias = Proposed  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    TRUSTED_FIELD_NUMBER: _builtins.int
+    certificate: _builtins.bytes
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of the states that the site holds."""
+
+    @_builtins.property
+    def trusted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fingerprints of the study's sites with which it would share a roster."""
+
+    def __init__(
+        self,
+        *,
+        certificate: _builtins.bytes = ...,
+        positions: _abc.Iterable[_builtins.int] | None = ...,
+        trusted: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "positions", b"positions", "trusted", b"trusted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class Epoch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ROSTER_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    @_builtins.property
+    def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        roster: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["roster", b"roster", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,17 +216,20 @@ Global___Epoch: _TypeAlias = Epoch  # noqa: Y015
 class Offers(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    RUN_FIELD_NUMBER: _builtins.int
     OFFERS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Signed]: ...
     def __init__(
         self,
         *,
+        run: _builtins.str = ...,
         offers: _abc.Iterable[Global___Signed] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offers", b"offers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offers", b"offers", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -183,8 +280,10 @@ Global___Shares: _TypeAlias = Shares  # noqa: Y015
 class Join(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    RUN_FIELD_NUMBER: _builtins.int
     OFFERS_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Signed]: ...
     @_builtins.property
@@ -192,12 +291,13 @@ class Join(_message.Message):
     def __init__(
         self,
         *,
+        run: _builtins.str = ...,
         offers: _abc.Iterable[Global___Signed] | None = ...,
         share: Global___Signed | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offers", b"offers", "share", b"share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offers", b"offers", "run", b"run", "share", b"share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,30 +305,35 @@ Global___Join: _TypeAlias = Join  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
+    """Its roster is the epoch's."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
+    RUN_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
-    ROSTER_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
     number: _builtins.int
-    @_builtins.property
-    def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    position: _builtins.int
+    """Of the state to start from."""
     def __init__(
         self,
         *,
+        run: _builtins.str = ...,
         number: _builtins.int = ...,
-        roster: _abc.Iterable[_builtins.str] | None = ...,
+        position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "position", b"position", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
-class Ciphertexts(_message.Message):
-    """SEAL ciphertexts: one site's upload, or the sum of all."""
+class Upload(_message.Message):
+    """SEAL ciphertexts."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -246,7 +351,30 @@ class Ciphertexts(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Ciphertexts: _TypeAlias = Ciphertexts  # noqa: Y015
+Global___Upload: _TypeAlias = Upload  # noqa: Y015
+
+@_typing.final
+class Total(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        blocks: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Total: _TypeAlias = Total  # noqa: Y015
 
 @_typing.final
 class Opened(_message.Message):
@@ -269,27 +397,39 @@ class Opened(_message.Message):
 Global___Opened: _TypeAlias = Opened  # noqa: Y015
 
 @_typing.final
-class Finish(_message.Message):
+class Endorse(_message.Message):
+    """Asks a site to endorse a state or the model to another member."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    WITH_WEIGHTS_FIELD_NUMBER: _builtins.int
-    with_weights: _builtins.bool
+    RUN_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    RECIPIENT_FIELD_NUMBER: _builtins.int
+    WITH_CONTENT_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    position: _builtins.int
+    recipient: _builtins.bytes
+    """A certificate."""
+    with_content: _builtins.bool
     def __init__(
         self,
         *,
-        with_weights: _builtins.bool = ...,
+        run: _builtins.str = ...,
+        position: _builtins.int = ...,
+        recipient: _builtins.bytes = ...,
+        with_content: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["with_weights", b"with_weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["position", b"position", "recipient", b"recipient", "run", b"run", "with_content", b"with_content"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Finish: _TypeAlias = Finish  # noqa: Y015
+Global___Endorse: _TypeAlias = Endorse  # noqa: Y015
 
 @_typing.final
 class Sealed(_message.Message):
-    """An Endorsement, encrypted to the coordinator's key."""
+    """An Endorsement, encrypted to its recipient's key."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -312,21 +452,90 @@ Global___Sealed: _TypeAlias = Sealed  # noqa: Y015
 class Endorsement(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_DIGEST_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    weights: _builtins.bytes
+    STATEMENT_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """The state, or the model's weights. Only one site sends it."""
     @_builtins.property
-    def model_digest(self) -> Global___Signed: ...
+    def statement(self) -> Global___Signed:
+        """Its body is a state's digest, or a ModelStatement."""
+
     def __init__(
         self,
         *,
-        model_digest: Global___Signed | None = ...,
-        weights: _builtins.bytes = ...,
+        statement: Global___Signed | None = ...,
+        content: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model_digest", b"model_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_digest", b"model_digest", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "statement", b"statement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Endorsement: _TypeAlias = Endorsement  # noqa: Y015
+
+@_typing.final
+class ModelStatement(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    model_digest: _builtins.bytes
+    history: _builtins.bytes
+    """JSON: who took part in which attempts."""
+    def __init__(
+        self,
+        *,
+        model_digest: _builtins.bytes = ...,
+        history: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "model_digest", b"model_digest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelStatement: _TypeAlias = ModelStatement  # noqa: Y015
+
+@_typing.final
+class Endorsed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    FROM_SITES_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    @_builtins.property
+    def from_sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sealed]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        from_sites: _abc.Iterable[Global___Sealed] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_sites", b"from_sites", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Endorsed: _TypeAlias = Endorsed  # noqa: Y015
+
+@_typing.final
+class Closed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LACKS_MODEL_FIELD_NUMBER: _builtins.int
+    lacks_model: _builtins.bool
+    """The site agreed to the study, but was away when the model was finished."""
+    def __init__(
+        self,
+        *,
+        lacks_model: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lacks_model", b"lacks_model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Closed: _TypeAlias = Closed  # noqa: Y015

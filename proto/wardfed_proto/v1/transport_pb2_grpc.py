@@ -47,7 +47,7 @@ class SitesServicer:
     """
 
     def Connect(self, request_iterator, context):
-        """The aggregator sends calls, and the site answers each with the same id.
+        """The aggregator sends an empty greeting, then calls. The site answers each call once, with the same id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class SitesStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SitesAsyncStub: ...
     Connect: _grpc.StreamStreamMultiCallable[_transport_pb2.Frame, _transport_pb2.Frame]
-    """The aggregator sends calls, and the site answers each with the same id."""
+    """The aggregator sends an empty greeting, then calls. The site answers each call once, with the same id."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -42,7 +42,7 @@ class SitesAsyncStub(SitesStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_transport_pb2.Frame, _transport_pb2.Frame]  # type: ignore[assignment]
-    """The aggregator sends calls, and the site answers each with the same id."""
+    """The aggregator sends an empty greeting, then calls. The site answers each call once, with the same id."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     """What a site dials. Its name and role come from its TLS certificate."""
@@ -53,6 +53,6 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_transport_pb2.Frame],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_transport_pb2.Frame], _abc.AsyncIterator[_transport_pb2.Frame]]:
-        """The aggregator sends calls, and the site answers each with the same id."""
+        """The aggregator sends an empty greeting, then calls. The site answers each call once, with the same id."""
 
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

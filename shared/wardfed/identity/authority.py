@@ -1,7 +1,6 @@
 """A consortium's certificate authority. It signs requests, so a member's key never has to travel."""
 
 import ipaddress
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -14,16 +13,17 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from wardfed.errors import UserError
 from wardfed.identity.certificates import Identity, Role, new_key
-from wardfed.identity.names import MEMBER_NAME_PATTERN
+from wardfed.identity.names import check_name
 
 _AUTHORITY_LIFETIME = timedelta(days=3650)
 _MEMBER_LIFETIME = timedelta(days=365)
 _CLOCK_SKEW = timedelta(hours=1)
 
 
-def signing_request(key: ec.EllipticCurvePrivateKey) -> x509.CertificateSigningRequest:
-    """Proof of holding a key. Name and role are the authority's to give."""
-    return x509.CertificateSigningRequestBuilder(x509.Name([])).sign(key, SHA256())
+def signing_request(key: ec.EllipticCurvePrivateKey, name: str) -> x509.CertificateSigningRequest:
+    """Proof of holding a key. The name only says which invitation it answers."""
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+    return x509.CertificateSigningRequestBuilder(subject).sign(key, SHA256())
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Authority:
     certificate: x509.Certificate
 
     @classmethod
-    def create(cls, consortium: str) -> "Authority":
-        key = new_key()
+    def create(cls, consortium: str, key: ec.EllipticCurvePrivateKey | None = None) -> "Authority":
+        key = key or new_key()
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, consortium)])
         builder = _builder(subject, subject, key.public_key(), _AUTHORITY_LIFETIME)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -48,8 +48,7 @@ class Authority:
         lifetime: timedelta = _MEMBER_LIFETIME,
     ) -> x509.Certificate:
         """Only an aggregator's certificate can serve TLS, so no other member can stand in for it."""
-        if not re.fullmatch(MEMBER_NAME_PATTERN, name):
-            raise UserError(f"{name!r} cannot name a member. Use lower-case letters, digits, '.', '_' or '-'.")
+        check_name(name)
         if not request.is_signature_valid:
             raise UserError(f"The signing request for {name} is damaged. Ask for a new one.")
         subject = x509.Name(
@@ -72,7 +71,7 @@ class Authority:
     def enrol(self, name: str, role: Role, hosts: Sequence[str] = ()) -> Identity:
         """Both sides of an enrolment in one place, for a consortium that lives on one machine."""
         key = new_key()
-        return Identity(key, self.issue(signing_request(key), name, role, hosts), self.certificate)
+        return Identity(key, self.issue(signing_request(key, name), name, role, hosts), self.certificate)
 
 
 def _builder(

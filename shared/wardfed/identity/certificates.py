@@ -1,10 +1,14 @@
 """Members as their certificates describe them, and a member's own credentials."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
@@ -17,8 +21,14 @@ from cryptography.x509.oid import NameOID
 
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
-from wardfed.files import read_limited, write_secret
+from wardfed.files import read_limited, replace_file, write_secret
 from wardfed.limits import MOST_SETTINGS_BYTES
+
+KEY_FILE = "key.pem"
+CERTIFICATE_FILE = "certificate.pem"
+AUTHORITY_FILE = "authority.pem"
+# What `cryptography` raises for a certificate that is damaged or forged.
+CERTIFICATE_ERRORS = (ValueError, TypeError, KeyError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
 class Role(StrEnum):
@@ -50,8 +60,41 @@ class Member:
         return digest_of("member", self.role, encoded).hex()
 
 
+def is_current(certificate: x509.Certificate) -> bool:
+    return certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
+
+
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
+
+
+def load_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = load_pem_private_key(read_limited(path, MOST_SETTINGS_BYTES), password=None)
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return key
+    raise UserError(f"The key {path} is damaged. Restore it.")
+
+
+def load_or_make_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    if not path.exists():
+        write_secret(path, _key_pem(new_key()))
+    return load_key(path)
+
+
+def load_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(read_limited(path, MOST_SETTINGS_BYTES))
+    except CERTIFICATE_ERRORS:
+        raise UserError(f"The certificate {path} is damaged. Restore it.") from None
+
+
+def save_certificate(path: Path, certificate: x509.Certificate) -> None:
+    replace_file(path, certificate.public_bytes(Encoding.PEM), 0o644)
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 @dataclass(frozen=True)
@@ -60,7 +103,7 @@ class Identity:
     certificate: x509.Certificate
     authority: x509.Certificate
 
-    @property
+    @cached_property
     def member(self) -> Member:
         return Member.of(self.certificate)
 
@@ -70,34 +113,40 @@ class Identity:
 
     @property
     def key_pem(self) -> bytes:
-        return self.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        return _key_pem(self.key)
 
     @property
     def certificate_pem(self) -> bytes:
         return self.certificate.public_bytes(Encoding.PEM)
 
     @property
+    def certificate_der(self) -> bytes:
+        return self.certificate.public_bytes(Encoding.DER)
+
+    @property
     def authority_pem(self) -> bytes:
         return self.authority.public_bytes(Encoding.PEM)
 
     def save(self, folder: Path) -> None:
-        write_secret(folder / "key.pem", self.key_pem)
-        (folder / "certificate.pem").write_bytes(self.certificate_pem)
-        (folder / "authority.pem").write_bytes(self.authority_pem)
+        write_secret(folder / KEY_FILE, self.key_pem)
+        save_certificate(folder / CERTIFICATE_FILE, self.certificate)
+        save_certificate(folder / AUTHORITY_FILE, self.authority)
 
     @classmethod
     def load(cls, folder: Path, role: Role) -> "Identity":
-        key_pem, certificate_pem, authority_pem = (
-            read_limited(folder / f"{name}.pem", MOST_SETTINGS_BYTES) for name in ("key", "certificate", "authority")
-        )
+        key = load_key(folder / KEY_FILE)
+        if not (folder / CERTIFICATE_FILE).exists():
+            raise UserError(
+                f"{folder} has no certificate yet. Send its request to the coordinator, "
+                "and give the members.toml that comes back to the `trust` command."
+            )
+        identity = cls(key, load_certificate(folder / CERTIFICATE_FILE), load_certificate(folder / AUTHORITY_FILE))
         try:
-            key = load_pem_private_key(key_pem, password=None)
-            certificate, authority = map(x509.load_pem_x509_certificate, (certificate_pem, authority_pem))
-            member = Member.of(certificate)
-        except (ValueError, TypeError):
-            raise UserError(f"A key or certificate in {folder} is damaged. Restore the .pem files.") from None
-        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != member.public_key:
-            raise UserError(f"In {folder}, certificate.pem was not issued for key.pem.")
+            member = identity.member
+        except CERTIFICATE_ERRORS:
+            raise UserError(f"In {folder}, {CERTIFICATE_FILE} is not a consortium member's.") from None
+        if key.public_key() != member.public_key:
+            raise UserError(f"In {folder}, {CERTIFICATE_FILE} was not issued for {KEY_FILE}.")
         if member.role != role:
             raise UserError(f"The certificate in {folder} is for the role {member.role}, not {role}.")
-        return cls(key, certificate, authority)
+        return identity

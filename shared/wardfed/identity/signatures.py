@@ -1,18 +1,16 @@
 """Statements that one member signs and another checks, with the aggregator in between."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
-from wardfed.identity.certificates import Identity, Member, Role
+from wardfed.identity.certificates import CERTIFICATE_ERRORS, Identity, Member, Role, is_current
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,17 @@ class Signed:
 
 
 def sign(identity: Identity, topic: bytes, body: bytes) -> Signed:
+    return Signed(identity.certificate_der, body, signature_on(identity.key, topic, body))
+
+
+def signature_on(key: ec.EllipticCurvePrivateKey, topic: bytes, body: bytes) -> bytes:
     """The topic is not sent. The checker supplies it, so a statement is valid in one context only."""
-    signature = identity.key.sign(_statement(topic, body), ec.ECDSA(SHA256()))
-    return Signed(identity.certificate.public_bytes(Encoding.DER), body, signature)
+    return key.sign(_statement(topic, body), ec.ECDSA(SHA256()))
+
+
+def verify(key: ec.EllipticCurvePublicKey, signature: bytes, topic: bytes, body: bytes) -> None:
+    """Raises InvalidSignature."""
+    key.verify(signature, _statement(topic, body), ec.ECDSA(SHA256()))
 
 
 @dataclass(frozen=True)
@@ -34,17 +40,32 @@ class Trust:
 
     authority: x509.Certificate
     fingerprints: Mapping[str, str]
+    revoked: Collection[str] = ()
+    allow_expired: bool = False  # For statements that were made long ago.
 
-    def signer(self, signed: Signed, topic: bytes, role: Role) -> Member:
+    def accepted(self, name: str) -> str | None:
+        fingerprint = self.fingerprints.get(name)
+        return None if fingerprint in self.revoked else fingerprint
+
+    def member(self, encoded_certificate: bytes) -> Member:
         try:
-            certificate = x509.load_der_x509_certificate(signed.certificate)
+            certificate = x509.load_der_x509_certificate(encoded_certificate)
             certificate.verify_directly_issued_by(self.authority)
             member = Member.of(certificate)
-            member.public_key.verify(signed.signature, _statement(topic, signed.body), ec.ECDSA(SHA256()))
-        except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+            in_date = self.allow_expired or is_current(certificate)
+        except CERTIFICATE_ERRORS:
             raise Refusal(Code.UNTRUSTED_SIGNER) from None
-        current = certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
-        if not current or member.role != role or self.fingerprints.get(member.name) != member.fingerprint:
+        if not in_date or self.accepted(member.name) != member.fingerprint:
+            raise Refusal(Code.UNTRUSTED_SIGNER)
+        return member
+
+    def signer(self, signed: Signed, topic: bytes, role: Role) -> Member:
+        member = self.member(signed.certificate)
+        try:
+            verify(member.public_key, signed.signature, topic, signed.body)
+        except InvalidSignature:
+            raise Refusal(Code.UNTRUSTED_SIGNER) from None
+        if member.role != role:
             raise Refusal(Code.UNTRUSTED_SIGNER)
         return member
 

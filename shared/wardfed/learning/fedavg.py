@@ -23,17 +23,19 @@ _MOST_CHANGE = 64.0
 class NoisyCount(PrivateSum):
     """Gives each site a size that it may use as a divisor and as its weight in the average."""
 
+    one_off = True
     shared_deviation = 0.0
 
     @property
     def bound(self) -> float:
         return float(self.study.privacy.most_patients_per_site)
 
+    def prepare(self, local: LocalData) -> None:
+        noised = len(local.examples) + gaussian_noise(self.full_deviation, 1)[0]
+        local.noisy_count = float(np.clip(np.rint(noised), 1, self.bound))
+
     def contribute(self, state: State, local: LocalData) -> Vector:
-        noised = len(local.examples) + gaussian_noise(self.full_deviation, 1)
-        count = np.clip(np.rint(noised), 1, self.bound)
-        local.noisy_count = float(count[0])
-        return count
+        return np.array([local.noisy_count])
 
     def advance(self, state: State, total: Vector) -> State:
         return replace(state, patients=np.maximum(total, 1.0))
@@ -57,7 +59,9 @@ class AveragedUpdate(PrivateSum):
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.grad = part.view_as(parameter).to(parameter)
             optimizer.step()
-        weight = min(1.0, local.noisy_count / float(state.patients[0]))
+        # The total only scales the weights for the grid, so a public bound serves if the count was lost.
+        patients = float(state.patients[0]) or self.study.privacy.most_patients_per_site
+        weight = min(1.0, local.noisy_count / patients)
         return np.append(weight * (get_weights(local.network) - start), weight)
 
     def advance(self, state: State, total: Vector) -> State:

@@ -17,7 +17,7 @@ def train_in_process(
 ) -> TrainedModel:
     if len(sites) != len(plan.study.members):
         raise ValueError("the plan was made for another number of sites")
-    local_data = [LocalData(plan.study, examples, choose_device("auto")) for examples in sites]
+    local_data = [plan.prepare(LocalData(plan.study, examples, choose_device("auto"))) for examples in sites]
     state = State.initial(plan.study)
     for done, private_sum in enumerate(plan.sums, start=1):
         vectors = [private_sum.contribute(state, local) for local in local_data]

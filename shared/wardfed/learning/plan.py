@@ -8,6 +8,7 @@ import safetensors.torch
 
 from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
 from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State
 from wardfed.learning.statistics import MeanOfSummaries
@@ -44,8 +45,9 @@ class Plan:
             return _sums(study, parameters, statistics, count, gradient)
 
         sums = sums_at(least_multiplier(lambda noise: _totals(sums_at(noise)), privacy.epsilon, privacy.delta))
-        for private_sum in sums:
-            private_sum.grid(len(study.members))  # A grid that cannot be built is refused before any upload.
+        for private_sum in _distinct(sums):
+            for sites in range(study.least_roster, len(study.members) + 1):
+                private_sum.grid(sites)  # A grid that cannot be built is refused before any upload.
         releases = _totals(sums)
         statement = PrivacyStatement(
             epsilon=min(privacy.epsilon, math.ceil(1e4 * epsilon_of(releases, privacy.delta)) / 1e4),
@@ -66,6 +68,11 @@ class Plan:
     def blocks(self) -> list[int]:
         """For each sum, the number of ciphertexts that carry it."""
         return [block_count(private_sum.length) for private_sum in self.sums]
+
+    def prepare(self, local: LocalData) -> LocalData:
+        for private_sum in _distinct(self.sums):
+            private_sum.prepare(local)
+        return local
 
     def model_from(self, state: State) -> TrainedModel:
         network = WideTransformer(self.study)
@@ -91,6 +98,10 @@ def _sums(study: Study, parameters: int, statistics: float, count: float, gradie
         return [mean, *[GradientSum(study, release, parameters, clip_norm)] * training.rounds]
     sizes = NoisyCount(study, Release(name="count", noise_multiplier=count), 1, 1.0)
     return [mean, sizes, *[AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds]
+
+
+def _distinct(sums: list[PrivateSum]) -> list[PrivateSum]:
+    return list({private_sum.release: private_sum for private_sum in sums}.values())
 
 
 def _totals(sums: list[PrivateSum]) -> list[Release]:

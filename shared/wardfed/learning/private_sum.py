@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from wardfed.learning.local import LocalData
 from wardfed.learning.state import State, Vector
@@ -16,6 +17,11 @@ class PrivateSum(ABC):
     release: Release  # What one contribution costs.
     length: int
     clip_norm: float  # The most that one patient weighs, before noise.
+
+    one_off: ClassVar[bool] = False  # It has no second chance, so it waits longer for its roster.
+
+    def prepare(self, local: LocalData) -> None:  # noqa: B027
+        """Runs once for a run, at every site, even at one that will miss this sum."""
 
     @abstractmethod
     def contribute(self, state: State, local: LocalData) -> Vector:

@@ -16,6 +16,8 @@ _LEAST_COUNT_DEVIATIONS = 10
 class MeanOfSummaries(PrivateSum):
     """Sums each patient's summaries beside a constant. Clipping scales both, so their ratio is a mean."""
 
+    one_off = True
+
     @property
     def _constant(self) -> float:
         return self.study.privacy.statistics_norm / 4

@@ -29,6 +29,10 @@ def token_width(study: Study) -> int:
     return 2 * len(study.variables.series)
 
 
+def values_per_patient(study: Study) -> int:
+    return summary_width(study) + study.task.tokens * token_width(study)
+
+
 @dataclass(frozen=True, repr=False)
 class Examples:
     """Patient data. It has no repr, so that it cannot end up in a log by accident."""

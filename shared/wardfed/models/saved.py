@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
-from wardfed.files import read_limited, writing_to
+from wardfed.files import read_limited, replace_file, writing_to
 from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SETTINGS_BYTES
 from wardfed.models.inputs import Examples
 from wardfed.models.wide_transformer import WideTransformer
@@ -59,8 +59,8 @@ class TrainedModel:
             study=self.study,
         )
         with writing_to(folder / "model.json"):
-            (folder / "weights.safetensors").write_bytes(self.weights)
-            (folder / "model.json").write_text(description.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            replace_file(folder / "weights.safetensors", self.weights, 0o666)
+            replace_file(folder / "model.json", description.model_dump_json(indent=2).encode() + b"\n", 0o666)
 
     @classmethod
     def load(cls, folder: Path) -> "TrainedModel":

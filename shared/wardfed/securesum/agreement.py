@@ -23,13 +23,13 @@ _KEY_BYTES = 32
 
 
 class KeyAgreement:
-    """One site's side of one epoch."""
+    """One site's side of one epoch. Its own new keys, which it must find among the offers, keep the epoch fresh."""
 
-    def __init__(self, identity: Identity, trust: Trust, members: Sequence[str], run: bytes, epoch: int) -> None:
+    def __init__(self, identity: Identity, trust: Trust, members: Sequence[str], run: bytes) -> None:
         self._identity = identity
         self._trust = trust
         self._members = sorted(members)
-        self._topic = digest_of("key offer", run, epoch)
+        self._topic = digest_of("key offer", run)
         self._masking_key = X25519PrivateKey.generate()
         self._sealing_key = X25519PrivateKey.generate()
         public = (key.public_key().public_bytes_raw() for key in (self._masking_key, self._sealing_key))

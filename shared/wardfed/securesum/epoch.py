@@ -23,6 +23,10 @@ class EpochKeys:
     group_secret: bytes = field(repr=False)
     peer_secrets: dict[str, bytes] = field(repr=False)
 
+    @property
+    def roster(self) -> tuple[str, ...]:
+        return tuple(sorted([self.site, *self.peer_secrets]))
+
     def seal(self, values: NDArray[np.int32], view: View) -> list[bytes]:
         """Checks, masks and encryption. Two different vectors must never be sealed under one view."""
         peers = set(view.roster) - {self.site}

@@ -1,10 +1,12 @@
 """What a study says. It is public, the same for every member, and known by its digest."""
 
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wardfed.digests import digest_of
+from wardfed.errors import UserError
 from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
 from wardfed.settings import Settings
@@ -45,7 +47,7 @@ class Task(Settings):
 class Number(Settings):
     """A measurement, scaled by a public reference range so that scaling costs no privacy."""
 
-    unit: str = ""
+    unit: str = Field(default="", max_length=80)
     normal: Range
     plausible: Range
     log: bool = False
@@ -110,6 +112,7 @@ class Privacy(Settings):
     delta: float = Field(default=1e-5, ge=1e-10, le=1e-3)
     unit: Annotated[Literal["patient"], AnyCase] = "patient"
     colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
+    least_sites: int | None = Field(default=None, ge=2, le=MOST_SITES)
     statistics_share: float = Field(default=0.03, ge=1e-3, le=0.5)
     statistics_norm: float = Field(default=20.0, ge=1e-3, le=1e3)
     most_patients_per_site: int = Field(default=100_000, ge=1, le=10**9)
@@ -141,7 +144,27 @@ class Study(Settings):
                 f"with privacy.colluders = {self.privacy.colluders} a study needs at least {least} sites, "
                 f"not {len(self.members)}. Add sites, or lower privacy.colluders"
             )
+        if self.members and not least <= self.least_roster <= len(self.members):
+            raise ValueError(f"privacy.least_sites must be from {least} to the number of sites, {len(self.members)}")
         return self
+
+    @property
+    def least_roster(self) -> int:
+        """By default a majority, and enough sites that the colluders cannot single one out."""
+        sites = len(self.members)
+        return self.privacy.least_sites or min(sites, max(sites // 2 + 1, self.privacy.colluders + 2))
+
+    @property
+    def exposes_updates(self) -> bool:
+        """Whether the colluders could make up all of a roster but one site."""
+        return self.least_roster == self.privacy.colluders + 1
+
+    @classmethod
+    def from_bytes(cls, content: bytes | str) -> "Study":
+        try:
+            return cls.checked(json.loads(content), "The study")
+        except (ValueError, RecursionError):
+            raise UserError("The study is not valid JSON.") from None
 
     def to_bytes(self) -> bytes:
         """The canonical form: comments, spacing and defaults left out of the file do not change it."""

@@ -1,0 +1,135 @@
+"""What the ledger's entries add up to. It is worked out from them alone, so there is no total to edit."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from wardfed.errors import Code, Refusal
+from wardfed.study.schema import Study
+from wardfed_client import entries
+from wardfed_client.entries import Event, Spending
+
+
+@dataclass
+class Account:
+    """One run."""
+
+    proposed: entries.Proposed
+    data_set: str | None = None  # Set once its cost is reserved.
+    approval: entries.Approved | None = None  # The one that it uses up, unless a rule approved it.
+    last_charge: entries.Charged | None = None
+    charges: int = 0
+    finished: entries.Finished | None = None
+    closed: bool = False
+    stopped: Code | None = None  # By this site.
+    carried: bool = False  # Its cost is part of a reconciled total.
+
+    @cached_property
+    def study(self) -> Study:
+        return Study.from_bytes(self.proposed.study)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.closed or self.stopped or self.finished)
+
+    @property
+    def is_running(self) -> bool:
+        return self.is_open and self.data_set is not None
+
+    @property
+    def holds_reservation(self) -> bool:
+        """A reservation is freed only if nothing was sent."""
+        return not self.carried and (self.is_running or self.charges > 0)
+
+
+@dataclass
+class Book:
+    accounts: dict[str, Account] = field(default_factory=dict)
+    decisions: dict[str, entries.Approved | entries.Refused] = field(default_factory=dict)
+    carried: entries.Memory = field(default_factory=entries.Memory)
+    rule_suspended: bool = False  # From a reconciliation until a person next approves.
+
+    def account(self, run: str) -> Account:
+        if run not in self.accounts:
+            raise Refusal(Code.UNKNOWN_RUN)
+        return self.accounts[run]
+
+    def running(self, run: str) -> Account:
+        account = self.account(run)
+        if not account.is_running:
+            raise Refusal(account.stopped or Code.OUT_OF_ORDER)
+        return account
+
+    def spent(self) -> dict[str, Spending]:
+        """By data set. Costs are added plainly, which holds even if a study depends on earlier results."""
+        costs = {name: [(total.epsilon, total.delta)] for name, total in self.carried.spent.items()}
+        for account in self.accounts.values():
+            if account.data_set and account.holds_reservation:
+                cost = account.proposed.cost
+                costs.setdefault(account.data_set, []).append((cost.epsilon, cost.delta))
+        totals = {name: map(math.fsum, zip(*parts, strict=True)) for name, parts in costs.items()}
+        return {name: Spending(epsilon=epsilon, delta=delta) for name, (epsilon, delta) in totals.items()}
+
+    def memory(self) -> entries.Memory:
+        return entries.Memory(
+            spent=self.spent(),
+            refused_studies=[digest for digest, one in self.decisions.items() if isinstance(one, entries.Refused)],
+            used_runs=sorted({*self.carried.used_runs, *(run for run, one in self.accounts.items() if one.data_set)}),
+        )
+
+    def veto(self, account: Account) -> Code | None:
+        """Why nothing may leave for this run, if the hospital has said so."""
+        decision = self.decisions.get(account.proposed.study_digest)
+        if account.stopped or not isinstance(decision, entries.Refused):
+            return account.stopped
+        return Code.DECLINED if decision.kind == "declined" else Code.WITHDRAWN
+
+    def unused_approval(self, proposed: entries.Proposed) -> entries.Approved | None:
+        approval = self.decisions.get(proposed.study_digest)
+        if not isinstance(approval, entries.Approved) or approval.coordinator != proposed.coordinator:
+            return None
+        used = sum(account.approval is approval and account.holds_reservation for account in self.accounts.values())
+        return approval if used < approval.runs else None
+
+    def lacks_model(self, account: Account) -> bool:
+        agreed = account.data_set is not None or self.unused_approval(account.proposed) is not None
+        return account.closed and agreed and not (account.finished or self.veto(account))
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case entries.Proposed():
+                self.accounts[event.run] = Account(event)
+            case entries.Approved():
+                self.decisions[event.study_digest], self.rule_suspended = event, False
+            case entries.Refused():
+                self._stop_study(event)
+            case entries.Reserved():
+                account = self.accounts[event.run]
+                account.data_set = event.data_set
+                account.approval = None if event.by_rule else self.unused_approval(account.proposed)
+            case entries.Charged():
+                self.accounts[event.run].last_charge = event
+                self.accounts[event.run].charges += 1
+            case entries.Finished():
+                self.accounts[event.run].finished = event
+            case entries.Closed():
+                self.accounts[event.run].closed = True
+            case entries.Reconciled():
+                self._start_afresh(event)
+
+    def _stop_study(self, refused: entries.Refused) -> None:
+        self.decisions[refused.study_digest] = refused
+        for account in self.accounts.values():
+            if account.is_running and account.proposed.study_digest == refused.study_digest:
+                account.stopped = Code.WITHDRAWN
+
+    def _start_afresh(self, reconciled: entries.Reconciled) -> None:
+        self.carried, self.rule_suspended = reconciled.memory, True
+        self.decisions = {
+            digest: entries.Refused(kind="declined", study_digest=digest, by=reconciled.by)
+            for digest in reconciled.memory.refused_studies
+        }
+        for account in self.accounts.values():
+            account.carried = True
+            if account.is_open:
+                account.stopped = Code.WITHDRAWN

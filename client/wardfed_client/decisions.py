@@ -1,0 +1,81 @@
+"""What a person at the hospital decides: whom to trust, and which studies to allow. Each goes into the ledger."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from wardfed.errors import Refusal, UserError
+from wardfed.identity.enrolment import own_member
+from wardfed_client import entries
+from wardfed_client.book import Account, Book
+from wardfed_client.folder import SiteFolder, TrustedMembers
+
+_LEAST_DIGEST_DIGITS = 8
+
+
+def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Collection[str], by: str) -> None:
+    own = own_member(folder.path)
+    with folder.ledger.held():
+        before = folder.trust().fingerprints
+        kept = {name: fingerprint for name, fingerprint in before.items() if name not in removed}
+        after = TrustedMembers.checked({"fingerprints": {**kept, **accepted, own.name: own.fingerprint}}, "The change")
+        if after.fingerprints != before:
+            folder.ledger.append(entries.Trusted(accepted=dict(accepted), removed=sorted(removed), by=by))
+            after.save(folder.trusted_path)
+
+
+def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
+    """The latest run of the one study with this digest, run name or name.
+
+    The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two
+    studies is refused, unless the person will be `shown` the study and only one of them is open.
+    """
+    wanted = wanted.strip().casefold()
+
+    def fits(account: Account) -> bool:
+        digest = account.proposed.study_digest
+        if is_digest(wanted):
+            return digest == wanted
+        by_digits = len(wanted) >= _LEAST_DIGEST_DIGITS and digest.startswith(wanted)
+        return by_digits or wanted in (account.proposed.run, account.study.name.casefold())
+
+    matches = list(filter(fits, book.accounts.values()))
+    if shown:
+        matches = [account for account in matches if account.is_open] or matches
+    if not matches:
+        raise UserError(f"No study {wanted!r} has been proposed here. See `wardfed site studies`.")
+    if len(digests := {account.proposed.study_digest for account in matches}) > 1:
+        raise UserError(f"{wanted!r} fits several studies. Give one's whole digest: {', '.join(sorted(digests))}.")
+    return matches[-1]
+
+
+def is_digest(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()))
+
+
+def check_approvable(folder: SiteFolder, book: Book, account: Account, data_set: str) -> None:
+    try:
+        folder.judge(book).check(account, data_set)
+    except Refusal as refusal:
+        raise UserError(f"This site cannot take part: {refusal}. Its limits are in site.toml.") from None
+
+
+def approve(folder: SiteFolder, run: str, data_set: str, runs: int, by: str) -> None:
+    with folder.ledger.held() as book:
+        account = book.accounts[run]
+        check_approvable(folder, book, account, data_set)
+        digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
+        folder.ledger.append(
+            entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
+        )
+
+
+def refuse(folder: SiteFolder, wanted: str, kind: Literal["declined", "withdrawn"], by: str) -> Account:
+    """Once it returns, nothing more is cleared to leave for the study, and its working files are gone."""
+    with folder.ledger.held() as book:
+        account = find_study(book, wanted)
+        digest = account.proposed.study_digest
+        if not isinstance(book.decisions.get(digest), entries.Refused):
+            folder.ledger.append(entries.Refused(kind=kind, study_digest=digest, by=by))
+        folder.sweep(book)
+        return account

@@ -1,0 +1,128 @@
+"""What the ledger records. Nothing here says anything about a patient, so the log can go to an auditor."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from wardfed.history import History
+from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.settings import Settings
+
+
+class Spending(Settings):
+    epsilon: float = Field(default=0.0, ge=0)
+    delta: float = Field(default=0.0, ge=0)
+
+
+class Memory(Settings):
+    """What must outlive the loss of the ledger, and so is kept in its head too."""
+
+    spent: dict[str, Spending] = Field(default={})
+    refused_studies: list[str] = Field(default=[])
+    used_runs: list[str] = Field(default=[])
+
+    def merged(self, other: "Memory") -> "Memory":
+        """The more cautious of the two, in every respect."""
+        pairs = {name: [one.spent.get(name, Spending()) for one in (self, other)] for name in self.spent | other.spent}
+        return Memory(
+            spent={
+                name: Spending(epsilon=max(a.epsilon, b.epsilon), delta=max(a.delta, b.delta))
+                for name, (a, b) in pairs.items()
+            },
+            refused_studies=sorted({*self.refused_studies, *other.refused_studies}),
+            used_runs=sorted({*self.used_runs, *other.used_runs}),
+        )
+
+
+class Created(Settings):
+    kind: Literal["created"] = "created"
+
+
+class Reconciled(Settings):
+    """Sets the totals after a loss, and ends every approval and open run, since later entries may be gone."""
+
+    kind: Literal["reconciled"] = "reconciled"
+    cause: str
+    memory: Memory
+    by: str
+
+
+class Trusted(Settings):
+    kind: Literal["trusted"] = "trusted"
+    accepted: dict[str, str]  # Fingerprints, by name.
+    removed: list[str]
+    by: str
+
+
+class Proposed(Settings):
+    kind: Literal["proposed"] = "proposed"
+    run: str
+    coordinator: str
+    study_digest: str
+    study: str
+    parameters: int
+    sums: int
+    cost: PrivacyStatement
+
+
+class Approved(Settings):
+    kind: Literal["approved"] = "approved"
+    study_digest: str
+    coordinator: str
+    data_set: str
+    runs: int
+    by: str
+
+
+class Refused(Settings):
+    """Either kind also ends the study's open runs."""
+
+    kind: Literal["declined", "withdrawn"]
+    study_digest: str
+    by: str
+
+
+class Reserved(Settings):
+    kind: Literal["reserved"] = "reserved"
+    run: str
+    data_set: str
+    by_rule: bool
+
+
+class Charged(Settings):
+    """One attempt number stands for this roster, release, state and noised vector, for ever."""
+
+    kind: Literal["charged"] = "charged"
+    run: str
+    attempt: int
+    roster: list[str]
+    release: Release
+    state_digest: str
+    vector_digest: str  # Salted, since a vector of one number could be guessed from it.
+
+
+class Sent(Settings):
+    kind: Literal["sent"] = "sent"
+    run: str
+    answer_to: str
+    refusal: str | None
+    size: int
+    sha256: str
+
+
+class Finished(Settings):
+    kind: Literal["finished"] = "finished"
+    run: str
+    model_digest: str
+    history: History
+
+
+class Closed(Settings):
+    kind: Literal["closed"] = "closed"
+    run: str
+
+
+Event = Annotated[
+    Created | Reconciled | Trusted | Proposed | Approved | Refused | Reserved | Charged | Sent | Finished | Closed,
+    Field(discriminator="kind"),
+]

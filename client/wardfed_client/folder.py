@@ -1,0 +1,87 @@
+"""A site's folder. The service and the `site` commands share nothing else, so each works without the other."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from wardfed.errors import UserError
+from wardfed.files import read_limited
+from wardfed.identity.certificates import AUTHORITY_FILE, KEY_FILE, Identity, Role, load_certificate, load_key
+from wardfed.identity.enrolment import INSTALLED_MEMBERS, kept_members
+from wardfed.identity.names import Fingerprint, MemberName
+from wardfed.identity.signatures import Trust
+from wardfed.limits import MOST_SETTINGS_BYTES
+from wardfed.settings import Settings
+from wardfed_client.book import Book
+from wardfed_client.config import CONFIG_FILE, SiteConfig
+from wardfed_client.journal import Journal
+from wardfed_client.ledger import Ledger
+from wardfed_client.policy import Judge
+
+
+class TrustedMembers(Settings):
+    format_version: Literal[1] = 1
+    fingerprints: dict[MemberName, Fingerprint] = Field(default={})  # This site's included.
+
+    @model_validator(mode="after")
+    def _members_are_distinct(self) -> Self:
+        if len(set(self.fingerprints.values())) < len(self.fingerprints):
+            raise ValueError("one fingerprint stands under two names, and would count as two sites")
+        return self
+
+
+class SiteFolder:
+    """Its methods read their files each time, so that a change needs no restart."""
+
+    def __init__(self, path: Path) -> None:
+        if not (path / CONFIG_FILE).exists():
+            raise UserError(f"{path} is not a site's folder: it has no {CONFIG_FILE}. Give --dir, or run `site init`.")
+        self.path = path.resolve()
+        self.trusted_path = self.path / "trusted.toml"
+        self.work = self.path / "work"
+        self.models = self.path / "models"
+        self._trust: tuple[list[bytes | None], Trust] | None = None
+
+    def config(self) -> SiteConfig:
+        config = SiteConfig.from_file(self.path / CONFIG_FILE)
+        if len({(self.path / one.path).resolve() for one in config.data_sets.values()}) < len(config.data_sets):
+            raise UserError(f"In {CONFIG_FILE}, two data sets have one path, which would double their budget.")
+        return config
+
+    def identity(self) -> Identity:
+        return Identity.load(self.path, Role.SITE)
+
+    def trust(self) -> Trust:
+        """Asked for in every round, so the files are parsed only when they have changed."""
+        paths = self.trusted_path, self.path / INSTALLED_MEMBERS
+        contents = [read_limited(path, MOST_SETTINGS_BYTES) if path.exists() else None for path in paths]
+        if self._trust is None or self._trust[0] != contents:
+            trusted = TrustedMembers.from_file(self.trusted_path) if self.trusted_path.exists() else TrustedMembers()
+            revoked = members.revoked if (members := kept_members(self.path)) else ()
+            self._trust = contents, Trust(load_certificate(self.path / AUTHORITY_FILE), trusted.fingerprints, revoked)
+        return self._trust[1]
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        head_folder = (self.path / self.config().ledger_head).resolve()
+        if head_folder.is_relative_to(self.path):
+            raise UserError(f"ledger_head must be outside {self.path}, or restoring a backup would go unnoticed.")
+        return Ledger(Journal(self.path / "ledger.sqlite", head_folder, load_key(self.path / KEY_FILE)))
+
+    def judge(self, book: Book) -> Judge:
+        config = self.config()
+        if unknown := sorted(book.spent().keys() - {*config.data_sets, *config.retired_data_sets}):
+            raise UserError(
+                f"The ledger has spending on the data set {unknown[0]!r}, which {CONFIG_FILE} no longer names. "
+                "A new name would start its budget afresh. Restore the name, or list it in retired_data_sets."
+            )
+        return Judge(config, self.trust(), book)
+
+    def sweep(self, book: Book) -> None:
+        """Deletes the working files, which are patient data, of every run that has ended."""
+        for path in self.work.glob("*/"):
+            if not (path.name in book.accounts and book.accounts[path.name].is_running):
+                shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,84 @@
+"""The site's answer to a proposal. It follows from the study, the settings and the ledger, never from a record."""
+
+from dataclasses import dataclass
+
+from wardfed.errors import Code, Refusal
+from wardfed.identity.signatures import Trust
+from wardfed.models.inputs import values_per_patient
+from wardfed_client.book import Account, Book
+from wardfed_client.config import SiteConfig
+from wardfed_client.entries import Reserved, Spending
+
+# Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
+_ROUNDING = 1 + 1e-9
+
+
+@dataclass(frozen=True)
+class Judge:
+    config: SiteConfig
+    trust: Trust
+    book: Book
+
+    def answer(self, account: Account) -> Code | None:
+        """What the coordinator is told. None is a yes."""
+        try:
+            self.admit(account)
+        except Refusal as refusal:
+            return refusal.code
+        return None
+
+    def admit(self, account: Account) -> Reserved | None:
+        """Raises unless the site takes part. Returns the reservation to make, if the run has none yet."""
+        if veto := self.book.veto(account):
+            raise Refusal(veto)
+        if account.finished or account.is_running:
+            return None
+        if account.closed:
+            raise Refusal(Code.REPEATED_RUN)
+        proposed = account.proposed
+        approval = self.book.unused_approval(proposed)
+        if approval and approval.data_set in self.config.data_sets:
+            self.check(account, approval.data_set)
+            return Reserved(run=proposed.run, data_set=approval.data_set, by_rule=False)
+        if data_set := self._data_set_by_rule(account):
+            self.check(account, data_set)
+            return Reserved(run=proposed.run, data_set=data_set, by_rule=True)
+        # A person is asked only about a study that could run.
+        self.check(account, min(self.config.data_sets, key=lambda name: bool(self._cost_refusal(account, name))))
+        raise Refusal(Code.AWAITING_APPROVAL)
+
+    def check(self, account: Account, data_set: str) -> None:
+        """The limits that no approval can lift."""
+        policy, study = self.config.policy, account.study
+        limits = {
+            Code.UNIT_NOT_ALLOWED: study.privacy.unit in policy.units,
+            Code.TOO_FEW_COLLUDERS: study.privacy.colluders >= policy.least_colluders,
+            Code.TOO_FEW_SITES: study.least_roster >= policy.least_sites,
+            Code.MODEL_TOO_LARGE: account.proposed.parameters <= policy.most_parameters,
+            # Running out of memory would tell of the cohort's size.
+            Code.TOO_MANY_FEATURES: values_per_patient(study) <= policy.most_values_per_patient,
+        }
+        if code := next((code for code, kept in limits.items() if not kept), self._cost_refusal(account, data_set)):
+            raise Refusal(code)
+        if not all(name in self.trust.fingerprints for name in study.members):
+            raise Refusal(Code.UNTRUSTED_MEMBER)
+
+    def _cost_refusal(self, account: Account, data_set: str) -> Code | None:
+        limits, cost = self.config.data_sets[data_set], account.proposed.cost
+        if cost.epsilon > limits.epsilon_per_run or cost.delta > limits.delta_per_run:
+            return Code.OVER_RUN_LIMIT
+        spent = self.book.spent().get(data_set, Spending())
+        shares = (spent.epsilon + cost.epsilon) / limits.epsilon, (spent.delta + cost.delta) / limits.delta
+        return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
+
+    def _data_set_by_rule(self, account: Account) -> str | None:
+        """A study that could expose this site's own update always goes to a person, who is told so."""
+        rule, proposed = self.config.policy.approve_by_rule, account.proposed
+        if (
+            not rule
+            or self.book.rule_suspended
+            or proposed.coordinator not in rule.coordinators
+            or account.study.exposes_updates
+        ):
+            return None
+        return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None

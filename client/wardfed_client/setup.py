@@ -1,0 +1,52 @@
+"""A new site's folder: its key, its ledger, and settings that explain themselves."""
+
+import os
+from pathlib import Path
+
+from wardfed.digests import digest_of
+from wardfed.errors import UserError
+from wardfed.files import write_secret
+from wardfed.identity.certificates import Member
+from wardfed.identity.enrolment import Invitation, accept_invitation
+from wardfed.settings import Settings
+from wardfed_client.config import CONFIG_FILE, SiteConfig
+from wardfed_client.folder import SiteFolder
+
+OPT_OUT_FILE = "opt-out.csv"
+
+_NOTES = {
+    "ledger_head": "Keep this folder out of the backups of this one. It is how a restored ledger is noticed.",
+    "least_sites": "The fewest sites with which a study may run a round.",
+    "least_colluders": "How many sites, siding with the aggregator, a study must protect against.",
+    "opt_out": "Patients listed here are left out of every run that begins later.",
+    "epsilon_per_run": "The most that one run may cost.",
+    "epsilon": "The most that all runs on these records may cost together.",
+}
+
+
+def usual_head_folder(invitation: Invitation) -> Path:
+    """Named for the site and not for its key, so that a site that is set up anew finds its earlier spending."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return state / "wardfed" / f"{invitation.name}-{digest_of(*invitation.authority.split()).hex()[:12]}"
+
+
+def set_up_site(path: Path, invitation: Invitation, config: SiteConfig) -> Member:
+    """Whatever the folder has already stays as it is."""
+    is_new = not (path / CONFIG_FILE).exists()
+    if is_new and (path / config.ledger_head).resolve().is_relative_to(path.resolve()):
+        raise UserError(f"The ledger's head must be outside {path.resolve()}. Name another folder with --ledger-head.")
+    member = accept_invitation(path, invitation)
+    if is_new:
+        if not (path / OPT_OUT_FILE).exists():
+            write_secret(path / OPT_OUT_FILE, b"patient_id\n")
+        write_secret(path / CONFIG_FILE, _annotated(config))
+    SiteFolder(path).ledger.create()
+    return member
+
+
+def _annotated(config: Settings) -> bytes:
+    lines = config.to_toml().decode().splitlines()
+    notes = (_NOTES.get(line.partition(" = ")[0]) for line in lines)
+    return "".join(
+        f"# {note}\n{line}\n" if note else f"{line}\n" for line, note in zip(lines, notes, strict=True)
+    ).encode()

@@ -1,0 +1,169 @@
+"""`wardfed site studies | approve | decline | withdraw | status`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wardfed.errors import Code, UserError
+from wardfed_coordinator.commands.options import HERE, AsJson, Folder, confirmed, user_name
+from wardfed_coordinator.printing import grouped, print_json, print_table
+
+if TYPE_CHECKING:
+    from wardfed_client.book import Account
+    from wardfed_client.policy import Judge
+
+Wanted = Annotated[str, typer.Argument(metavar="STUDY", help="Its run, digest or name, from `site studies`.")]
+
+
+def studies(as_json: AsJson = False, folder: Folder = HERE) -> None:
+    """List the runs that have been proposed to this site."""
+    from wardfed_client.folder import SiteFolder
+
+    site = SiteFolder(folder)
+    judge = site.judge(site.ledger.read())
+    rows = [_row(judge, account) for account in judge.book.accounts.values()]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(
+            ["run", "study", "digest", "ε", "uploads", "state"],
+            (
+                [row["run"], row["study"], row["digest"][:12], row["epsilon"], row["uploads"], _in_words(row)]
+                for row in rows
+            ),
+        )
+    else:
+        print("No study has been proposed to this site yet.")
+
+
+def approve(
+    wanted: Wanted,
+    data_set: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the site has several.")] = None,
+    runs: Annotated[int | None, typer.Option(min=1, max=1000, help="How many runs to allow. [default: 1]")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask. STUDY must then be the whole digest.")] = False,
+    folder: Folder = HERE,
+) -> None:
+    """Show what a study would do here, and approve exactly that study."""
+    from wardfed_client import decisions
+    from wardfed_client.entries import Refused, Spending
+    from wardfed_client.folder import SiteFolder
+
+    site = SiteFolder(folder)
+    judge = site.judge(book := site.ledger.read())
+    account, data_sets = decisions.find_study(book, wanted, shown=not yes), judge.config.data_sets
+    if yes and not decisions.is_digest(wanted):
+        raise UserError("A name can come to mean another study. With --yes, give the whole digest.")
+    was_refused = isinstance(book.decisions.get(account.proposed.study_digest), Refused)
+    if not (runs or was_refused) and (judge.answer(account) is None or not account.is_open):
+        print(f"Run {account.proposed.run} is {_row(judge, account)['state']}. To allow more runs, give --runs.")
+        return
+    if data_set is None and len(data_sets) == 1:
+        (data_set,) = data_sets
+    if data_set is None or data_set not in data_sets:
+        raise UserError(f"Say which records the study may use, with --data-set: {', '.join(data_sets)}.")
+    decisions.check_approvable(site, book, account, data_set)
+
+    from wardfed_client.records import Records
+    from wardfed_coordinator.consent import describe
+
+    limits, spent = data_sets[data_set], book.spent().get(data_set, Spending())
+    cohort = Records(site.path, limits).cohort(account.study, limits)
+    print(describe(account, data_set, limits, spent, cohort, runs or 1))
+    if yes or confirmed("Approve?", "--yes"):
+        decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name())
+        print("Approved.")
+    else:
+        print("Not approved. The study keeps waiting, until you approve or decline it.")
+
+
+def decline(wanted: Wanted, folder: Folder = HERE) -> None:
+    """Say no to a study. The coordinator is told that, and nothing else."""
+    from wardfed_client.decisions import refuse
+    from wardfed_client.folder import SiteFolder
+
+    print(f"Declined {refuse(SiteFolder(folder), wanted, 'declined', user_name()).study.name}.")
+
+
+def withdraw(wanted: Wanted, folder: Folder = HERE) -> None:
+    """Take an approval back, and stop the study's runs at this site at once."""
+    from wardfed_client.decisions import refuse
+    from wardfed_client.folder import SiteFolder
+
+    study = refuse(SiteFolder(folder), wanted, "withdrawn", user_name()).study
+    print(f"Withdrew from {study.name}. A run that has sent anything keeps its whole cost.")
+
+
+def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
+    """Show the service, its link, the certificate, the ledger and the open runs."""
+    from wardfed_client.folder import SiteFolder
+    from wardfed_client.journal import Unsound
+    from wardfed_client.presence import presence_at
+
+    site = SiteFolder(folder)
+    identity, presence = site.identity(), presence_at(site.path)
+    try:
+        judge, ledger = site.judge(site.ledger.read()), "sound"
+        runs = [_row(judge, account) for account in judge.book.accounts.values() if account.is_open]
+    except Unsound as unsound:
+        ledger, runs = str(unsound), []
+    expiry = identity.certificate.not_valid_after_utc
+    if as_json:
+        return print_json(
+            {
+                "site": identity.name,
+                "fingerprint": identity.member.fingerprint,
+                "certificate_expires": expiry.isoformat(),
+                "running": presence is not None,
+                "connected": bool(presence and presence.connected),
+                "link_problem": (presence and presence.reason) or None,
+                "metrics": (presence and presence.metrics) or None,
+                "ledger": ledger,
+                "open_runs": runs,
+            }
+        )
+    print(f"Site         {identity.name}")
+    print(f"Fingerprint  {grouped(identity.member.fingerprint)}")
+    print(f"Certificate  until {expiry:%Y-%m-%d}")
+    print(f"Service      {f'running, with metrics on {presence.metrics}' if presence else 'not running'}")
+    if presence:
+        print(f"Link         {site.config().aggregator}: {'connected' if presence.connected else presence.reason}")
+    print(f"Ledger       {ledger}")
+    for row in runs:
+        print(f"Run          {row['run']} of {row['study']}: {_in_words(row)}, {row['uploads']} uploads")
+    return None
+
+
+def _row(judge: Judge, account: Account) -> dict[str, Any]:
+    answer = judge.answer(account)
+    if account.finished:
+        state = "finished"
+    elif answer in (Code.DECLINED, Code.WITHDRAWN):
+        state = answer.name.lower()
+    elif account.closed:
+        state, answer = "ended", None
+    elif answer:
+        state = "awaiting approval" if answer == Code.AWAITING_APPROVAL else "refused"
+    else:
+        state = "running" if account.is_running else "approved"
+    return {
+        "run": account.proposed.run,
+        "study": account.study.name,
+        "digest": account.proposed.study_digest,
+        "coordinator": account.proposed.coordinator,
+        "epsilon": account.proposed.cost.epsilon,
+        "delta": account.proposed.cost.delta,
+        "data_set": account.data_set,
+        "uploads": account.charges,
+        "sums_planned": account.proposed.sums,
+        "sums_in_model": account.finished.history.sums if account.finished else None,
+        "state": state,
+        "refusal": answer.name if answer else None,
+    }
+
+
+def _in_words(row: dict[str, Any]) -> str:
+    if row["state"] == "finished":
+        return f"finished, with {row['sums_in_model']} of {row['sums_planned']} sums"
+    return f"refused: {Code[row['refusal']].explained}" if row["state"] == "refused" else str(row["state"])

@@ -1,0 +1,21 @@
+"""Tables, JSON and fingerprints on standard output."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never cut or wrapped, so that a name can be copied from them."""
+    lines = [list(headings), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def grouped(fingerprint: str) -> str:
+    """In a form that can be read out over the telephone."""
+    return " ".join(fingerprint[start : start + 8] for start in range(0, len(fingerprint), 8))

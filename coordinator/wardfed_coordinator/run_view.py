@@ -1,0 +1,98 @@
+"""A run's status as people and scripts read it. All its text comes from the aggregator, and is made printable."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from wardfed.errors import Code, RunFailed
+from wardfed_proto.endpoints import printable
+from wardfed_proto.v1.control_pb2 import RunStatus
+
+_STATES = {number: name.lower() for name, number in RunStatus.State.items()}
+_CODES = {int(code): code for code in Code}
+
+
+def new_run_name() -> str:
+    return f"{time.strftime('%Y%m%d')}-{secrets.token_hex(3)}"
+
+
+@dataclass(frozen=True)
+class RunView:
+    status: RunStatus
+
+    @property
+    def run(self) -> str:
+        return printable(self.status.run)
+
+    @property
+    def study(self) -> str:
+        return printable(self.status.title)
+
+    @property
+    def state(self) -> str:
+        return "paused" if self.status.paused else _STATES.get(self.status.state, "unknown")
+
+    @property
+    def reason(self) -> str:
+        return printable(self.status.reason)
+
+    @property
+    def rounds(self) -> int:
+        return self.status.attempts_planned - len(self.status.one_offs)
+
+    @property
+    def round(self) -> int:
+        """The one in hand, or the last. A lost round keeps its number."""
+        attempt = self.status.progress.attempt
+        return attempt - sum(number <= attempt for number in self.status.one_offs)
+
+    @property
+    def refusals(self) -> dict[str, Code]:
+        sites = self.status.sites
+        return {name: _CODES.get(sites[name].refusal, Code.SITE_FAULT) for name in sites if sites[name].refusal}
+
+    @property
+    def answers(self) -> dict[str, str]:
+        return {printable(name): self._answer(name) for name in sorted(self.status.sites)}
+
+    def check_finished(self) -> None:
+        if self.status.state != RunStatus.FINISHED:
+            raise RunFailed(
+                f"The run {'was cancelled' if self.state == 'cancelled' else 'failed'}. {self.reason}".strip()
+            )
+
+    def as_json(self) -> dict[str, Any]:
+        status, refusals = self.status, self.refusals
+        return {
+            "run": status.run,
+            "study": status.title,
+            "state": self.state,
+            "reason": status.reason,
+            "round": self.round,
+            "rounds": self.rounds,
+            "attempts_lost": status.progress.attempts_lost,
+            "sites": {
+                name: {
+                    "approved": site.approved,
+                    "on_roster": name in status.progress.roster,
+                    "has_model": site.has_model,
+                    "refusal": refusals[name].name if name in refusals else None,
+                }
+                for name, site in sorted(status.sites.items())
+            },
+            "bytes_up": status.bytes_up,
+            "bytes_down": status.bytes_down,
+            "proposed_at": datetime.fromtimestamp(status.proposed_at, UTC).isoformat(timespec="seconds"),
+        }
+
+    def _answer(self, name: str) -> str:
+        site = self.status.sites[name]
+        if site.has_model:
+            return "has the model"
+        if site.refusal:
+            return _CODES.get(site.refusal, Code.SITE_FAULT).explained
+        if name in self.status.progress.roster:
+            return "taking part"
+        return "approved" if site.approved else "no answer yet"

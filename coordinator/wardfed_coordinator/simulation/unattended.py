@@ -1,0 +1,29 @@
+"""A run that nobody is there to rescue: where a real one would wait for a site's fault to be mended, it fails."""
+
+from contextlib import suppress
+
+from wardfed.errors import Code, RunFailed, UserError
+from wardfed.learning.plan import Plan
+from wardfed_coordinator.control import Control
+from wardfed_coordinator.display import progress_bar
+from wardfed_coordinator.outputs import Outcome
+from wardfed_coordinator.registry import Registry
+from wardfed_coordinator.results import run_to_end
+from wardfed_coordinator.run_view import RunView, new_run_name
+
+START_UP_SECONDS = 120
+_PASSING = (Code.SITE_LOST, Code.FAILED_CHECK)
+
+
+def run_unattended(control: Control, registry: Registry, plan: Plan) -> Outcome:
+    with progress_bar(len(plan.sums)) as on_progress:
+
+        def follow(view: RunView) -> None:
+            on_progress(view.status.progress.position)
+            for name, code in view.refusals.items():
+                if code not in _PASSING:
+                    with suppress(UserError):  # It may have failed by itself.
+                        control.cancel(view.run)
+                    raise RunFailed(f"The run failed. {name}: {code.explained}.")
+
+        return run_to_end(control, registry, plan, new_run_name(), follow)

@@ -1,0 +1,82 @@
+"""How a state or a model reaches another member: sealed to its key, and signed by more sites than may collude."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from wardfed.digests import digest_of
+from wardfed.errors import Code, Refusal
+from wardfed.history import History
+from wardfed.identity.certificates import Identity, Member, Role
+from wardfed.identity.sealing import seal, unseal
+from wardfed.identity.signatures import Signed, Trust, sign
+from wardfed.learning.checkpoint import Checkpoint
+from wardfed.learning.plan import Plan
+from wardfed.limits import MOST_SITES
+from wardfed.models.saved import TrainedModel
+from wardfed.study.schema import Study
+from wardfed_proto import calls
+from wardfed_proto.v1 import protocol_pb2 as wire
+
+
+@dataclass(frozen=True)
+class Endorsements:
+    """One member's side of all this, for one run."""
+
+    study: Study
+    run: str
+    identity: Identity
+    trust: Trust
+
+    def of_state(self, checkpoint: Checkpoint, recipient: Member, with_content: bool) -> wire.Sealed:
+        return self._sealed("state", checkpoint.digest, checkpoint.to_bytes() if with_content else b"", recipient)
+
+    def of_model(self, digest: bytes, history: History, weights: bytes, recipient: Member) -> wire.Sealed:
+        statement = wire.ModelStatement(model_digest=digest, history=history.to_bytes())
+        return self._sealed("model", statement.SerializeToString(), weights, recipient)
+
+    def state_in(self, parts: Iterable[wire.Sealed]) -> Checkpoint:
+        for digest, content, _ in self._agreed("state", parts):
+            with suppress(ValueError):
+                if (checkpoint := Checkpoint.from_bytes(content)).digest == digest:
+                    return checkpoint
+        raise Refusal(Code.UNTRUSTED_SIGNER)
+
+    def model_in(self, parts: Iterable[wire.Sealed], plan: Plan) -> tuple[TrainedModel, History, Mapping[str, Signed]]:
+        for body, weights, signatures in self._agreed("model", parts):
+            with suppress(ValueError):
+                statement, model = (
+                    calls.parse(wire.ModelStatement, body),
+                    TrainedModel(plan.study, plan.privacy, weights),
+                )
+                if model.digest == statement.model_digest:
+                    return model, History.model_validate_json(statement.history), signatures
+        raise Refusal(Code.UNTRUSTED_SIGNER)
+
+    def topic(self, kind: str) -> bytes:
+        return digest_of("endorsement", kind, self.study.digest, self.run)
+
+    def _sealed(self, kind: str, body: bytes, content: bytes, recipient: Member) -> wire.Sealed:
+        topic = self.topic(kind)
+        statement = calls.signed_to_wire(sign(self.identity, topic, body))
+        endorsement = wire.Endorsement(statement=statement, content=content)
+        return wire.Sealed(content=seal(endorsement.SerializeToString(), recipient.public_key, topic))
+
+    def _agreed(self, kind: str, parts: Iterable[wire.Sealed]) -> Iterator[tuple[bytes, bytes, dict[str, Signed]]]:
+        """Each statement that came with content and has an honest signer, with that content and its signatures.
+
+        A part that does not check out is passed over, so that one site cannot spoil the others' word.
+        """
+        topic = self.topic(kind)
+        statements, contents = {}, {}
+        for part in islice(parts, MOST_SITES):
+            with suppress(Refusal):
+                endorsement = calls.parse(wire.Endorsement, unseal(part.content, self.identity.key, topic))
+                statement = calls.signed_from_wire(endorsement.statement)
+                if (name := self.trust.signer(statement, topic, Role.SITE).name) in self.study.members:
+                    statements[name], contents[name] = statement, endorsement.content
+        for sender, content in contents.items():
+            agreeing = {name: one for name, one in statements.items() if one.body == statements[sender].body}
+            if content and len(agreeing) > self.study.privacy.colluders:
+                yield statements[sender].body, content, agreeing

@@ -1,0 +1,67 @@
+"""Typed calls to a run's sites, over any Flower `Grid`."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from wardfed.errors import Code, Refusal
+from wardfed_proto import flower
+from wardfed_proto.calls import Call, Reply, Request, parse
+from wardfed_proto.flower import Grid, Message
+from wardfed_server import metrics
+
+
+class SitesFailed(Exception):
+    """These sites refused a call or missed its deadline. The others answered."""
+
+    def __init__(self, codes: Mapping[str, Code]) -> None:
+        super().__init__(explain(codes))
+        self.codes = codes
+        for code in codes.values():
+            metrics.REFUSALS.labels(code.name.lower()).inc()
+
+
+def explain(codes: Mapping[str, Code]) -> str:
+    names = {code: sorted(name for name in codes if codes[name] == code) for code in sorted(set(codes.values()))}
+    return "; ".join(f"{', '.join(names[code])}: {code.explained}" for code in names)
+
+
+class Caller:
+    def __init__(self, grid: Grid, members: Iterable[str], deadline: float) -> None:
+        self.grid = grid
+        self.deadline = deadline
+        self._names = {flower.numeric_id(name): name for name in members}
+
+    def connected(self) -> set[str]:
+        return {self._names[node] for node in self.grid.get_node_ids() if node in self._names}
+
+    def ask(self, call: Call[Request, Reply], requests: Mapping[str, Request]) -> dict[str, Reply]:
+        messages = [message for name in requests for message in self.messages(call, [name], requests[name])]
+        answers: dict[str, Reply] = {}
+        self.take(call, self.grid.send_and_receive(messages, timeout=self.deadline), requests, answers.__setitem__)
+        return answers
+
+    def ask_one(self, call: Call[Request, Reply], name: str, request: Request) -> Reply:
+        return self.ask(call, {name: request})[name]
+
+    def messages(self, call: Call[Request, Reply], names: Iterable[str], request: Request) -> list[Message]:
+        """One message for each site. They share one copy of the body."""
+        body = request.SerializeToString()
+        return [Message(flower.content_of(body), flower.numeric_id(name), call.message_type) for name in names]
+
+    def take(
+        self,
+        call: Call[Request, Reply],
+        replies: Iterable[Message],
+        asked: Collection[str],
+        use: Callable[[str, Reply], None],
+    ) -> None:
+        """Hands each answer to `use`, which may refuse it. Failures raise last, so that none is left in flight."""
+        failures = dict.fromkeys(asked, Code.TOO_SLOW)
+        for reply in replies:
+            name = self._names[reply.metadata.src_node_id]
+            try:
+                use(name, parse(call.reply, flower.body_of(reply)))
+                del failures[name]
+            except Refusal as refusal:
+                failures[name] = refusal.code
+        if failures:
+            raise SitesFailed(failures)

@@ -1,0 +1,55 @@
+"""The patients who have said no: a text file with a `patient_id` column."""
+
+import io
+import re
+from pathlib import Path
+
+import polars as pl
+
+from wardfed.data.delimited import plain_name, read_rows
+from wardfed.data.source_files import TextFile
+from wardfed.errors import UserError
+
+COLUMN = "patient_id"
+_MOST_BYTES = 256 * 2**20
+
+
+def read_opt_outs(path: Path) -> pl.Series:
+    """An id that might not match its patient is an error, since that patient would be used unnoticed."""
+    file = TextFile.read(path, _MOST_BYTES)
+    rows = read_rows([file], [COLUMN])
+    _refuse_ids_above_header(file)
+    cell = pl.col(COLUMN).str.normalize("NFKC").str.strip_chars(" \t;|\"'")
+    rows.refuse(cell == "", f"the row has no {COLUMN}. Fill it in, or remove the row.")
+    rows.refuse(
+        cell.str.contains(r"(?i)^\d[.,]\d+e\+?\d+$|^\de\+\d+$|^\d{1,3}([.,' ]\d{3})+$"),
+        f"{{{COLUMN}!r:.40}} looks like an id that a spreadsheet has rewritten. Format the column as text.",
+    )
+    rows.refuse(
+        cell.str.contains(r"[\s,;|\"=\p{C}]"),
+        f"{{{COLUMN}!r:.40}} is not one plain id. Write one id on each row, and nothing else in its column.",
+    )
+    return rows.frame.select(_comparable(cell)).to_series().unique()
+
+
+def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
+    """The ids, as the events spell them, of the patients on the list."""
+    patients = events.select(pl.col("subject_id").unique())
+    return patients.filter(_comparable(pl.col("subject_id")).is_in(opt_outs.implode())).to_series()
+
+
+def _refuse_ids_above_header(file: TextFile) -> None:
+    """Sorting a sheet can move its header down. A title has words; a cell that is one word may be an id."""
+    for number, line in enumerate(io.StringIO(file.text, newline=None), start=1):
+        cells = [cell.strip(" \n\"'") for cell in re.split(r"[,;\t|]", line)]
+        if plain_name(COLUMN) in map(plain_name, cells):
+            return
+        if any(len(cell.split()) == 1 for cell in cells):
+            raise UserError(f"{file.name}, line {number}: this could be an id. Move it below the header, or remove it.")
+
+
+def _comparable(patient_id: pl.Expr) -> pl.Expr:
+    """Spreadsheets change letter case, drop leading zeros and add `.0`. In doubt, a patient is left out."""
+    return (
+        patient_id.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "${1}")
+    )

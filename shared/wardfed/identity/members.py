@@ -1,0 +1,87 @@
+"""`members.toml`: every member's certificate, and who has been revoked, signed by the authority. It is public."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from wardfed.digests import digest_of
+from wardfed.errors import UserError
+from wardfed.files import read_limited, replace_file
+from wardfed.identity.authority import Authority
+from wardfed.identity.certificates import CERTIFICATE_ERRORS, Member
+from wardfed.identity.names import Fingerprint, check_name
+from wardfed.identity.signatures import signature_on, verify
+from wardfed.limits import MOST_SETTINGS_BYTES
+from wardfed.settings import Settings, parse_toml
+
+MEMBERS_FILE = "members.toml"
+_TOPIC = b"members"
+
+
+class _Stored(Settings):
+    format_version: Literal[1]
+    edition: int
+    revoked: list[Fingerprint]
+    certificates: list[str]
+    signature: str
+
+
+@dataclass(frozen=True)
+class MemberList:
+    edition: int  # Rises with each change, so that an old list cannot undo a revocation.
+    certificates: Mapping[str, x509.Certificate]  # The latest for each name, revoked or not.
+    revoked: frozenset[str]  # Fingerprints, which cover every certificate ever issued for a key.
+    content: bytes
+
+    @classmethod
+    def signed(
+        cls, authority: Authority, edition: int, certificates: Iterable[x509.Certificate], revoked: Collection[str]
+    ) -> "MemberList":
+        listed = list(certificates)
+        stored = _Stored(
+            format_version=1,
+            edition=edition,
+            revoked=sorted(revoked),
+            certificates=[certificate.public_bytes(Encoding.PEM).decode() for certificate in listed],
+            signature=signature_on(authority.key, _TOPIC, _digest(edition, listed, revoked)).hex(),
+        )
+        return cls.parse(stored.to_toml(), authority.certificate, MEMBERS_FILE)
+
+    @classmethod
+    def parse(cls, content: bytes, authority: x509.Certificate, source: str) -> "MemberList":
+        stored = _Stored.checked(parse_toml(content, source), f"The member list {source}")
+        key = authority.public_key()
+        assert isinstance(key, ec.EllipticCurvePublicKey)
+        try:
+            listed = [x509.load_pem_x509_certificate(pem.encode()) for pem in stored.certificates]
+            verify(key, bytes.fromhex(stored.signature), _TOPIC, _digest(stored.edition, listed, stored.revoked))
+            certificates = {Member.of(certificate).name: certificate for certificate in listed}
+        except CERTIFICATE_ERRORS:
+            raise UserError(
+                f"{source} was changed on the way, or is another consortium's. Ask the coordinator for a new copy."
+            ) from None
+        for name in certificates:
+            check_name(name)
+        return cls(stored.edition, certificates, frozenset(stored.revoked), content)
+
+    @classmethod
+    def load(cls, path: Path, authority: x509.Certificate) -> "MemberList":
+        return cls.parse(read_limited(path, MOST_SETTINGS_BYTES), authority, str(path))
+
+    def save(self, path: Path) -> None:
+        replace_file(path, self.content, 0o644)
+
+    @property
+    def in_good_standing(self) -> dict[str, Member]:
+        members = map(Member.of, self.certificates.values())
+        return {member.name: member for member in members if member.fingerprint not in self.revoked}
+
+
+def _digest(edition: int, certificates: Iterable[x509.Certificate], revoked: Collection[str]) -> bytes:
+    encoded = (certificate.public_bytes(Encoding.DER) for certificate in certificates)
+    return digest_of(edition, digest_of(*encoded), digest_of(*sorted(revoked)))

@@ -1,0 +1,24 @@
+"""A limit on how often something may happen."""
+
+import time
+
+
+class RateLimit:
+    """A token bucket, for one thread at a time."""
+
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._per_second = per_second
+        self._burst = burst
+        self._tokens = float(burst)
+        self._counted_at = time.monotonic()
+
+    def has_room(self) -> bool:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second)
+        self._counted_at = now
+        return self._tokens >= 1
+
+    def allows_one_more(self) -> bool:
+        allowed = self.has_room()
+        self._tokens -= allowed
+        return allowed
