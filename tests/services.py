@@ -20,6 +20,14 @@ from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events
 from wardfed_proto.endpoints import dial
 
+# Rounds on so few patients would be over before a test could strike.
+PACED = """
+import time
+from wardfed_server.strategy import BlindSum
+honest = BlindSum.configure_train
+BlindSum.configure_train = lambda *given: time.sleep(0.05) or honest(*given)
+"""
+
 
 class Services:
     def __init__(self, root, study, events, runs=1, **aggregator_settings):

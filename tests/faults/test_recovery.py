@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.relay import Relay
-from tests.services import Services, scrape
+from tests.services import PACED, Services, scrape
 from tests.support import eventually, study_for
 from wardfed.errors import Code, RunFailed
 from wardfed.identity.certificates import Role
@@ -20,14 +20,6 @@ from wardfed_client.entries import Spending
 from wardfed_coordinator.results import outcome_of
 from wardfed_coordinator.run_view import RunView
 from wardfed_coordinator.simulation.simulator import Ports
-
-# Rounds on so few patients would be over before a test could strike.
-PACED = """
-import time
-from wardfed_server.strategy import BlindSum
-honest = BlindSum.configure_train
-BlindSum.configure_train = lambda *given: time.sleep(0.05) or honest(*given)
-"""
 
 
 class Run:
