@@ -1,6 +1,7 @@
 """A proposal's way into the ledger: checked and filed, then reserved once it is approved."""
 
 import functools
+import logging
 import re
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from wardfed_client.folder import SiteFolder
 from wardfed_proto import calls
 from wardfed_proto.proposals import proposal_of
 from wardfed_proto.v1 import protocol_pb2 as wire
+
+log = logging.getLogger(__name__)
 
 
 @functools.lru_cache(MOST_OPEN_RUNS)
@@ -63,6 +66,7 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
             raise Refusal(Code.TOO_MANY_CALLS)
         else:
             folder.ledger.append(proposed)
+            log.info("Run %s of %s has been proposed. See `wardfed site studies`", proposal.run, plan.study.name)
 
 
 def decide(folder: SiteFolder, run: str, *, reserve: bool) -> Account:

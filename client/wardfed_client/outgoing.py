@@ -81,7 +81,8 @@ class Outgoing:
             code = Code.SITE_FAULT
             cause = f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}"
             self._site.faulted.add(run)
-        if (call.name, cause) != self._last_complaint and self._warnings.allows_one_more():
+        is_news = code != Code.AWAITING_APPROVAL and (call.name, cause) != self._last_complaint
+        if is_news and self._warnings.allows_one_more():
             log.warning("Refused %s: %s", call.name, cause)
         self._last_complaint = call.name, cause
         return code

@@ -48,11 +48,7 @@ def serve(folder: Path) -> None:
     threading.Thread(target=_follow_membership, args=(membership, control), daemon=True).start()
     server.start()
     log.info("Listening on %s, with metrics on %s", config.listen, metrics_address)
-    try:
-        _work_through(runs, links, config)
-    finally:
-        # `stop` cancels every call at once, but after a broken stream it can then wait for ever.
-        threading.Thread(target=server.stop, args=(None,), daemon=True).start()
+    _work_through(runs, links, config)
 
 
 def _follow_membership(membership: Membership, control: Control) -> None:

@@ -31,7 +31,7 @@ _ROUND_SECONDS = 0.05  # Leaves a site that was away the time to return before t
 
 
 def run(name, root, arguments):
-    log = os.open(root / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    log = os.open(root / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     os.dup2(log, 1)
     os.dup2(log, 2)
 

@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -122,6 +122,8 @@ class Storm:
                     assert time.monotonic() < deadline, f"{self._run} is stuck: {self._status}"
                     arm(self._status.progress.attempt if self._status else 0)
                     strike_sprung()
+                    for job in filter(Future.done, jobs):
+                        job.result()
                     time.sleep(0.01)
             except BaseException:
                 self._control.channel.close()

@@ -26,7 +26,7 @@ def read_opt_outs(path: Path) -> pl.Series:
         f"{{{COLUMN}!r:.40}} looks like an id that a spreadsheet has rewritten. Format the column as text.",
     )
     rows.refuse(
-        cell.str.contains(r"[\s,;|\"=\p{C}]"),
+        cell.str.contains(r"[\s,;|\"=<>*\p{C}]"),
         f"{{{COLUMN}!r:.40}} is not one plain id. Write one id on each row, and nothing else in its column.",
     )
     return rows.frame.select(_comparable(cell)).to_series().unique()
