@@ -54,7 +54,7 @@ def test_the_guides_lead_from_nothing_to_a_pulled_model(tmp_path, request):
     hospitals = {}
     for size, name in enumerate(HOSPITALS, start=101):
         records = write_physionet(synthetic_icu_events(size), tmp_path / f"{name}-records")
-        hospitals[name] = Reader("hospital.md", tmp_path / name, RECORDS=str(records))
+        hospitals[name] = Reader("hospital.md", tmp_path / name, RECORDS=str(records), RUN="first")
 
     def post(name, sender, recipient):
         assert "PRIVATE KEY" not in (tmp_path / sender / name).read_text()

@@ -41,7 +41,7 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
         raise Refusal(Code.MALFORMED_MESSAGE)
     if len(proposal.study) > MOST_SETTINGS_BYTES:
         raise Refusal(Code.INVALID_STUDY)
-    if account is None and not rate.allows_one_more():
+    if account is None and not rate.has_room():
         raise Refusal(Code.TOO_MANY_CALLS)
     plan = plan_of(proposal.study)
     if proposal != proposal_of(plan, proposal.run) or folder.identity().name not in plan.study.members:
@@ -66,6 +66,7 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
             raise Refusal(Code.TOO_MANY_CALLS)
         else:
             folder.ledger.append(proposed)
+            rate.take()
             log.info("Run %s of %s has been proposed. See `wardfed site studies`", proposal.run, plan.study.name)
 
 

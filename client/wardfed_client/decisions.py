@@ -25,7 +25,7 @@ def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Colle
 
 
 def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
-    """The latest run of the one study with this digest, run name or name.
+    """A run, waiting if any is, of the one study with this digest, run name or name.
 
     The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two
     studies is refused, unless the person will be `shown` the study and only one of them is open.
@@ -46,7 +46,7 @@ def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
         raise UserError(f"No study {wanted!r} has been proposed here. See `wardfed site studies`.")
     if len(digests := {account.proposed.study_digest for account in matches}) > 1:
         raise UserError(f"{wanted!r} fits several studies. Give one's whole digest: {', '.join(sorted(digests))}.")
-    return matches[-1]
+    return next((account for account in matches if account.is_open and not account.is_running), matches[-1])
 
 
 def is_digest(text: str) -> bool:

@@ -58,25 +58,27 @@ class Ledger:
                 yield from (entry for entry, _ in batch)
 
     def create(self) -> None:
-        """Does nothing if there is a ledger, or a head that does not show that nothing was spent."""
+        """Does nothing if there is a ledger, or a head that may remember something."""
         self._journal.make_head_folder()
         with self._lock():
             head = self._journal.unverified_head()
-            unspent = not head.memory.spent if head else not self._journal.head_path.exists()
-            if unspent and not self._journal.path.exists():
+            is_blank = head.memory == Memory() if head else not self._journal.head_path.exists()
+            if is_blank and not self._journal.path.exists():
                 self._journal.create_chain()
                 with self._journal.chain() as chain:
                     self._write(chain, Created())
 
     def reconcile(self, stated: Mapping[str, Spending], by: str) -> Reconciled | None:
-        """Makes the ledger usable again at the highest totals known, or returns None if it is sound."""
+        """Makes the ledger usable again at the highest totals known, or returns None if nothing is amiss."""
         self._journal.make_head_folder()
         try:
-            self.read()
+            known = self.read().memory()
         except Unsound as unsound:
             cause = unsound.cause
         else:
-            return None
+            if known.merged(Memory(spent=dict(stated))).spent == known.spent:
+                return None
+            cause = "more was spent than it showed"
         with self._lock():
             head = self._journal.unverified_head()
             memory = Memory(spent=dict(stated)).merged(head.memory if head else Memory())

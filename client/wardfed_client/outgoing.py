@@ -65,7 +65,7 @@ class Outgoing:
                 ledger.append(Sent(run=key[1], answer_to=call.name, refusal=name, size=len(reply), sha256=digest))
                 self._recorded_codes.add(key)
                 if call not in _OF_A_ROUND:
-                    self._rate.allows_one_more()
+                    self._rate.take()
 
     def _code_for(self, error: Exception, call: Call[Request, Reply], run: str) -> Code:
         if isinstance(error, Refusal):

@@ -28,7 +28,7 @@ class Participation:
         self.run = run
         self.checkpoints = workspace.checkpoints()
         self._plan = plan
-        self._local = local
+        self.local = local
         self._workspace = workspace
         self._ledger = ledger
         self._study_digest = plan.study.digest
@@ -115,7 +115,7 @@ class Participation:
         private_sum = self._plan.sums[view.attempt - 1]
         try:
             with metrics.PHASES.labels("train").time():
-                noised = private_sum.grid(len(view.roster)).encode(private_sum.contribute(start.state, self._local))
+                noised = private_sum.grid(len(view.roster)).encode(private_sum.contribute(start.state, self.local))
             charge = Charged(
                 run=self.run,
                 attempt=view.attempt,
@@ -130,7 +130,7 @@ class Participation:
                     raise Refusal(Code.OUT_OF_ORDER)
                 self._ledger.append(charge)
         except BaseException:
-            self._local.optimizer = None  # Its moments hold steps that may not have been charged.
+            self.local.optimizer = None  # Its moments hold steps that may not have been charged.
             raise
         self._drop_all_but(start)
         return noised

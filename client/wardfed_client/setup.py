@@ -40,7 +40,7 @@ def set_up_site(path: Path, invitation: Invitation, config: SiteConfig) -> Membe
         if not (path / OPT_OUT_FILE).exists():
             write_secret(path / OPT_OUT_FILE, b"patient_id\n")
         write_secret(path / CONFIG_FILE, _annotated(config))
-    SiteFolder(path).ledger.create()
+        SiteFolder(path).ledger.create()  # Never later: a ledger that is missing then has been lost.
     return member
 
 

@@ -53,7 +53,8 @@ class Site:
         if account.finished:
             return [account.finished.history.position]
         self.tidy()
-        if not account.charges:
+        if not account.charges and not self._workspace(account).is_frozen:
+            self._in_hand = None
             self._freeze(account)
         return sorted(self.participation(request.run).checkpoints)
 
@@ -66,15 +67,22 @@ class Site:
 
     def contribute(self, attempt: wire.Attempt) -> list[bytes]:
         participation, account = self._take_up(attempt.run)
+        trust = self.folder.trust()
+        if not trust.accepted(account.proposed.coordinator):
+            raise Refusal(Code.UNTRUSTED_SIGNER)
+        # Nothing has left yet, so a newer opt-out list can still count. No answer shows that it changed.
         if not account.charges and self._opt_outs_changed(account):
-            raise Refusal(Code.OUT_OF_ORDER)  # The aggregator then begins again, which freezes anew.
-        return participation.contribute(attempt.number, attempt.position, account.last_charge, self.folder.trust())
+            self._in_hand = None  # If the freeze fails half-way, the disk decides.
+            participation.local = self._freeze(account)
+            self._in_hand = participation, account
+        return participation.contribute(attempt.number, attempt.position, account.last_charge, trust)
 
     def open(self, total: wire.Total) -> bytes:
         try:
             return self.participation(total.run).open(total.blocks)
         except Refusal as refusal:
-            self._failed_checks[total.run] += refusal.code == Code.FAILED_CHECK
+            if refusal.code == Code.FAILED_CHECK:
+                self._failed_checks[total.run] += 1
             raise
 
     def endorse_state(self, request: wire.Endorse) -> wire.Sealed:
@@ -146,20 +154,17 @@ class Site:
             self._in_hand = Participation(run, plan, local, workspace, self.folder.ledger), account
         return self._in_hand
 
-    def _freeze(self, account: Account) -> None:
-        """Until the first charge nothing has left, so it may be done again for a newer opt-out list."""
+    def _freeze(self, account: Account) -> LocalData:
         run, plan, workspace = account.proposed.run, _plan(account), self._workspace(account)
         if run in self.faulted:
             raise Refusal(Code.SITE_FAULT)
-        if workspace.is_frozen and not self._opt_outs_changed(account):
-            return
-        self._in_hand = None
         records, data_set = self._records_for(account)
         with quoting_only_to_file(self.folder.path):
             cohort = records.cohort(plan.study, data_set)
         local = plan.prepare(LocalData(plan.study, cohort.examples, self._device))
         workspace.freeze(local, Checkpoint(State.initial(plan.study), History()), cohort.opt_outs_digest)
         log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
+        return local
 
     def _opt_outs_changed(self, account: Account) -> bool:
         records, data_set = self._records_for(account)

@@ -24,7 +24,7 @@ Request = TypeVar(
 )
 Reply = TypeVar("Reply", bound=Message)
 
-RUN_NAME_PATTERN = r"[a-z0-9][a-z0-9-]{0,63}"
+RUN_NAME_PATTERN = r"[a-z0-9][a-z0-9-]{0,39}"  # Too short to pass for a digest.
 PROPOSAL_TOPIC = b"proposal"
 
 

@@ -1,5 +1,6 @@
 """How a state or a model reaches another member: sealed to its key, and signed by more sites than may collude."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -69,14 +70,15 @@ class Endorsements:
         A part that does not check out is passed over, so that one site cannot spoil the others' word.
         """
         topic = self.topic(kind)
-        statements, contents = {}, {}
+        signatures: dict[bytes, dict[str, Signed]] = defaultdict(dict)
+        contents = []
         for part in islice(parts, MOST_SITES):
             with suppress(Refusal):
                 endorsement = calls.parse(wire.Endorsement, unseal(part.content, self.identity.key, topic))
                 statement = calls.signed_from_wire(endorsement.statement)
                 if (name := self.trust.signer(statement, topic, Role.SITE).name) in self.study.members:
-                    statements[name], contents[name] = statement, endorsement.content
-        for sender, content in contents.items():
-            agreeing = {name: one for name, one in statements.items() if one.body == statements[sender].body}
-            if content and len(agreeing) > self.study.privacy.colluders:
-                yield statements[sender].body, content, agreeing
+                    signatures[statement.body][name] = statement
+                    contents.append((statement.body, endorsement.content))
+        for body, content in contents:
+            if content and len(signatures[body]) > self.study.privacy.colluders:
+                yield body, content, signatures[body]

@@ -21,5 +21,5 @@ def run_service(serve: Callable[[Path], None], folder: Path) -> NoReturn:
     except Exception:
         logging.exception("The service has failed")
     finally:
-        # All state is on disk at all times. A usual exit would wait for gRPC's threads, which can hang.
+        # All state is on disk at all times. A usual exit would wait for the threads that serve open streams.
         os._exit(status)

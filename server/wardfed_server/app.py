@@ -2,6 +2,7 @@
 
 import logging
 
+from wardfed.limits import MOST_MESSAGE_BYTES, MOST_PARAMETERS
 from wardfed_proto import calls
 from wardfed_proto.flower import ArrayRecord, Context, Grid, ServerApp
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -14,6 +15,8 @@ from wardfed_server.relay import begin_epoch, endorsements
 from wardfed_server.strategy import BlindSum, RosterChanged
 
 log = logging.getLogger(__name__)
+
+_MOST_COPIES_OF_WEIGHTS = MOST_MESSAGE_BYTES // (5 * MOST_PARAMETERS)  # Four bytes each, and room to spare.
 
 
 def build_server_app(run: ActiveRun, config: AggregatorConfig) -> ServerApp:
@@ -54,4 +57,6 @@ def _catch_up(run: ActiveRun, caller: Caller, attendance: Attendance, lineup: Li
 def _finish(run: ActiveRun, caller: Caller, holders: list[str], position: int) -> None:
     """A site that is behind is given the model afterwards, as an errand."""
     request = wire.Endorse(run=run.name, position=position, recipient=run.signed_proposal.certificate)
-    run.finish(holders, endorsements(caller, calls.FINISH, holders, request))
+    # The aggregator cannot check the weights, and will not ask again, so one sender should be honest.
+    senders = min(run.proposal.colluders + 1, _MOST_COPIES_OF_WEIGHTS)
+    run.finish(holders, endorsements(caller, calls.FINISH, holders, request, senders))

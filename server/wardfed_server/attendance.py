@@ -1,7 +1,6 @@
 """Which of a run's sites are present, what states they hold, and how long the absent ones have been waited for."""
 
 import time
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from wardfed.errors import Code, Refusal
 from wardfed_proto import calls, flower
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_server.caller import Caller
+from wardfed_server.disputes import left_out
 from wardfed_server.relay import fingerprint_of
 
 _FIRST_PAUSE_SECONDS = 0.2
@@ -19,9 +19,9 @@ _LONGEST_PAUSE_SECONDS = 60.0
 @dataclass
 class _Seat:
     absent_since: float
-    standing: wire.Standing | None = None  # None while the site is absent.
+    standing: wire.Standing | None = None  # None until it has answered, and after a failure.
     fingerprint: str = ""
-    distrusts_someone: bool = False  # So it is asked again even while present, in case that has changed.
+    dispute_pause: float = 0.0  # Not 0 while it distrusts someone: it is then asked again, in case that changes.
     refusal: Code | None = None
     probe: str | None = None
     next_probe: float = 0.0
@@ -38,59 +38,53 @@ class Attendance:
     def __init__(self, caller: Caller, members: Iterable[str], begin: wire.Proposed) -> None:
         self._caller = caller
         self._begin = begin
-        self._trust_changed = False
+        self._standings_changed = False
+        self._left_out: dict[str, Code] = {}
         self._seats = {name: _Seat(time.monotonic()) for name in sorted(members)}
 
-    def poll(self) -> None:
+    def poll(self, roster: Collection[str]) -> None:
         connected = self._caller.connected()
         for name, seat in self._seats.items():
             if seat.standing is not None and name not in connected:
                 self.note_failures({name: Code.SITE_LOST})
             if name not in connected:  # A restart may have mended whatever the pause was for.
                 seat.next_probe = min(seat.next_probe, time.monotonic() + _FIRST_PAUSE_SECONDS)
-            if (
-                (seat.standing is None or seat.distrusts_someone)
-                and not seat.probe
-                and time.monotonic() >= seat.next_probe
-            ):
+            if (seat.standing is None or seat.dispute_pause) and not seat.probe and time.monotonic() >= seat.next_probe:
                 (seat.probe,) = self._caller.grid.push_messages(self._caller.messages(calls.BEGIN, [name], self._begin))
             if seat.probe:
                 for reply in self._caller.grid.pull_messages([seat.probe]):
                     self._note_reply(name, seat, reply)
-        if self._trust_changed:
-            self._unseat_distrusted()
+        if self._standings_changed:
+            self._settle_disputes(roster)
 
     def present(self) -> set[str]:
-        return {name for name, seat in self._seats.items() if seat.standing is not None}
+        return {name for name, seat in self._seats.items() if seat.standing is not None} - self._left_out.keys()
 
     def available(self) -> set[str]:
         """Those present, less any that keep costing attempts."""
         return {name for name in self.present() if self._seats[name].benched_until <= time.monotonic()}
 
     def holders(self, position: int) -> list[str]:
-        return [name for name, seat in self._seats.items() if seat.standing and position in seat.standing.positions]
+        return [name for name in sorted(self.present()) if position in self._standing(name).positions]
 
     def certificate(self, name: str) -> bytes:
-        standing = self._seats[name].standing
-        assert standing is not None
-        return standing.certificate
+        return self._standing(name).certificate
 
     def refusals(self) -> dict[str, Code]:
-        return {name: seat.refusal for name, seat in self._seats.items() if seat.refusal}
+        return {name: seat.refusal for name, seat in self._seats.items() if seat.refusal} | self._left_out
 
     def awaited(self, names: Collection[str], patience: float) -> list[str]:
         """Those of these sites that are absent, may yet return, and have not used up this many seconds."""
+        absent = set(names) - self.present()
         return [
             name
             for name, seat in self._seats.items()
-            if name in names and seat.standing is None and not (seat.refusal and seat.refusal.is_final)
+            if name in absent and not (seat.refusal and seat.refusal.is_final)
             if seat.waited + time.monotonic() - seat.absent_since < patience
         ]
 
     def note_positions(self, name: str, *positions: int) -> None:
-        standing = self._seats[name].standing
-        assert standing is not None
-        standing.positions[:] = positions
+        self._standing(name).positions[:] = positions
 
     def note_failures(self, codes: Mapping[str, Code]) -> None:
         for name, code in codes.items():
@@ -99,6 +93,7 @@ class Attendance:
             seat.waited += self._caller.deadline * (code == Code.TOO_SLOW)
             seat.next_probe = now + min(_FIRST_PAUSE_SECONDS * seat.failures**2, _LONGEST_PAUSE_SECONDS)
             seat.failures += 1
+        self._standings_changed = True
 
     def note_lost_attempt(self, roster: Iterable[str]) -> None:
         """A site that is always too slow would otherwise come back, and cost an attempt, again and again."""
@@ -124,26 +119,27 @@ class Attendance:
             if refusal.code == Code.SITE_LOST:
                 seat.next_probe = time.monotonic() + _FIRST_PAUSE_SECONDS
             return
-        self._trust_changed = True
-        seat.distrusts_someone &= any(one.fingerprint not in ("", *standing.trusted) for one in self._seats.values())
+        self._standings_changed = True
         if seat.standing is None:
             seat.standing, seat.refusal = standing, None
             seat.waited += time.monotonic() - seat.absent_since
         else:
             seat.standing.trusted[:] = standing.trusted
+            seat.dispute_pause = min(1.5 * seat.dispute_pause, _LONGEST_PAUSE_SECONDS)  # Each answer is logged there.
+            seat.next_probe = time.monotonic() + seat.dispute_pause
 
-    def _unseat_distrusted(self) -> None:
-        """Until all who are present trust each other. The site in most disputes goes first, then the distrusted."""
-        self._trust_changed = False
-        while True:
-            trusted = {name: set(seat.standing.trusted) for name, seat in self._seats.items() if seat.standing}
-            disputes = [(a, b) for a in trusted for b in trusted if self._seats[b].fingerprint not in trusted[a]]
-            if not disputes:
-                return
-            accusers, accused = (Counter(side) for side in zip(*disputes, strict=True))
-            name = max(trusted, key=lambda name: (accusers[name] + accused[name], accused[name]))
-            for accuser, other in disputes:
-                self._seats[accuser].distrusts_someone |= other == name
-            seat = self._seats[name]
-            seat.standing, seat.absent_since = None, time.monotonic()
-            seat.refusal = Code.NOT_TRUSTED if accused[name] else Code.UNTRUSTED_MEMBER
+    def _settle_disputes(self, roster: Collection[str]) -> None:
+        """Afresh over all who have answered, so that the order of their answers does not matter."""
+        trusted = {name: set(seat.standing.trusted) for name, seat in self._seats.items() if seat.standing}
+        disputes = [(a, b) for a in trusted for b in trusted if self._seats[b].fingerprint not in trusted[a]]
+        before, self._left_out, self._standings_changed = self._left_out, left_out(disputes, roster), False
+        for name in self._left_out.keys() - before.keys():
+            self._seats[name].absent_since = time.monotonic()
+        accusers = {accuser for accuser, _ in disputes}
+        for name, seat in self._seats.items():
+            seat.dispute_pause = max(seat.dispute_pause, _REFUSED_PAUSE_SECONDS) if name in accusers else 0.0
+
+    def _standing(self, name: str) -> wire.Standing:
+        standing = self._seats[name].standing
+        assert standing is not None
+        return standing

@@ -112,7 +112,7 @@ def _checked_proposal(body: bytes) -> wire.Proposal:
         raise UserError("the proposal is malformed") from None
     members, blocks = proposal.members, proposal.blocks
     if not re.fullmatch(RUN_NAME_PATTERN, proposal.run):
-        raise UserError("a run's name is up to 64 lower-case letters, digits and hyphens")
+        raise UserError("a run's name is up to 40 lower-case letters, digits and hyphens")
     if not 2 <= len(set(members)) == len(members) <= MOST_SITES:
         raise UserError(f"a run needs 2 to {MOST_SITES} distinct members")
     if not all(re.fullmatch(MEMBER_NAME_PATTERN, name) for name in members):

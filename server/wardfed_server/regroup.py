@@ -32,7 +32,7 @@ class Lineup:
 def regroup(run: ActiveRun, attendance: Attendance, config: AggregatorConfig) -> Lineup:
     began = time.monotonic()
     while True:
-        attendance.poll()
+        attendance.poll(run.status.progress.roster)
         run.note_refusals(attendance.refusals())
         outcome = _lineup_or_obstacle(run, attendance, config)
         if isinstance(outcome, Lineup):

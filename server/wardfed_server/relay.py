@@ -30,12 +30,17 @@ def begin_epoch(caller: Caller, run: str, roster: Sequence[str]) -> None:
 
 
 def endorsements(
-    caller: Caller, call: Call[wire.Endorse, wire.Sealed], holders: Sequence[str], request: wire.Endorse
+    caller: Caller,
+    call: Call[wire.Endorse, wire.Sealed],
+    holders: Sequence[str],
+    request: wire.Endorse,
+    senders: int = 1,
 ) -> list[wire.Sealed]:
-    """Each holder's signature, and the content from one of them, chosen anew each time."""
+    """Each holder's signature, and the content from some of them, chosen anew each time."""
     with_content = wire.Endorse(with_content=True)
     with_content.MergeFrom(request)
-    return list(caller.ask(call, dict.fromkeys(holders, request) | {random.choice(holders): with_content}).values())
+    requests = dict.fromkeys(holders, request) | dict.fromkeys(random.sample(holders, senders), with_content)
+    return list(caller.ask(call, requests).values())
 
 
 def fingerprint_of(certificate: bytes, sender: str) -> str:

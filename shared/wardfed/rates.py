@@ -18,7 +18,10 @@ class RateLimit:
         self._counted_at = now
         return self._tokens >= 1
 
+    def take(self) -> None:
+        self._tokens = max(0.0, self._tokens - 1)
+
     def allows_one_more(self) -> bool:
-        allowed = self.has_room()
-        self._tokens -= allowed
+        if allowed := self.has_room():
+            self.take()
         return allowed

@@ -69,7 +69,9 @@ def test_a_forged_catch_up_state_is_refused(behind):
 def test_one_sites_lie_does_not_spoil_the_others_word(behind):
     late, true = behind.identity(LAST), behind.held(FIRST)[3]
     lie = side_of(behind, behind.identity(FIRST)).of_state(replace(true, history=History()), late.member, True)
-    behind.ask(LAST, calls.CATCH_UP, from_sites=[*behind.endorse(calls.ENDORSE_STATE, NAMES[1:3], late, 3), lie])
+    outdated = behind.endorse(calls.ENDORSE_STATE, [SECOND], late, 1)
+    honest = behind.endorse(calls.ENDORSE_STATE, NAMES[1:3], late, 3)
+    behind.ask(LAST, calls.CATCH_UP, from_sites=[*honest, lie, *outdated])
     assert behind.held(LAST)[3].digest == true.digest
 
 

@@ -12,12 +12,14 @@ import pytest
 
 from tests.support import refused, study_for
 from wardfed.errors import Code, Refusal, UserError
+from wardfed.identity.certificates import Role
 from wardfed.learning.plan import Plan
 from wardfed_client.admission import decide
 from wardfed_client.decisions import refuse
 from wardfed_client.entries import Approved, Sent, Spending
 from wardfed_client.folder import SiteFolder
 from wardfed_client.journal import Unsound
+from wardfed_client.setup import set_up_site
 from wardfed_proto import calls
 
 FIRST = "site-1"
@@ -202,3 +204,19 @@ def test_kill_9_at_any_moment_loses_no_confirmed_entry(idle):
         writer.join()
         assert writer.exitcode == -9
     assert {sent.size for sent in idle.events(FIRST, "sent")} >= set(range(1, confirmed.value + 1))
+
+
+def test_a_stated_total_counts_even_on_a_sound_ledger(idle):
+    ledger = idle.services.site(FIRST).ledger
+    for expected in (True, False):
+        assert bool(ledger.reconcile({"records": Spending(epsilon=1.0, delta=1e-6)}, "it")) == expected
+    assert idle.spent(FIRST) == 1
+
+
+def test_repeating_init_does_not_replace_a_ledger_that_was_lost_with_its_head(idle):
+    folder = idle.services.site(FIRST)
+    (folder.path / "ledger.sqlite").unlink()
+    head_of(folder).unlink()
+    set_up_site(folder.path, idle.services.registry.invite(FIRST, Role.SITE), folder.config())
+    with refused(Code.LEDGER_UNSOUND):
+        idle.begin()

@@ -11,6 +11,7 @@ from wardfed.identity.authority import signing_request
 from wardfed.identity.certificates import Role
 from wardfed.identity.signatures import sign
 from wardfed.learning.plan import Plan
+from wardfed.rates import RateLimit
 from wardfed_client import decisions
 from wardfed_proto import calls
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -193,7 +194,7 @@ def test_patients_who_opted_out_are_not_in_the_frozen_features(one):
     one.services.configure(FIRST, data_sets={"records": {"opt_out": "opt-out.csv"}})
     (one.folder.path / "opt-out.csv").write_text("\n".join(["patient_id", *ids[:7], "unknown"]))
     one.begin()
-    assert len(one.sites[FIRST].participation("run")._local.examples) == len(ids) - 7
+    assert len(one.sites[FIRST].participation("run").local.examples) == len(ids) - 7
 
 
 def test_an_unreadable_opt_out_list_stops_the_run_and_is_not_quoted_in_the_log(one, caplog):
@@ -228,7 +229,9 @@ def test_renaming_or_doubling_a_data_set_does_not_renew_its_budget(one):
 def test_no_name_can_make_a_command_hit_another_study(one):
     digest = one.plan.study.digest.hex()
     one.begin()
-    for one.run in (digest, digest[:12], "icu-mortality"):
+    with refused(Code.MALFORMED_MESSAGE):
+        one.begin(digest, plan=OTHER)
+    for one.run in (digest[:12], "icu-mortality"):
         with refused(Code.OVER_BUDGET):
             one.ask(FIRST, calls.PROPOSE, proposal=one.proposal(OTHER))
     book = one.folder.ledger.read()
@@ -244,12 +247,10 @@ def test_a_patient_who_opts_out_before_the_first_upload_is_left_out(idle):
     idle.begin()
     idle.agree()
     (idle.services.folder(FIRST) / "opt-out.csv").write_text(f"patient_id\n{ids[0]}\n")
-    with refused(Code.OUT_OF_ORDER):
-        idle.gather(1)
-    idle.begin()
-    idle.agree()
     idle.sum(1)
-    assert len(idle.sites[FIRST].participation("run")._local.examples) == len(ids) - 1
+    assert len(idle.sites[FIRST].participation("run").local.examples) == len(ids) - 1
+    idle.restart(FIRST)
+    assert len(idle.sites[FIRST].participation("run").local.examples) == len(ids) - 1
 
 
 def test_not_even_the_finished_model_leaves_after_a_withdrawal(running):
@@ -282,3 +283,33 @@ def test_a_paid_run_outlives_the_coordinators_certificate_but_a_new_one_does_not
     assert running.endorse(calls.FINISH, [FIRST], old, 1)
     with refused(Code.UNTRUSTED_SIGNER):
         running.begin("new", signer=old)
+
+
+@pytest.mark.parametrize("name", ["icu-mortality ", "icu  mortality", "icu-mort\u0430lity", "a" * 64])
+def test_a_studys_name_cannot_pass_for_anothers(name):
+    with pytest.raises(UserError, match="name"):
+        study_for(3, f'name="{name}"')
+
+
+def test_the_run_that_waits_is_the_one_that_a_digest_finds(one):
+    for one.run in ("first", "second"):
+        one.ask(FIRST, calls.PROPOSE, proposal=one.proposal())
+    one.ask(FIRST, calls.CLOSE)
+    assert decisions.find_study(one.folder.ledger.read(), one.plan.study.digest.hex()).proposed.run == "first"
+
+
+def test_only_filed_proposals_count_against_their_limit(one):
+    one.sites[FIRST].new_proposals = RateLimit(1e-9, burst=1)
+    (one.folder.models / "run").mkdir(parents=True)
+    for _ in range(3):
+        with refused(Code.REPEATED_RUN):
+            one.begin()
+    one.begin("second")
+    with refused(Code.TOO_MANY_CALLS):
+        one.begin("third")
+
+
+def test_ending_the_trust_in_the_coordinator_stops_uploads(running):
+    decisions.change_trust(running.services.site(FIRST), {}, [running.services.registry.identity().name], "it")
+    with refused(Code.UNTRUSTED_SIGNER):
+        running.gather(1)

@@ -85,13 +85,13 @@ def test_after_a_restart_the_same_attempt_gives_the_same_total_and_costs_nothing
     driver.agree()
     for number in (1, 2, 3):
         driver.sum(number)
-    before, count = driver.held(FIRST)[3].digest, driver.sites[FIRST].participation("run")._local.noisy_count
+    before, count = driver.held(FIRST)[3].digest, driver.sites[FIRST].participation("run").local.noisy_count
     driver.restart(*driver.names)
     assert [list(standing.positions) for standing in driver.begin()] == [[2, 3]] * 3
     driver.agree()
     driver.sum(3)
     assert driver.held(FIRST)[3].digest == before
-    assert driver.sites[FIRST].participation("run")._local.noisy_count == count
+    assert driver.sites[FIRST].participation("run").local.noisy_count == count
     assert len(driver.events(FIRST, "charged")) == 3
 
 
@@ -122,7 +122,7 @@ def test_local_steps_that_were_not_charged_leave_no_trace(tmp_path, events, monk
     monkeypatch.setattr(Workspace, "keep_vector", full)
     with refused(Code.CANNOT_STORE):
         driver.gather(3, 0)
-    assert driver.sites[FIRST].participation("run")._local.optimizer is None
+    assert driver.sites[FIRST].participation("run").local.optimizer is None
 
 
 def fail_a_check(driver):

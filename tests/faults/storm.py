@@ -185,9 +185,8 @@ class Storm:
                 self._signal(process, signal.SIGCONT)
             elif fault.kind != "partition":
                 self._signal(process, signal.SIGKILL if fault.kind == "kill" else signal.SIGTERM)
-                self._signal(process, signal.SIGCONT)
-                process.join(30)
-                assert process.exitcode is not None, f"{name} did not stop"
+                # Another of its threads may spring a trap before it has ended.
+                eventually(lambda: self._signal(process, signal.SIGCONT) or not process.is_alive(), 10)
                 time.sleep(seconds * (fault.kind == "kill"))
                 self._start(name)
         if fault.kind == "partition":

@@ -46,7 +46,7 @@ def start(
 
     run, study = name or new_run_name(), load_study(study_name, overrides or ())
     if not re.fullmatch(RUN_NAME_PATTERN, run):
-        raise UserError(f"{run!r} cannot name a run. Use up to 64 lower-case letters, digits and hyphens.")
+        raise UserError(f"{run!r} cannot name a run. Use up to 40 lower-case letters, digits and hyphens.")
     members = Registry(folder).members().in_good_standing.values()
     enrolled = sorted(member.name for member in members if member.role == Role.SITE)
     if len(enrolled) < 2:

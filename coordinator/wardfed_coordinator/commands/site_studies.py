@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -80,19 +81,12 @@ def approve(
 
 def decline(wanted: Wanted, folder: Folder = HERE) -> None:
     """Say no to a study. The coordinator is told that, and nothing else."""
-    from wardfed_client.decisions import refuse
-    from wardfed_client.folder import SiteFolder
-
-    print(f"Declined {refuse(SiteFolder(folder), wanted, 'declined', user_name()).study.name}.")
+    _refuse(folder, wanted, "declined")
 
 
 def withdraw(wanted: Wanted, folder: Folder = HERE) -> None:
     """Take an approval back, and stop the study's runs at this site at once."""
-    from wardfed_client.decisions import refuse
-    from wardfed_client.folder import SiteFolder
-
-    study = refuse(SiteFolder(folder), wanted, "withdrawn", user_name()).study
-    print(f"Withdrew from {study.name}. A run that has sent anything keeps its whole cost.")
+    _refuse(folder, wanted, "withdrawn")
 
 
 def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
@@ -133,6 +127,20 @@ def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
     for row in runs:
         print(f"Run          {row['run']} of {row['study']}: {_in_words(row)}, {row['uploads']} uploads")
     return None
+
+
+def _refuse(folder: Path, wanted: str, kind: Literal["declined", "withdrawn"]) -> None:
+    """It names what still goes on, in case a study with a like name was meant."""
+    from wardfed_client.decisions import refuse
+    from wardfed_client.folder import SiteFolder
+
+    site = SiteFolder(folder)
+    account = refuse(site, wanted, kind, user_name())
+    print(f"{account.study.name}, digest {account.proposed.study_digest[:12]}, is {kind}.")
+    book = site.ledger.read()
+    for other in book.accounts.values():
+        if other.is_running or (other.is_open and book.unused_approval(other.proposed)):
+            print(f"Run {other.proposed.run}, of another study named {other.study.name}, still goes ahead.")
 
 
 def _row(judge: Judge, account: Account) -> dict[str, Any]:

@@ -455,7 +455,7 @@ class Endorsement(_message.Message):
     STATEMENT_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     content: _builtins.bytes
-    """The state, or the model's weights. Only one site sends it."""
+    """The state, or the model's weights. Only some sites send it."""
     @_builtins.property
     def statement(self) -> Global___Signed:
         """Its body is a state's digest, or a ModelStatement."""

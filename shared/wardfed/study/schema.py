@@ -120,7 +120,8 @@ class Privacy(Settings):
 
 class Study(Settings):
     format_version: Literal[1] = 1
-    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,79}$")]
+    # Plain and short, so that it cannot pass for another study's name or for a digest.
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*( [A-Za-z0-9_.-]+)*$", max_length=60)]
     description: str = Field(default="", max_length=2000)
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
     task: Task
