@@ -46,7 +46,7 @@ class Outgoing:
             metrics.UPLOADS.inc(call == calls.CONTRIBUTE)
             return reply
         metrics.REFUSALS.labels(code.name.lower()).inc()
-        with suppress(UserError):  # The code must get out even when the ledger is the fault.
+        with suppress(UserError, OSError):  # The code must get out even when the ledger is the fault.
             self._record(call, run, b"", code)
             if code.is_final:
                 self._site.tidy()
