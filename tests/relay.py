@@ -8,9 +8,9 @@ from wardfed_proto.endpoints import host_and_port
 
 
 class Relay:
-    def __init__(self, target, as_proxy=False):
+    def __init__(self, target, as_proxy=False, idle_limit=None):
         self.requests = []
-        self._target, self._as_proxy = target, as_proxy
+        self._target, self._as_proxy, self._idle_limit = target, as_proxy, idle_limit
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets, self._flowing, self._accepting = set(), threading.Event(), True
@@ -64,6 +64,7 @@ class Relay:
 
     def _pump(self, source, sink):
         with suppress(OSError):
+            source.settimeout(self._idle_limit)
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(2**16)) and self._flowing.wait():
                 sink.sendall(data)

@@ -128,7 +128,7 @@ class Registry:
             self._publish(members, issued)
         return list(map(Member.of, issued))
 
-    def revoke(self, name: str) -> None:
+    def revoke(self, name: str) -> Member:
         with locked(self.path):
             members = self.members()
             if name not in members.certificates:
@@ -137,6 +137,7 @@ class Registry:
             if member.role == Role.COORDINATOR:
                 raise UserError("The coordinator holds the authority's key. If that is stolen, found a new consortium.")
             self._publish(members, [], [member.fingerprint])
+        return member
 
     def _publish(
         self, before: MemberList | None, issued: Iterable[x509.Certificate], revoked: Iterable[str] = ()

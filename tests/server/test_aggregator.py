@@ -3,6 +3,7 @@
 import re
 import signal
 import threading
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -13,6 +14,7 @@ import psutil
 import pytest
 from hypothesis import given, settings
 
+from tests.relay import Relay
 from tests.services import Services, scrape
 from tests.support import eventually, mutations_of, study_for
 from wardfed.errors import Code, UserError
@@ -135,6 +137,17 @@ def open_stream(channel):
     stream.add_callback(lambda: outbox.put(None))
     assert next(stream) == Frame()
     return stream, outbox
+
+
+@pytest.mark.long
+def test_an_idle_stream_outlasts_a_proxys_idle_limit_and_is_not_thrown_out_for_its_pings(services):
+    with (
+        Relay(services.addresses.dial, idle_limit=5) as relay,
+        endpoints.dial(relay.address, site_identity(services)) as channel,
+    ):
+        stream, _ = open_stream(channel)
+        time.sleep(25)
+        assert not stream.done()
 
 
 def test_a_certificate_that_expires_loses_its_live_stream(services):

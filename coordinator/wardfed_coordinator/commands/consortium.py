@@ -61,12 +61,15 @@ def sign(
 @app.command()
 def revoke(name: Annotated[str, typer.Argument(help="A member's name.")], folder: Folder = HERE) -> None:
     """Revoke a member's key for good. The aggregator cuts its stream at once."""
+    from wardfed.identity.certificates import Role
     from wardfed.identity.members import MEMBERS_FILE
     from wardfed_coordinator.control import Control
     from wardfed_coordinator.registry import Registry
 
     registry = Registry(folder)
-    registry.revoke(name)
+    if registry.revoke(name).role == Role.AGGREGATOR:
+        print(f"Revoked {name}, which can now enrol with a new key. Stop it: the sites cannot tell that it is revoked.")
+        return
     print(f"Revoked {name}. Send {folder / MEMBERS_FILE} to the members, so that they refuse it too.")
     try:
         with Control(registry) as control:

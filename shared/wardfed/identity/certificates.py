@@ -127,11 +127,6 @@ class Identity:
     def authority_pem(self) -> bytes:
         return self.authority.public_bytes(Encoding.PEM)
 
-    def save(self, folder: Path) -> None:
-        write_secret(folder / KEY_FILE, self.key_pem)
-        save_certificate(folder / CERTIFICATE_FILE, self.certificate)
-        save_certificate(folder / AUTHORITY_FILE, self.authority)
-
     @classmethod
     def load(cls, folder: Path, role: Role) -> "Identity":
         key = load_key(folder / KEY_FILE)
