@@ -70,6 +70,9 @@ class Book:
         totals = {name: map(math.fsum, zip(*parts, strict=True)) for name, parts in costs.items()}
         return {name: Spending(epsilon=epsilon, delta=delta) for name, (epsilon, delta) in totals.items()}
 
+    def spent_on(self, data_set: str) -> Spending:
+        return self.spent().get(data_set, Spending())
+
     def memory(self) -> entries.Memory:
         return entries.Memory(
             spent=self.spent(),

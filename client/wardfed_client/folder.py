@@ -33,6 +33,16 @@ class TrustedMembers(Settings):
         return self
 
 
+def head_folder_of(path: Path, config: SiteConfig) -> Path:
+    head_folder = (path / config.ledger_head).resolve()
+    if head_folder.is_relative_to(path.resolve()):
+        raise UserError(
+            f"The ledger's head must be outside {path.resolve()}, or restoring a backup would go unnoticed. "
+            f"Name another folder, with --ledger-head or as ledger_head in {CONFIG_FILE}."
+        )
+    return head_folder
+
+
 class SiteFolder:
     """Its methods read their files each time, so that a change needs no restart."""
 
@@ -66,9 +76,7 @@ class SiteFolder:
 
     @cached_property
     def ledger(self) -> Ledger:
-        head_folder = (self.path / self.config().ledger_head).resolve()
-        if head_folder.is_relative_to(self.path):
-            raise UserError(f"ledger_head must be outside {self.path}, or restoring a backup would go unnoticed.")
+        head_folder = head_folder_of(self.path, self.config())
         return Ledger(Journal(self.path / "ledger.sqlite", head_folder, load_key(self.path / KEY_FILE)))
 
     def judge(self, book: Book) -> Judge:

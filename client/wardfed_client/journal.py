@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from wardfed.digests import digest_of
 from wardfed.errors import CannotWrite, UserError
-from wardfed.files import replace_file, write_secret, writing_to
+from wardfed.files import replace_file, write_secret
 from wardfed.identity.signatures import signature_on, verify
 from wardfed.settings import Settings
 from wardfed_client.entries import Event, Memory
@@ -119,10 +119,6 @@ class Journal:
         write_secret(self.path, b"")
         with self.chain() as chain:
             chain.database.executescript(_SCHEMA)
-
-    def make_head_folder(self) -> None:
-        with writing_to(self.head_folder):
-            self.head_folder.mkdir(mode=0o700, exist_ok=True)
 
     @contextmanager
     def chain(self) -> Iterator[Chain]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from wardfed.errors import UserError
-from wardfed.files import locked
+from wardfed.files import locked, make_private_folder
 from wardfed_client.book import Book
 from wardfed_client.entries import Created, Event, Memory, Reconciled, Spending
 from wardfed_client.journal import Chain, Entry, Journal, Tip, Unsound
@@ -59,7 +59,7 @@ class Ledger:
 
     def create(self) -> None:
         """Does nothing if there is a ledger, or a head that may remember something."""
-        self._journal.make_head_folder()
+        make_private_folder(self._journal.head_folder)
         with self._lock():
             head = self._journal.unverified_head()
             is_blank = head.memory == Memory() if head else not self._journal.head_path.exists()
@@ -70,7 +70,7 @@ class Ledger:
 
     def reconcile(self, stated: Mapping[str, Spending], by: str) -> Reconciled | None:
         """Makes the ledger usable again at the highest totals known, or returns None if nothing is amiss."""
-        self._journal.make_head_folder()
+        make_private_folder(self._journal.head_folder)
         try:
             known = self.read().memory()
         except Unsound as unsound:

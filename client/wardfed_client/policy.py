@@ -7,7 +7,7 @@ from wardfed.identity.signatures import Trust
 from wardfed.models.inputs import values_per_patient
 from wardfed_client.book import Account, Book
 from wardfed_client.config import SiteConfig
-from wardfed_client.entries import Reserved, Spending
+from wardfed_client.entries import Reserved
 
 # Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
 _ROUNDING = 1 + 1e-9
@@ -67,7 +67,7 @@ class Judge:
         limits, cost = self.config.data_sets[data_set], account.proposed.cost
         if cost.epsilon > limits.epsilon_per_run or cost.delta > limits.delta_per_run:
             return Code.OVER_RUN_LIMIT
-        spent = self.book.spent().get(data_set, Spending())
+        spent = self.book.spent_on(data_set)
         shares = (spent.epsilon + cost.epsilon) / limits.epsilon, (spent.delta + cost.delta) / limits.delta
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 

@@ -4,13 +4,11 @@ import os
 from pathlib import Path
 
 from wardfed.digests import digest_of
-from wardfed.errors import UserError
 from wardfed.files import write_secret
-from wardfed.identity.certificates import Member
 from wardfed.identity.enrolment import Invitation, accept_invitation
 from wardfed.settings import Settings
 from wardfed_client.config import CONFIG_FILE, SiteConfig
-from wardfed_client.folder import SiteFolder
+from wardfed_client.folder import SiteFolder, head_folder_of
 
 OPT_OUT_FILE = "opt-out.csv"
 
@@ -30,18 +28,17 @@ def usual_head_folder(invitation: Invitation) -> Path:
     return state / "wardfed" / f"{invitation.name}-{digest_of(*invitation.authority.split()).hex()[:12]}"
 
 
-def set_up_site(path: Path, invitation: Invitation, config: SiteConfig) -> Member:
+def set_up_site(path: Path, invitation: Invitation, config: SiteConfig) -> None:
     """Whatever the folder has already stays as it is."""
     is_new = not (path / CONFIG_FILE).exists()
-    if is_new and (path / config.ledger_head).resolve().is_relative_to(path.resolve()):
-        raise UserError(f"The ledger's head must be outside {path.resolve()}. Name another folder with --ledger-head.")
-    member = accept_invitation(path, invitation)
+    if is_new:
+        head_folder_of(path, config)  # Refused before anything is written.
+    accept_invitation(path, invitation)
     if is_new:
         if not (path / OPT_OUT_FILE).exists():
             write_secret(path / OPT_OUT_FILE, b"patient_id\n")
         write_secret(path / CONFIG_FILE, _annotated(config))
         SiteFolder(path).ledger.create()  # Never later: a ledger that is missing then has been lost.
-    return member
 
 
 def _annotated(config: Settings) -> bytes:

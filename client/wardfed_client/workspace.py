@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wardfed.arrays import pack, unpack
 from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
-from wardfed.files import replace_file, writing_to
+from wardfed.files import make_private_folder, replace_file
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.local import LocalData
 from wardfed.models.inputs import Examples
@@ -35,8 +35,7 @@ class Workspace:
 
     def freeze(self, local: LocalData, start: Checkpoint, opt_outs_digest: bytes) -> None:
         for folder in (self._folder.parent, self._folder):
-            with writing_to(folder):
-                folder.mkdir(mode=0o700, exist_ok=True)
+            make_private_folder(folder)
         replace_file(self._folder.parent / "CACHEDIR.TAG", _NO_BACKUP_TAG)
         self.keep(start)
         examples = local.examples

@@ -10,7 +10,7 @@ from cryptography.x509.oid import NameOID
 from pydantic import Field
 
 from wardfed.errors import UserError
-from wardfed.files import decode_text, locked, read_limited, writing_to
+from wardfed.files import decode_text, locked, make_private_folder, read_limited
 from wardfed.identity.authority import Authority, signing_request
 from wardfed.identity.certificates import (
     AUTHORITY_FILE,
@@ -56,8 +56,7 @@ class Registry:
     @classmethod
     def found(cls, path: Path, config: ConsortiumConfig) -> "Registry":
         """Run again, it keeps every key and only renews the coordinator's own certificate."""
-        with writing_to(path):
-            path.mkdir(mode=0o700, exist_ok=True)
+        make_private_folder(path)
         with locked(path):
             if not (path / CONFIG_FILE).exists():
                 if (path / KEY_FILE).exists() or (path / AUTHORITY_FILE).exists():

@@ -55,7 +55,8 @@ class RunView:
 
     @property
     def answers(self) -> dict[str, str]:
-        return {printable(name): self._answer(name) for name in sorted(self.status.sites)}
+        refusals = self.refusals
+        return {printable(name): self._answer(name, refusals.get(name)) for name in sorted(self.status.sites)}
 
     def check_finished(self) -> None:
         if self.status.state != RunStatus.FINISHED:
@@ -87,12 +88,12 @@ class RunView:
             "proposed_at": datetime.fromtimestamp(status.proposed_at, UTC).isoformat(timespec="seconds"),
         }
 
-    def _answer(self, name: str) -> str:
+    def _answer(self, name: str, refusal: Code | None) -> str:
         site = self.status.sites[name]
         if site.has_model:
             return "has the model"
-        if site.refusal:
-            return _CODES.get(site.refusal, Code.SITE_FAULT).explained
+        if refusal:
+            return refusal.explained
         if name in self.status.progress.roster:
             return "taking part"
         return "approved" if site.approved else "no answer yet"

@@ -47,6 +47,12 @@ def _naming(path: Path) -> Iterator[None]:
         raise CannotWrite(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
+def make_private_folder(path: Path) -> None:
+    """A folder that exists keeps its mode."""
+    with writing_to(path):
+        path.mkdir(mode=0o700, exist_ok=True)
+
+
 def write_secret(path: Path, content: bytes) -> None:
     """Creates an owner-only file. It never replaces one: a lost key cannot be made again."""
     with _naming(path), _draft(path, content, 0o600) as draft:

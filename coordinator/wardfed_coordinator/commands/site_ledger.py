@@ -32,7 +32,6 @@ def budget(
     folder: Folder = HERE,
 ) -> None:
     """Show what each data set has spent, and on which runs."""
-    from wardfed_client.entries import Spending
     from wardfed_client.folder import SiteFolder
 
     site = SiteFolder(folder)
@@ -47,7 +46,7 @@ def budget(
         site.sweep(site.ledger.read())
         print(_RECONCILED if done else "The ledger is sound, and is unchanged.", file=sys.stderr)
     book = site.ledger.read()
-    totals = {name: book.spent().get(name, Spending()) for name in [*data_sets, *book.spent()]}
+    totals = {name: book.spent_on(name) for name in [*data_sets, *book.spent()]}
     runs = [account for account in book.accounts.values() if account.holds_reservation or account.charges]
     if as_json:
         return print_json(

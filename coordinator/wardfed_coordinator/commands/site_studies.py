@@ -48,7 +48,7 @@ def approve(
 ) -> None:
     """Show what a study would do here, and approve exactly that study."""
     from wardfed_client import decisions
-    from wardfed_client.entries import Refused, Spending
+    from wardfed_client.entries import Refused
     from wardfed_client.folder import SiteFolder
 
     site = SiteFolder(folder)
@@ -69,7 +69,7 @@ def approve(
     from wardfed_client.records import Records
     from wardfed_coordinator.consent import describe
 
-    limits, spent = data_sets[data_set], book.spent().get(data_set, Spending())
+    limits, spent = data_sets[data_set], book.spent_on(data_set)
     cohort = Records(site.path, limits).cohort(account.study, limits)
     print(describe(account, data_set, limits, spent, cohort, runs or 1))
     if yes or confirmed("Approve?", "--yes"):

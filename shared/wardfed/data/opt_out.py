@@ -34,6 +34,8 @@ def read_opt_outs(path: Path) -> pl.Series:
 
 def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
     """The ids, as the events spell them, of the patients on the list."""
+    if opt_outs.is_empty():  # The usual case, which needs no pass over the events.
+        return opt_outs
     patients = events.select(pl.col("subject_id").unique())
     return patients.filter(_comparable(pl.col("subject_id")).is_in(opt_outs.implode())).to_series()
 

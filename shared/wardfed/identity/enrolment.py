@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import Field
 
 from wardfed.errors import UserError
-from wardfed.files import replace_file, writing_to
+from wardfed.files import make_private_folder, replace_file
 from wardfed.identity.authority import signing_request
 from wardfed.identity.certificates import (
     AUTHORITY_FILE,
@@ -47,7 +47,7 @@ def read_invitation(path: Path, role: Role) -> Invitation:
     return invitation
 
 
-def accept_invitation(folder: Path, invitation: Invitation) -> Member:
+def accept_invitation(folder: Path, invitation: Invitation) -> None:
     """Makes the key, unless the folder has one from the same invitation."""
     kept = folder / _KEPT_INVITATION
     if kept.exists():
@@ -56,12 +56,10 @@ def accept_invitation(folder: Path, invitation: Invitation) -> Member:
             raise UserError(f"{folder} belongs to {earlier.name}, from another invitation. Name a new one with --dir.")
     elif (folder / KEY_FILE).exists():
         raise UserError(f"{folder} holds another member's key. Name a new folder with --dir.")
-    with writing_to(folder):
-        folder.mkdir(mode=0o700, exist_ok=True)
+    make_private_folder(folder)
     invitation.save(kept)
     save_certificate(folder / AUTHORITY_FILE, _authority_in(invitation))
     load_or_make_key(folder / KEY_FILE)
-    return own_member(folder)
 
 
 def own_member(folder: Path) -> Member:
