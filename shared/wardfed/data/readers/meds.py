@@ -1,0 +1,160 @@
+"""MEDS: shards of one event table. Stays, gender and drugs are coded as the MIMIC-IV conversion codes them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from wardfed.data import spelling
+from wardfed.data.findings import NO_VALUE, UNMAPPED
+from wardfed.data.readers.mimic import Batches, dropping, number_or_text, timed
+from wardfed.data.readers.visits import discharge_status
+from wardfed.data.source import Feed, Source
+from wardfed.data.source_files import SourceFile, source_files
+from wardfed.data.tables import open_table
+from wardfed.errors import UserError
+
+_MOST_DESCRIPTION_BYTES = 2**20
+_NOT_DATA = {"metadata", "tasks", "labels"}
+_ABSENT = "UNK"  # For a part of a code that was empty in the source.
+_MOMENTS = {
+    "MEDS_BIRTH": "birth",
+    "MEDS_DEATH": "death",
+    "HOSPITAL_ADMISSION": "hospital_admission",
+    "ICU_DISCHARGE": "icu_discharge",
+}
+_IDS = {"hospital_admission": "hadm_id", "icu_admission": "icustay_id"}
+
+
+class _Reading(NamedTuple):
+    """What one code says."""
+
+    event: str | None = None  # None if it is not mapped.
+    word: str | None = None
+    stated_unit: str | None = None
+    icu_type: str | None = None
+    is_measured: bool = False  # The value is in the row, and not in the code.
+    is_timeless: bool = False  # It may go without a time.
+
+
+_READINGS = pl.Schema(
+    dict.fromkeys(("code", "event", "word", "stated_unit", "icu_type"), pl.String())
+    | dict.fromkeys(("is_measured", "is_timeless"), pl.Boolean())
+)
+
+
+def read(source: Source) -> Iterator[Feed]:
+    files = list(source_files(source.path, lambda path: path.suffix == ".parquet" or path.name == "dataset.json"))
+    folders = {file.path: set(file.path.relative_to(source.path).parts[:-1]) for file in files}
+    shards = [file for file in files if file.path.suffix == ".parquet" and not folders[file.path] & _NOT_DATA]
+    shards = [file for file in shards if "data" in folders[file.path]] or shards
+    if not shards:
+        raise UserError(f"{source.path} holds no MEDS data: no Parquet file in a folder `data`.")
+    metadata = {file.path.name: file for file in files if file.path.parent.name == "metadata"}
+    codes = _Codes(source, metadata)
+    icu_types: list[pl.DataFrame] = []
+    for shard in shards:
+        yield Feed("/".join(shard.path.parts[-2:]), _batches(source, shard, codes, icu_types))
+    # An ICU admission gives a second event. Counted apart, the shards' rows are the data set's events.
+    yield Feed("ICU types", icu_types)
+
+
+def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list[pl.DataFrame]) -> Batches:
+    optional = ["numeric_value", "text_value", "unit", *_IDS.values()]
+    for rows in open_table(shard).batches(["subject_id", "time", "code"], optional):
+        rows = rows.with_columns(pl.col("code").cast(pl.String).fill_null(""))
+        rows = rows.join(codes.readings(rows["code"].unique()), on="code")
+        is_unmapped = pl.col("event").is_null()
+        # The dictionary would take these for names, and make a variable of each.
+        source.findings.unmapped.update(dict(rows.filter(is_unmapped)["code"].value_counts().iter_rows()))
+        rows = dropping(rows, is_unmapped, UNMAPPED).with_columns(
+            code="event", unit=pl.coalesce(pl.col("unit").cast(pl.String), "stated_unit")
+        )
+        icu_types.append(
+            timed(rows.drop_nulls("icu_type").select("subject_id", "time", code=pl.lit("icu_type"), value="icu_type"))
+        )
+        for (is_measured, is_timeless), part in rows.partition_by("is_measured", "is_timeless", as_dict=True).items():
+            for events in _measured(part) if is_measured else [_stated(part)]:
+                events = events.select("subject_id", "time", "code", "value", "unit", "dropped")
+                yield events if is_timeless else timed(events)
+
+
+def _measured(rows: pl.DataFrame) -> Batches:
+    if rows["numeric_value"].dtype == pl.Float32:  # Back to 98.6 from 98.59999847, before units are converted.
+        rows = rows.with_columns(pl.col("numeric_value").cast(pl.String).cast(pl.Float64))
+    return number_or_text(rows, "numeric_value", "text_value")
+
+
+def _stated(rows: pl.DataFrame) -> pl.DataFrame:
+    code = pl.col("code")
+    ids = (pl.when(code == event).then(pl.lit(spelling.identifiers(rows[column]))) for event, column in _IDS.items())
+    gender = pl.when(code == "gender").then(pl.col("text_value").cast(pl.String))
+    rows = rows.with_columns(value=pl.coalesce("word", *ids, gender))
+    return dropping(rows, code.is_in(["gender", "diagnosis", "medication"]) & pl.col("value").is_null(), NO_VALUE)
+
+
+class _Codes:
+    def __init__(self, source: Source, metadata: dict[str, SourceFile]) -> None:
+        self._dictionary = source.mapping.dictionary
+        self._has_mimic_items = "mimic" in _dataset_name(metadata.get("dataset.json")).lower()
+        self._parents: dict[str, list[str]] = {}
+        self._known: dict[str, _Reading] = {}
+        if (file := metadata.get("codes.parquet")) and (table := open_table(file)).has("code", "parent_codes"):
+            pairs = table.read(["code", "parent_codes"])
+            if pairs["parent_codes"].dtype == pl.List:
+                pairs = pairs.with_columns(pl.col("parent_codes").list.unique()).explode("parent_codes")
+            self._parents = dict(pairs.drop_nulls().group_by("code").agg(pl.col("parent_codes").sort()).iter_rows())
+
+    def readings(self, codes: pl.Series) -> pl.DataFrame:
+        self._known |= {code: self._reading(code) for code in codes if code not in self._known}
+        return pl.DataFrame([(code, *self._known[code]) for code in codes], _READINGS, orient="row")
+
+    def _reading(self, code: str) -> _Reading:
+        kind, *rest = code.split("//")
+        parts = [None if part in ("", _ABSENT) else part for part in rest] + [None] * 2
+        if reading := _by_convention(kind.upper(), parts):
+            return reading
+        unit = parts[1] if kind in ("LAB", "SUBJECT_FLUID_OUTPUT", "LOINC") else None
+        if kind in ("LAB", "SUBJECT_FLUID_OUTPUT") and self._has_mimic_items and (parts[0] or "").isdigit():
+            # Its parents are not asked: the dictionary leaves some items out on purpose.
+            return _Reading(f"mimic/{parts[0]}", stated_unit=unit, is_measured=True)
+        is_name = "/" not in code
+        if self._is_variable(code):
+            return _Reading(code, stated_unit=unit, is_measured=True, is_timeless=is_name)
+        for standard in (code, *self._parents.get(code, [])):
+            vocabulary, concept, *_ = [*re.split("//?", standard), ""]
+            if re.fullmatch(r"(?i)ICD-?(9|10)-?(CM)?", vocabulary):
+                return _Reading("diagnosis", concept or None)
+            if vocabulary.upper() == "LOINC" and self._is_variable(f"loinc/{concept}"):
+                return _Reading(f"loinc/{concept}", stated_unit=unit, is_measured=True)
+        return _Reading(code, is_measured=True, is_timeless=True) if is_name else _Reading()
+
+    def _is_variable(self, code: str) -> bool:
+        meaning = self._dictionary.meaning(code)
+        return meaning is not None and meaning.variable in self._dictionary.variables
+
+
+def _by_convention(kind: str, parts: list[str | None]) -> _Reading | None:
+    match kind, parts:
+        case "GENDER" | "SEX", [word, *_]:
+            return _Reading("gender", word, is_timeless=True)
+        case "ICU_ADMISSION", [unit, *_]:
+            return _Reading("icu_admission", icu_type=unit)
+        case "HOSPITAL_DISCHARGE", _:
+            return _Reading("hospital_discharge", discharge_status(*parts))
+        case "DIAGNOSIS", ["ICD", _, code, *_]:
+            return _Reading("diagnosis", code)
+        case "MEDICATION", ["START", *name]:
+            return _Reading("medication", "//".join(filter(None, name)) or None)
+    return _Reading(_MOMENTS[kind]) if kind in _MOMENTS else None
+
+
+def _dataset_name(file: SourceFile | None) -> str:
+    """Another hospital's `LAB//211` is not MIMIC's heart rate. Only a set without a name is taken to be MIMIC."""
+    try:
+        description = json.loads(file.text(_MOST_DESCRIPTION_BYTES).text) if file else {}
+        return str(description.get("dataset_name") or "MIMIC")
+    except (ValueError, AttributeError, RecursionError):
+        raise UserError(f"{file and file.path} is not a JSON object. Restore it or remove it.") from None

@@ -1,0 +1,165 @@
+"""What MIMIC-III and MIMIC-IV share. A row is placed by its patient and its time, whatever stay it names."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from wardfed.data import spelling
+from wardfed.data.events import ALIVE, DIED
+from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNREADABLE_TIME
+from wardfed.data.mapping import Mapping
+from wardfed.data.readers.visits import NO_TIME, REST_OF_DAY
+from wardfed.data.source import Feed, coded
+from wardfed.data.tables import Table
+from wardfed.errors import UserError
+
+REQUIRED = ("patients", "admissions", "icustays")
+UNKNOWN_STAY = "its stay or admission is unknown"
+
+Batches = Iterator[pl.DataFrame]
+
+_YES, _NO = ["1", "1.0", "true", "True", "TRUE", "t"], ["0", "0.0", "false", "False", "FALSE", "f"]
+_TIME = pl.Datetime("us")
+
+
+def dropping(rows: pl.DataFrame, wrong: pl.Expr, reason: str) -> pl.DataFrame:
+    """A row keeps the first reason that it was given."""
+    marked = pl.when(wrong).then(pl.lit(reason))
+    return rows.with_columns(dropped=pl.coalesce("dropped", marked) if "dropped" in rows else marked)
+
+
+def timed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Drops rows whose time is empty or `NA`. They would hold at all times, and so enter every window."""
+    if rows["time"].has_nulls():
+        rows = dropping(rows, pl.col("time").is_null(), NO_TIME)
+    if rows["time"].dtype == pl.String and not (has_digit := rows["time"].str.contains("[0-9]")).all():
+        rows = dropping(rows, pl.lit(~has_digit), UNREADABLE_TIME)
+    return rows
+
+
+def named(rows: pl.DataFrame, code: str, text: str) -> pl.DataFrame:
+    """Events that are nothing without their text, such as a drug's name."""
+    rows = rows.with_columns(code=pl.lit(code), value=spelling.texts(rows[text]))
+    return dropping(rows, pl.col("value").is_null(), NO_VALUE)
+
+
+def number_or_text(rows: pl.DataFrame, number: str, text: str) -> Batches:
+    """Sets `value`. The text stands in for a missing number, so that it is counted as unreadable."""
+    if rows[number].dtype == pl.String:
+        yield rows.with_columns(value=pl.coalesce(number, pl.col(text).cast(pl.String)))
+        return
+    # Apart, since a typed number that became text would be subject to the mapping's decimal mark.
+    has_number = pl.col(number).cast(pl.Float64).is_not_nan().fill_null(False)
+    yield rows.filter(has_number).with_columns(value=number)
+    yield rows.filter(~has_number).with_columns(value=text)
+
+
+def _is_among(column: str, spellings: list[str]) -> pl.Expr:
+    return pl.col(column).cast(pl.String).is_in(spellings)
+
+
+def _end_of_day(time: pl.Expr) -> pl.Expr:
+    """Midnight stands for a date alone. What happened on that day is sure to be known only at its end."""
+    return pl.when(time == time.dt.truncate("1d")).then(time + REST_OF_DAY).otherwise(time)
+
+
+@dataclass(frozen=True, repr=False)
+class Records:
+    """Each public method turns one kind of table into rows. Its arguments name the columns that differ."""
+
+    tables: dict[str, list[Table]]
+    mapping: Mapping
+
+    def feeds(self, readers: dict[str, Callable[[Table], Batches]]) -> Iterator[Feed]:
+        def batches(name: str) -> Batches:
+            for table in self.tables[name]:
+                yield from readers[name](table)
+
+        return (Feed(name, batches(name)) for name in readers if name in self.tables)
+
+    def patients(self, table: Table, columns: Sequence[str], birth: Callable[[pl.DataFrame], pl.Series]) -> Batches:
+        for rows in table.batches(["subject_id", "gender", *columns], ["dod"]):
+            rows = rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"]))
+            yield timed(rows.select("subject_id", code=pl.lit("birth"), time=birth(rows)))
+            yield named(rows, "gender", "gender")
+            yield _deaths(rows.join(self._admissions.drop_nulls("death"), on="subject_id", how="anti"), "dod")
+
+    def admissions(self, table: Table) -> Batches:
+        flag = "hospital_expire_flag"
+        status = pl.when(_is_among(flag, _YES)).then(pl.lit(DIED)).when(_is_among(flag, _NO)).then(pl.lit(ALIVE))
+        for rows in table.batches(["subject_id", "hadm_id", "admittime", "dischtime"], ["deathtime", flag]):
+            yield _moments(rows, "hospital_admission", "admittime", spelling.identifiers(rows["hadm_id"]))
+            yield _moments(rows, "hospital_discharge", "dischtime", status)
+            yield _deaths(rows, "deathtime")
+
+    def icu_stays(self, table: Table, stay_id: str) -> Batches:
+        for rows in table.batches(["subject_id", stay_id, "intime", "outtime"], ["first_careunit"]):
+            yield _moments(rows, "icu_admission", "intime", spelling.identifiers(rows[stay_id]))
+            yield _moments(rows, "icu_discharge", "outtime")
+            yield timed(named(rows.rename({"intime": "time"}), "icu_type", "first_careunit"))
+
+    def measurements(self, table: Table, number: str = "valuenum", error: str | None = None) -> Batches:
+        optional = ["valueuom", *(["value"] if number != "value" else []), *([error] if error else [])]
+        for rows in table.batches(["subject_id", "itemid", "charttime", number], optional):
+            if error:
+                rows = dropping(rows, _is_among(error, _YES), MARKED_WRONG).drop(error)
+            rows = rows.rename({"charttime": "time", "valueuom": "unit", "itemid": "code"})
+            for part in number_or_text(timed(rows.with_columns(code=coded("mimic", pl.col("code")))), number, "value"):
+                yield part.drop("valuenum", strict=False)
+
+    def diagnoses(self, table: Table, code: str) -> Batches:
+        """They are coded for billing once the stay is over."""
+        keys = ["subject_id", "hadm_id"]
+        discharges = self._admissions.group_by(keys).agg(time=pl.col("discharge").max(), is_known=pl.lit(True))
+        for rows in table.batches([*keys, code]):
+            rows = rows.with_columns(spelling.identifiers(rows[key]) for key in keys)
+            rows = dropping(rows.join(discharges, on=keys, how="left"), pl.col("is_known").is_null(), UNKNOWN_STAY)
+            yield timed(named(rows, "diagnosis", code))
+
+    def medications(self, table: Table, drug: str, start: str, *, dates_only: bool = False) -> Batches:
+        for rows in table.batches(["subject_id", drug, start]):
+            rows = named(rows, "medication", drug)
+            if dates_only:
+                yield self._when_known(rows, [start])
+            else:
+                yield timed(rows.rename({start: "time"}))
+
+    def notes(self, table: Table) -> Batches:
+        for rows in table.batches(["subject_id", "charttime", "text"], ["chartdate", "storetime", "iserror"]):
+            rows = named(dropping(rows, _is_among("iserror", _YES), MARKED_WRONG), "note", "text").drop("text")
+            stored = pl.lit(spelling.times(rows["storetime"], self.mapping))
+            rows = self._when_known(rows, ["charttime", "chartdate"])
+            yield rows.with_columns(time=pl.max_horizontal("time", stored))
+
+    def _when_known(self, rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+        """By the first of the columns that holds a time or a date."""
+        time = pl.coalesce(pl.lit(spelling.times(rows[column], self.mapping)) for column in columns)
+        rows = dropping(rows, pl.all_horizontal(pl.col(columns).is_null()), NO_TIME)
+        return dropping(rows.with_columns(time=_end_of_day(time)), pl.col("time").is_null(), UNREADABLE_TIME)
+
+    @cached_property
+    def _admissions(self) -> pl.DataFrame:
+        found = [pl.DataFrame(schema={"subject_id": str, "hadm_id": str, "discharge": _TIME, "death": _TIME})]
+        with suppress(UserError):  # The table's own feed reports it.
+            for table in self.tables["admissions"]:
+                found += (
+                    rows.select(
+                        spelling.identifiers(rows["subject_id"]),
+                        spelling.identifiers(rows["hadm_id"]),
+                        discharge=spelling.times(rows["dischtime"], self.mapping),
+                        death=spelling.times(rows["deathtime"], self.mapping),
+                    )
+                    for rows in table.batches(["subject_id", "hadm_id", "dischtime"], ["deathtime"])
+                )
+        return pl.concat(found)
+
+
+def _moments(rows: pl.DataFrame, code: str, time: str, value: pl.Expr | pl.Series | None = None) -> pl.DataFrame:
+    return timed(rows.select("subject_id", code=pl.lit(code), time=time, value=value).cast({"value": pl.String}))
+
+
+def _deaths(rows: pl.DataFrame, time: str) -> pl.DataFrame:
+    return _moments(rows.filter(spelling.texts(rows[time]).is_not_null()), "death", time)

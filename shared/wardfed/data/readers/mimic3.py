@@ -1,0 +1,26 @@
+"""MIMIC-III, with the items of both CareVue and MetaVision."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from wardfed.data.readers.mimic import REQUIRED, Records
+from wardfed.data.source import Feed, Source
+
+_OPTIONAL = ("chartevents", "labevents", "outputevents", "diagnoses_icd", "prescriptions", "noteevents")
+
+
+def read(source: Source) -> Iterator[Feed]:
+    records = Records(source.tables(REQUIRED, _OPTIONAL), source.mapping)
+    return records.feeds(
+        {
+            "patients": partial(records.patients, columns=["dob"], birth=lambda rows: rows["dob"]),
+            "admissions": records.admissions,
+            "icustays": partial(records.icu_stays, stay_id="icustay_id"),
+            "chartevents": partial(records.measurements, error="error"),
+            "labevents": records.measurements,
+            "outputevents": partial(records.measurements, number="value", error="iserror"),
+            "diagnoses_icd": partial(records.diagnoses, code="icd9_code"),
+            "prescriptions": partial(records.medications, drug="drug", start="startdate", dates_only=True),
+            "noteevents": records.notes,
+        }
+    )
