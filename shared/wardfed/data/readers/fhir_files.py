@@ -1,0 +1,172 @@
+"""FHIR resources from NDJSON files and bundles, one at a time."""
+
+import codecs
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from wardfed.data.source_files import SourceFile, source_files
+from wardfed.errors import UserError
+from wardfed.files import too_large
+
+Json = dict[str, Any]
+
+_MOST_JSON_BYTES = 256 * 2**20  # Of one line, or one bundle.
+_MOST_NESTING = 200  # The parser's own limit.
+_JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
+_LINES_NAME = re.compile(r"(?i)\.(ndjson|jsonl)(\.gz)?$")
+
+
+class Entry(NamedTuple):
+    kind: str  # Empty for JSON that is no resource.
+    id: str | None
+    resource: Json
+    urls: dict[str, str]  # The fullUrls of its bundle, each with its Type/id.
+
+    def only(self, *elements: str) -> "Entry":
+        """Small enough to hold on to."""
+        kept = {name: self.resource[name] for name in elements if name in self.resource}
+        urls = {url: self.urls[url] for url in _strings(kept) if url in self.urls} if self.urls else self.urls
+        return self._replace(resource=kept, urls=urls)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)
+
+
+def fhir_files(root: Path) -> list[SourceFile]:
+    return list(source_files(root, _is_json))
+
+
+def _is_json(path: PurePath) -> bool:
+    """By its name, or outside an archive by how it begins."""
+    if _JSON_NAME.search(path.name):
+        return True
+    if not Path(path).is_file():
+        return False
+    with SourceFile(path, Path(path)).open() as stream:
+        return stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+
+
+def entries(file: SourceFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
+    """With `kinds`, only those, and lines that cannot hold one are not parsed."""
+    wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"'.encode()) if kinds else None
+    for value in _values(file, wanted):
+        for entry in _unbundled(value, None, {}):
+            if not kinds or entry.kind in kinds:
+                yield entry
+
+
+def _values(file: SourceFile, wanted: re.Pattern[bytes] | None) -> Iterator[object]:
+    with file.open() as stream:
+        read_line = partial(stream.readline, _MOST_JSON_BYTES + 1)
+        lines = enumerate(chain([read_line().removeprefix(codecs.BOM_UTF8)], iter(read_line, b"")), start=1)
+        is_first = True
+        for number, line in lines:
+            if len(line) > _MOST_JSON_BYTES:
+                raise too_large(f"{file.path}, line {number},", _MOST_JSON_BYTES)
+            # Files that were joined have a byte-order mark on later lines too.
+            if not (text := line.removeprefix(codecs.BOM_UTF8).strip()):
+                continue
+            if is_first and _begins_document(text, file):
+                rest = stream.read(_MOST_JSON_BYTES - len(line) + 1)
+                if len(line) + len(rest) > _MOST_JSON_BYTES:
+                    raise too_large(f"{file.path}, the JSON from line {number} on,", _MOST_JSON_BYTES)
+                yield _parsed(line + rest, file, number)
+                return
+            is_first = False
+            if wanted is None or wanted.search(text):
+                yield _parsed(text, file, number)
+
+
+def _begins_document(line: bytes, file: SourceFile) -> bool:
+    """Whether the first line begins one JSON value that goes on over the others."""
+    if line in (b"{", b"[") or _LINES_NAME.search(file.path.name):
+        return len(line) == 1
+    try:
+        from_json(line)
+    except ValueError:
+        return True
+    return False
+
+
+def _parsed(content: bytes, file: SourceFile, first_line: int) -> object:
+    try:
+        return from_json(content)
+    except ValueError as error:
+        cause, _, place = str(error).partition(" at line ")
+        line = first_line + int(place.partition(" ")[0] or 1) - 1
+    if "recursion" in cause:
+        raise UserError(f"{file.path}, line {line}, is nested more deeply than the limit of {_MOST_NESTING} levels.")
+    raise UserError(f"{file.path}, line {line}, is not JSON in UTF-8 ({cause}). Export the file again.")
+
+
+def _unbundled(value: object, url: str | None, urls: dict[str, str]) -> Iterator[Entry]:
+    if isinstance(value, list):
+        for member in value:
+            yield from _unbundled(member, None, urls)
+        return
+    resource = part(value)
+    kind = str(resource.get("resourceType") or "")
+    if kind != "Bundle":
+        yield Entry(kind, _id(resource, url), resource, urls)
+        return
+    members = [(text(one.get("fullUrl")), one["resource"]) for one in parts(resource.get("entry")) if "resource" in one]
+    inner = {at: f"{part(one).get('resourceType')}/{_id(part(one), at)}" for at, one in members if at}
+    for at, member in members:
+        yield from _unbundled(member, at, inner)
+
+
+def _id(resource: Json, url: str | None) -> str | None:
+    """A resource that a transaction is yet to create has only its fullUrl."""
+    return text(resource.get("id")) or (url and re.split("[/:]", url)[-1]) or None
+
+
+# Elements may have any JSON type, whatever the standard says. These give the expected type, or nothing.
+
+
+def part(value: object) -> Json:
+    if isinstance(value, list) and value:
+        value = value[0]
+    return value if isinstance(value, dict) else {}
+
+
+def parts(value: object) -> list[Json]:
+    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+
+
+def text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value.strip() or None
+    return str(value) if isinstance(value, int | float) else None
+
+
+def written(time: object) -> str | None:
+    """A time of the wrong type is unreadable, and not absent."""
+    return None if time is None or time == "" else (text(time) or "unreadable")[:64]
+
+
+def codings(concepts: object) -> list[tuple[str, str | None, str | None]]:
+    """The system, code and display of each coding in some CodeableConcepts."""
+    return [
+        ((text(one.get("system")) or "").lower(), text(one.get("code")), text(one.get("display")))
+        for concept in parts(concepts)
+        for one in parts(concept.get("coding", concept))
+    ]
+
+
+def words(concepts: object) -> list[str]:
+    """All that some CodeableConcepts are called: texts, then displays, then codes."""
+    coded = codings(concepts)
+    texts = [text(concept.get("text")) for concept in parts(concepts)]
+    found = (text(concepts), *texts, *(display for _, _, display in coded), *(code for _, code, _ in coded))
+    return [word for word in found if word]

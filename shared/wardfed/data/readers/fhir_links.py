@@ -1,0 +1,144 @@
+"""What FHIR references point to, and which Patient resources are one person."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from urllib.parse import unquote
+
+from wardfed.data.readers.fhir_files import Entry, Json, part, parts, text, written
+
+_LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?/?$")
+_CONDITIONAL = re.compile(r"(?:^|/)([A-Za-z]+)\?identifier=([^&]+)$")
+
+
+class Directory:
+    """Finds resources of one kind. With an `owner`, only among that patient's."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._identified: dict[tuple[str, str], list[tuple[str | None, str]]] = defaultdict(list)
+
+    def add(self, id: str, resource: Json, owner: str = "") -> None:
+        for system, value in identifiers(resource):
+            self._identified[owner, value].append((system, id))
+
+    def ids(self, reference: object, entry: Entry, owner: str = "") -> set[str]:
+        """Of all that the reference may mean. They need not exist."""
+        element = part(reference)
+        if url := text(element.get("reference", reference)):
+            url = entry.urls.get(url, url)
+            if url.startswith("urn:"):
+                return {url.rpartition(":")[2]}
+            if "?" not in url and (literal := _LITERAL.search(url)):
+                return {literal[2]} if literal[1] == self._kind else set()
+            if (conditional := _CONDITIONAL.search(url)) and conditional[1] == self._kind:
+                system, _, value = unquote(conditional[2]).rpartition("|")
+                return self._having(system, value, owner)
+        if (text(element.get("type")) or self._kind).endswith(self._kind):
+            for stated, value in identifiers(element):
+                return self._having(stated, value, owner)
+        return set()
+
+    def id(self, reference: object, entry: Entry, owner: str = "") -> str | None:
+        return _only(self.ids(reference, entry, owner))
+
+    def _having(self, system: str | None, value: str, owner: str) -> set[str]:
+        return {id for own, id in self._identified.get((owner, value), ()) if not system or system == own}
+
+
+class Catalogue(Directory):
+    """Also holds some elements of each resource, in each of its versions."""
+
+    def __init__(self, kind: str, elements: Sequence[str]) -> None:
+        super().__init__(kind)
+        self.without_id = 0
+        self._elements = elements
+        self._versions: dict[str, dict[tuple[str, int, int], Entry]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._versions)
+
+    def hold(self, entry: Entry) -> None:
+        if entry.id is None:
+            self.without_id += 1
+            return
+        self.add(entry.id, entry.resource)
+        self._versions.setdefault(entry.id, {})[recency(entry.resource)] = entry.only(*self._elements)
+
+    def versions(self, id: str | None) -> list[Entry]:
+        """The newest first."""
+        held = self._versions.get(id or "", {})
+        return [held[version] for version in sorted(held, reverse=True)]
+
+    def find(self, reference: object, entry: Entry) -> Entry | None:
+        return next(iter(self.versions(self.id(reference, entry))), None)
+
+
+def recency(resource: Json) -> tuple[str, int, int]:
+    """Orders the versions of a resource. The checksum settles a tie, which the order of the files must not."""
+    meta = part(resource.get("meta"))
+    version = (text(meta.get("versionId")) or "")[:18]
+    return (
+        text(meta.get("lastUpdated")) or "",
+        int(version) if version.isdecimal() else 0,
+        zlib.crc32(repr(resource).encode()),
+    )
+
+
+class Patients:
+    """Every kind of Patient.link says that two records are of one person. The one not replaced names them."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue, records = catalogue, set(catalogue)
+        linked: dict[str, set[str]] = defaultdict(set)
+        replaced: set[str] = set()
+        for id, entry in ((one, version) for one in records for version in catalogue.versions(one)):
+            for link in parts(entry.resource.get("link")):
+                if other := self._catalogue.id(link.get("other"), entry):
+                    linked[id].add(other)
+                    linked[other].add(id)
+                    kind = text(link.get("type"))
+                    replaced.update([id] if kind in ("replaced-by", "refer") else [other] * (kind == "replaces"))
+        self.ids: dict[str, list[str]] = {}  # All of each person's ids, by the first of them.
+        self._person: dict[str, str] = {}
+        for id in catalogue:
+            if id not in self._person:
+                group = sorted(_reached(id, linked), key=lambda one: (one not in records, one in replaced, one))
+                self.ids[group[0]] = group
+                self._person |= dict.fromkeys(group, group[0])
+
+    def of(self, entry: Entry) -> str | None:
+        ids = self._catalogue.ids(entry.resource.get("subject"), entry)
+        return _only({self._person[id] for id in ids if id in self._person})
+
+    def records(self, person: str) -> list[Json]:
+        return [entry.resource for id in self.ids[person] for entry in self._catalogue.versions(id)]
+
+    def element(self, person: str, name: str) -> str | None:
+        """From the first of the person's records that has it."""
+        return next(filter(None, (written(record.get(name)) for record in self.records(person))), None)
+
+
+def identifiers(resource: Json) -> Iterator[tuple[str | None, str]]:
+    for identifier in parts(resource.get("identifier")):
+        if value := text(identifier.get("value")):
+            yield text(identifier.get("system")), value
+
+
+def contained(reference: object, entry: Entry) -> Json:
+    url = text(part(reference).get("reference"))
+    return part([one for one in parts(entry.resource.get("contained")) if f"#{one.get('id')}" == url])
+
+
+def _only(ids: set[str]) -> str | None:
+    return ids.pop() if len(ids) == 1 else None
+
+
+def _reached(start: str, linked: dict[str, set[str]]) -> set[str]:
+    found, due = {start}, [start]
+    while due:
+        new = linked.get(due.pop(), set()) - found
+        found |= new
+        due += new
+    return found
