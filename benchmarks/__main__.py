@@ -8,7 +8,7 @@ from pathlib import Path
 from wardfed.exits import clean_exit
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("name", choices=["accuracy", "dp-step", "secure-sum"])
+parser.add_argument("name", choices=["accuracy", "dp-step", "ingest", "secure-sum"])
 parser.add_argument("--quick", action="store_true", help="a smaller case, in under a minute")
 parser.add_argument(
     "--data",

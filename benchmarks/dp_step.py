@@ -46,7 +46,8 @@ def _measure(examples: Examples, width: int, layers: int, seconds: float) -> dic
     local = LocalData(study, examples, device)
     weights = initial_weights(study)
     weights += np.random.default_rng(0).normal(0, 0.05, len(weights))  # Off zero, so that every layer has a gradient.
-    set_weights(local.network, weights, examples.summaries.mean(0, dtype=np.float64))
+    set_weights(local.network, weights)
+    local.network.centre.copy_(torch.from_numpy(examples.summaries.mean(0)))
     grid = NoisyGrid.for_roster(bound=BATCH * clip_norm, deviation=NOISE_MULTIPLIER * clip_norm, sites=2, colluders=1)
 
     summaries, tokens, labels = (
@@ -65,7 +66,7 @@ def _measure(examples: Examples, width: int, layers: int, seconds: float) -> dic
     def backward(network: torch.nn.Module) -> None:
         (batch,) = sampler  # Gathered in one step, which is far quicker than Opacus's data loader.
         rows = torch.tensor(batch, device=device)
-        logits = network(summaries.index_select(0, rows), tokens.index_select(0, rows))
+        logits = network(summaries.index_select(0, rows), tokens.index_select(0, rows))[:, 0]
         network.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(logits, labels[rows]).backward()
 

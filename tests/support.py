@@ -4,17 +4,20 @@ import subprocess
 import sys
 import time
 import tomllib
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import tomli_w
 from hypothesis import strategies as st
 
-from wardfed.data.events import NOMINAL_ADMISSION
-from wardfed.data.physionet2012 import CODES, OUTCOME
+from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
+from wardfed.data.readers.physionet2012 import CODES, OUTCOME
 from wardfed.errors import Refusal
 from wardfed.models.weights import initial_weights
+from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,6 +27,22 @@ WARDFED = str(Path(sys.executable).with_name("wardfed"))
 
 def study_for(sites, *overrides):
     return load_study_for("icu-mortality", overrides, sites)
+
+
+def study_of(task, variables, sites=3, **tables):
+    """A small study, written out."""
+    table = {"name": "test", "task": {"index_event": "start", "outcome": "outcome"} | task, "variables": variables}
+    return Study.checked(table | tables, "The study").with_members([f"site-{n}" for n in range(1, sites + 1)])
+
+
+def events_of(*rows):
+    """Each row is a patient, an hour or None, a code, and perhaps a number or a text, and a unit."""
+
+    def event(patient, hour, code, value=None, unit=None):
+        time = None if hour is None else NOMINAL_ADMISSION + timedelta(hours=hour)
+        return str(patient), time, code, *((None, value) if isinstance(value, str) else (value, None)), unit
+
+    return pl.DataFrame([event(*row) for row in rows], EVENT_SCHEMA, orient="row")
 
 
 def busy_weights(study):
@@ -87,7 +106,7 @@ def write_physionet(events, folder):
     outcomes = ["RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death"]
     for (patient,), own in events.group_by("subject_id"):
         lines = ["Time,Parameter,Value"]
-        for _, moment, code, value, _ in own.sort("time").iter_rows():
+        for _, moment, code, value, *_ in own.sort("time").iter_rows():
             if code == OUTCOME:
                 outcomes.append(f"{patient},-1,-1,5,-1,{value:.0f}")
                 continue

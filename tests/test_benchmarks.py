@@ -20,6 +20,10 @@ def test_dp_step_agrees_with_opacus():
     assert all(case["error"] < 1e-4 for case in result["cases"])
 
 
+def test_ingest_agrees_with_pandas():
+    assert benchmark("ingest", "--quick")["wardfed"][0]["patients"] > 300
+
+
 @pytest.mark.long
 def test_the_secure_sum_takes_five_times_fewer_bytes():
     assert benchmark("secure-sum", "--quick")["bytes_ratio"] >= 5

@@ -6,8 +6,7 @@ from pydantic import Field, model_validator
 
 from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_PARAMETERS, MOST_SITES
-from wardfed.settings import Settings
-from wardfed.study.schema import AnyCase
+from wardfed.settings import AnyCase, Settings
 from wardfed_proto.endpoints import Address
 
 CONFIG_FILE = "site.toml"
@@ -20,11 +19,18 @@ class DataSet(Settings):
 
     path: str
     format: str
+    mapping: str | None = None
+    notes: bool = True
     opt_out: str | None = None
     epsilon_per_run: float = Field(default=3.0, gt=0)
     delta_per_run: float = Field(default=1e-5, gt=0, lt=1)
     epsilon: float = Field(default=8.0, gt=0)
     delta: float = Field(default=1e-4, gt=0, lt=1)
+
+    @property
+    def source(self) -> tuple[str, str, str | None]:
+        """What is read when the site starts."""
+        return self.path, self.format, self.mapping
 
 
 class Rule(Settings):
@@ -40,7 +46,8 @@ class Policy(Settings):
     least_colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
     units: list[Annotated[str, AnyCase]] = Field(default=["patient"])
     most_parameters: int = Field(default=1_000_000, ge=1, le=MOST_PARAMETERS)
-    most_values_per_patient: int = Field(default=10_000, ge=1)
+    most_values_per_example: int = Field(default=10_000, ge=1)
+    most_values_per_patient: int = Field(default=200_000, ge=1)
     approve_by_rule: Rule | None = None
 
 

@@ -30,6 +30,17 @@ def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
     The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two
     studies is refused, unless the person will be `shown` the study and only one of them is open.
     """
+    matches = runs_fitting(book, wanted)
+    if shown:
+        matches = [account for account in matches if account.is_open] or matches
+    if not matches:
+        raise UserError(f"No study {wanted!r} has been proposed here. See `wardfed site studies`.")
+    if len(digests := {account.proposed.study_digest for account in matches}) > 1:
+        raise UserError(f"{wanted!r} fits several studies. Give one's whole digest: {', '.join(sorted(digests))}.")
+    return next((account for account in matches if account.is_open and not account.is_running), matches[-1])
+
+
+def runs_fitting(book: Book, wanted: str) -> list[Account]:
     wanted = wanted.strip().casefold()
 
     def fits(account: Account) -> bool:
@@ -39,14 +50,7 @@ def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
         by_digits = len(wanted) >= _LEAST_DIGEST_DIGITS and digest.startswith(wanted)
         return by_digits or wanted in (account.proposed.run, account.study.name.casefold())
 
-    matches = list(filter(fits, book.accounts.values()))
-    if shown:
-        matches = [account for account in matches if account.is_open] or matches
-    if not matches:
-        raise UserError(f"No study {wanted!r} has been proposed here. See `wardfed site studies`.")
-    if len(digests := {account.proposed.study_digest for account in matches}) > 1:
-        raise UserError(f"{wanted!r} fits several studies. Give one's whole digest: {', '.join(sorted(digests))}.")
-    return next((account for account in matches if account.is_open and not account.is_running), matches[-1])
+    return list(filter(fits, book.accounts.values()))
 
 
 def is_digest(text: str) -> bool:

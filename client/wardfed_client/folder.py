@@ -53,6 +53,7 @@ class SiteFolder:
         self.trusted_path = self.path / "trusted.toml"
         self.work = self.path / "work"
         self.models = self.path / "models"
+        self.tuned = self.path / "tuned"  # Not private, and so apart from the models that the site sends.
         self._trust: tuple[list[bytes | None], Trust] | None = None
 
     def config(self) -> SiteConfig:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Trust
-from wardfed.models.inputs import values_per_patient
+from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed_client.book import Account, Book
 from wardfed_client.config import SiteConfig
 from wardfed_client.entries import Reserved
@@ -56,7 +56,8 @@ class Judge:
             Code.TOO_FEW_SITES: study.least_roster >= policy.least_sites,
             Code.MODEL_TOO_LARGE: account.proposed.parameters <= policy.most_parameters,
             # Running out of memory would tell of the cohort's size.
-            Code.TOO_MANY_FEATURES: values_per_patient(study) <= policy.most_values_per_patient,
+            Code.TOO_MANY_FEATURES: values_per_patient(study) <= policy.most_values_per_patient
+            and values_per_example(study) <= policy.most_values_per_example,
         }
         if code := next((code for code, kept in limits.items() if not kept), self._cost_refusal(account, data_set)):
             raise Refusal(code)
@@ -72,13 +73,15 @@ class Judge:
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 
     def _data_set_by_rule(self, account: Account) -> str | None:
-        """A study that could expose this site's own update always goes to a person, who is told so."""
-        rule, proposed = self.config.policy.approve_by_rule, account.proposed
+        """A person sees any study that could expose this site's update, picks patients, or needs an encoder."""
+        rule, proposed, study = self.config.policy.approve_by_rule, account.proposed, account.study
         if (
             not rule
             or self.book.rule_suspended
             or proposed.coordinator not in rule.coordinators
-            or account.study.exposes_updates
+            or study.exposes_updates
+            or study.task.include
+            or study.embedded_notes
         ):
             return None
         return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None

@@ -7,40 +7,57 @@ from pathlib import Path
 
 import polars as pl
 
+from wardfed.data.check import Check
 from wardfed.data.features import build_examples
-from wardfed.data.formats import read_events
+from wardfed.data.formats import located, read_events
+from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import has_opted_out, read_opt_outs
+from wardfed.data.tally import Tally
+from wardfed.data.words import Encoder
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.files import replace_file
-from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 from wardfed_client.config import DataSet
 
 
 @dataclass(frozen=True, repr=False)
-class Cohort:
-    examples: Examples
+class Cohort(Check):
     listed_opt_outs: int
     found_opt_outs: int
     opt_outs_digest: bytes
 
 
 class Records:
-    """Its errors can quote a patient's row, so they are for a terminal or a private file, never for a log."""
+    """Its errors can quote a patient's row, so they are for a terminal or a private file, never for a log.
+
+    All is read at once and whatever the study, so that no study can run into a faulty row and learn of it.
+    """
 
     def __init__(self, folder: Path, data_set: DataSet) -> None:
-        self.source = data_set.path, data_set.format
+        self.source = data_set.source
         self._folder = folder
         self._opt_outs(data_set)
-        self._events = read_events(folder / data_set.path, data_set.format, labelled=True)
+        mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
+        self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
+        if self._events.findings.patients_are_guessed:
+            raise UserError(
+                "No column is known to name the patient, so one person's rows could count as several people, and ε "
+                "would not hold. In the mapping file's [table], set patient to that column, or "
+                "one_row_per_patient = true if nobody has two rows."
+            )
 
-    def cohort(self, study: Study, data_set: DataSet) -> Cohort:
+    def cohort(self, study: Study, data_set: DataSet, encoder: Encoder | None = None) -> Cohort:
         """Reads the opt-out list anew, so that an addition counts from the next run."""
-        listed = self._opt_outs(data_set)
-        found = has_opted_out(listed, self._events)
-        events = self._events.filter(~pl.col("subject_id").is_in(found.implode())) if len(found) else self._events
-        return Cohort(build_examples(events, study).labelled(), len(listed), len(found), _digest(listed))
+        listed, found, tally = self._opt_outs(data_set), [], Tally()
+
+        def allowed(events: pl.DataFrame) -> pl.DataFrame:
+            found.append(len(opted_out := has_opted_out(listed, events)))
+            events = events if data_set.notes else events.filter(pl.col("code") != "note")
+            return events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
+
+        examples = build_examples(map(allowed, self._events.parts()), study, encoder=encoder, tally=tally)
+        return Cohort(study, examples, tally, self._events.findings, len(listed), sum(found), _digest(listed))
 
     def opt_outs_digest(self, data_set: DataSet) -> bytes:
         return _digest(self._opt_outs(data_set))

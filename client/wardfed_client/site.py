@@ -17,6 +17,7 @@ from wardfed_client import entries, metrics
 from wardfed_client.admission import decide, file_proposal, plan_of
 from wardfed_client.book import Account, Book
 from wardfed_client.config import DataSet
+from wardfed_client.encoders import installed_encoder
 from wardfed_client.folder import SiteFolder
 from wardfed_client.participation import Participation
 from wardfed_client.records import Records, quoting_only_to_file
@@ -162,8 +163,9 @@ class Site:
         if run in self.faulted:
             raise Refusal(Code.SITE_FAULT)
         records, data_set = self._records_for(account)
+        encoder = installed_encoder(self.folder.path, plan.study, data_set)
         with quoting_only_to_file(self.folder.path):
-            cohort = records.cohort(plan.study, data_set)
+            cohort = records.cohort(plan.study, data_set, encoder)
         local = plan.prepare(LocalData(plan.study, cohort.examples, self._device))
         workspace.freeze(local, Checkpoint(State.initial(plan.study), History()), cohort.opt_outs_digest)
         log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
@@ -177,7 +179,7 @@ class Site:
     def _records_for(self, account: Account) -> tuple[Records, DataSet]:
         assert account.data_set is not None
         data_set, records = self.folder.config().data_sets.get(account.data_set), self._records.get(account.data_set)
-        if not (data_set and records and records.source == (data_set.path, data_set.format)):
+        if not (data_set and records and records.source == data_set.source):
             raise UserError(f"The data set {account.data_set} has changed in the settings. Restart the site.")
         return records, data_set
 

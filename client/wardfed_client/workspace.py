@@ -21,34 +21,36 @@ from wardfed.study.schema import Study
 
 # tar, borg, restic and others can skip a folder that has this file. See bford.info/cachedir.
 _NO_BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n"
+_FEATURES = ("patients", "summaries", "tokens", "labels")
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._features = folder / "features.safetensors"
+        self._opt_outs = folder / "opt-outs.safetensors"
         self._vector = folder / "vector.safetensors"
 
     @property
     def is_frozen(self) -> bool:
-        return self._features.exists()
+        return self._features.exists() and self._opt_outs.exists()
 
     def freeze(self, local: LocalData, start: Checkpoint, opt_outs_digest: bytes) -> None:
         for folder in (self._folder.parent, self._folder):
             make_private_folder(folder)
         replace_file(self._folder.parent / "CACHEDIR.TAG", _NO_BACKUP_TAG)
+        self._opt_outs.unlink(missing_ok=True)  # Written last, so that it never vouches for other features.
         self.keep(start)
-        examples = local.examples
-        arrays = {"summaries": examples.summaries, "tokens": examples.tokens, "labels": examples.labels}
-        marks = {"noisy_count": np.array([local.noisy_count]), "opt_outs": np.frombuffer(opt_outs_digest, np.uint8)}
-        replace_file(self._features, pack({**arrays, **marks}))
+        arrays = {name: getattr(local.examples, name) for name in _FEATURES}
+        replace_file(self._features, pack(arrays | {"noisy_count": np.array([local.noisy_count])}))
+        replace_file(self._opt_outs, pack({"digest": np.frombuffer(opt_outs_digest, np.uint8)}))
 
     def opt_outs_digest(self) -> bytes:
-        return self._arrays(self._features, "opt_outs")[0].tobytes()
+        return self._arrays(self._opt_outs, "digest")[0].tobytes()
 
     def thaw(self, study: Study, device: torch.device) -> LocalData:
-        summaries, tokens, labels, count = self._arrays(self._features, "summaries", "tokens", "labels", "noisy_count")
-        local = LocalData(study, Examples(np.full(len(labels), None), summaries, tokens, labels), device)
+        count, *features = self._arrays(self._features, "noisy_count", *_FEATURES)
+        local = LocalData(study, Examples(np.full(len(features[0]), None), *features), device)
         local.noisy_count = float(count[0])
         return local
 

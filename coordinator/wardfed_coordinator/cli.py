@@ -11,6 +11,7 @@ from wardfed_coordinator.commands import (
     server,
     simulate,
     site_ledger,
+    site_records,
     site_setup,
     site_studies,
     study,
@@ -36,6 +37,7 @@ app.add_typer(run.app, name="run")
 site.command()(site_setup.init)
 site.command()(site_setup.trust)
 site.command()(site_setup.renew)
+site.command()(site_records.check)
 site.command()(site_setup.run)
 site.command()(site_studies.status)
 site.command()(site_studies.studies)
@@ -44,6 +46,7 @@ site.command()(site_studies.decline)
 site.command()(site_studies.withdraw)
 site.command()(site_ledger.budget)
 site.command()(site_ledger.audit)
+site.command()(site_records.finetune)
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from wardfed.data.cohort import select_cohort
 from wardfed.data.features import build_examples
 from wardfed.errors import UserError
 from wardfed.models.inputs import Examples
@@ -16,7 +15,7 @@ from wardfed.models.saved import TrainedModel
 from wardfed.study.schema import Study
 from wardfed_coordinator.display import Score
 from wardfed_coordinator.simulation.split_rule import SplitRule
-from wardfed_coordinator.simulation.splits import split_events
+from wardfed_coordinator.simulation.splits import patients_of, split_events
 
 _FOLDS = 3
 
@@ -30,15 +29,15 @@ class Comparison:
     @classmethod
     def of(cls, events: pl.DataFrame, study: Study) -> "Comparison":
         """Holds out every fifth patient, and deals the rest to the sites."""
-        held_out = select_cohort(events, study.task)["subject_id"].gather_every(5)
+        held_out = patients_of(events, study)["subject_id"].gather_every(5)
         is_held_out = pl.col("subject_id").is_in(held_out.implode())
-        unseen = build_examples(events.filter(is_held_out), study).labelled()
+        unseen = build_examples(events.filter(is_held_out), study)
         if not 0 < unseen.labels.sum() < len(unseen):
             raise UserError("The held-out fifth of the stays must have both outcomes. Give more stays.")
         return cls(study, split_events(events.filter(~is_held_out), study, SplitRule("iid")), unseen)
 
     def scores(self, model: TrainedModel) -> list[Score]:
-        sites = [build_examples(share, self.study).labelled() for share in self.shares]
+        sites = [build_examples(share, self.study) for share in self.shares]
         alone = [
             Score(f"{name} alone, no privacy", len(examples), auroc_alone(examples, self.unseen))
             for name, examples in zip(self.study.members, sites, strict=True)

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Mapping
 
+from wardfed.study.schema import Study
+from wardfed.study.task import Rule, Task
 from wardfed_client.book import Account
 from wardfed_client.config import DataSet
 from wardfed_client.entries import Spending
@@ -22,19 +24,23 @@ def describe(account: Account, data_set: str, limits: DataSet, spent: Spending, 
         protection += (
             f" With only {study.least_roster} sites, they could work out this site's update: only ε protects it."
         )
+    result = f"The model, of {proposed.parameters:,} parameters,"
+    if not study.trains:
+        result = "No model is trained. The noised total of all sites' cohort sizes, outcomes and coverage"
     return _paragraphs(
         {
             "Study": f"{study.name}, proposed by {proposed.coordinator} as run {proposed.run}.",
             "Its words": printable(study.description) or "None.",
             "Digest": proposed.study_digest,
-            "Predicts": f"{task.outcome}, from the {task.window_hours} hours after {task.index_event}.",
-            "Reads": f"{', '.join(study.variables.names)}.",
-            "Patients": f"{len(cohort.examples):,} from the data set {data_set}. This number does not leave the site. "
-            f"The opt-out list has {cohort.listed_opt_outs:,} ids, of which {cohort.found_opt_outs:,} are in the "
-            "records and are left out.",
+            "Predicts" if study.trains else "Asks about": _task_in_words(task),
+            "Includes": "; ".join(_rule_in_words(name, rule) for name, rule in task.include.items()) or "Everyone.",
+            "Reads": f"{', '.join(study.variables.names)}.{_notes_in_words(study, limits)}",
+            "Patients": f"{len(cohort.examples.starts()):,} from the data set {data_set}. "
+            f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
+            f"of which {cohort.found_opt_outs:,} are in the records and are left out.",
             "What leaves": f"Up to {proposed.sums:,} noised, masked and encrypted sums over these patients: "
             f"{', '.join(release.name for release in cost.releases)}. No record, exact count or error text. "
-            f"The model, of {proposed.parameters:,} parameters, goes to {proposed.coordinator} and to the sites.",
+            f"{result} goes to {proposed.coordinator} and to the sites.",
             "Cost": f"ε = {cost.epsilon:g} and δ = {cost.delta:g} per {cost.unit}, for each run. {protection}",
             "Budget": f"ε = {spent.epsilon:g} of {limits.epsilon:g} and δ = {spent.delta:g} of {limits.delta:g} "
             "are spent so far.",
@@ -42,6 +48,35 @@ def describe(account: Account, data_set: str, limits: DataSet, spent: Spending, 
             "Approval": f"For {runs} run{'s' * (runs > 1)} of exactly this study. `wardfed site withdraw` ends it.",
         }
     )
+
+
+def _task_in_words(task: Task) -> str:
+    what = {
+        "value": task.outcome,
+        "occurs": f"Whether {task.outcome} occurs within {task.horizon_hours:,} hours",
+        "days-until": f"The days until {task.outcome}",
+    }[task.label]
+    event = f"{'each' if task.examples == 'each' else 'the first'} {task.index_event}"
+    if task.is_hourly:
+        when = f"at each of up to {task.window_hours} hours after {event}"
+    else:
+        when = f"from the {task.window_hours} hours after {event}" if task.window_hours else f"at {event}"
+    before = f" and the {task.lookback_hours:,} hours before it" * bool(task.lookback_hours)
+    return f"{what}, {when}{before}." + f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
+
+
+def _rule_in_words(name: str, rule: Rule) -> str:
+    if rule.between:
+        return f"{name} from {rule.between[0]:g} to {rule.between[1]:g}"
+    return f"{name} is {'one' if rule.one_of else 'none'} of {', '.join(map(repr, rule.one_of or rule.none_of))}"
+
+
+def _notes_in_words(study: Study, data_set: DataSet) -> str:
+    if not (notes := study.embedded_notes):
+        return ""
+    if not data_set.notes:
+        return " This data set gives no notes."
+    return f" The text of notes is read here by the encoder {notes.encoder}, which approving fetches if need be."
 
 
 def _paragraphs(parts: Mapping[str, str]) -> str:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from wardfed.history import Span
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
@@ -19,6 +20,7 @@ from wardfed_coordinator.outputs import NOT_PRIVATE, Outcome
 
 if TYPE_CHECKING:
     from wardfed.learning.plan import Plan
+    from wardfed.study.task import Task
 
 
 class Score(NamedTuple):
@@ -41,8 +43,9 @@ def show_plan(plan: Plan) -> None:
     blocks = sites * sum(plan.blocks)
     print(f"Study     {study.name}, digest {study.digest.hex()}")
     print(f"Sites     {sites}, of which a round needs {study.least_roster}")
-    print(f"Model     {study.model.kind}, {plan.parameters:,} parameters")
-    print(f"Training  {study.training.algorithm}, {study.training.rounds} rounds")
+    if study.trains:
+        print(f"Model     {study.model.kind}, {plan.parameters:,} parameters")
+        print(f"Training  {study.training.algorithm}, {study.training.rounds} rounds")
     print(f"Traffic   about {_traffic(blocks * UPLOAD_BLOCK_BYTES, blocks * SUM_BLOCK_BYTES)}, for all sites")
     print(f"Privacy   ε = {privacy.epsilon:g} and δ = {privacy.delta:g} per {privacy.unit}, for the whole study,")
     print(f"          against the aggregator together with up to {privacy.colluders} of the sites")
@@ -63,9 +66,12 @@ def show_plan(plan: Plan) -> None:
 def show_outcome(outcome: Outcome) -> None:
     study, privacy = outcome.model.study, outcome.model.privacy
     how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
-    print(f"{len(study.members)} sites trained for {outcome.rounds} rounds in {outcome.seconds:.1f} s ({how}).")
+    did = f"trained for {outcome.rounds} rounds" if study.trains else "added up their counts"
+    print(f"{len(study.members)} sites {did} in {outcome.seconds:.1f} s ({how}).")
+    if not study.trains:
+        _show_estimates(outcome.estimates(), study.task)
     if outcome.history.spans != [Span(first=1, last=len(outcome.plan.sums), roster=sorted(study.members))]:
-        print(f"The plan was {study.training.rounds} rounds with every site. summary.json says who took part in which.")
+        print(f"The plan was {len(outcome.plan.sums)} sums with every site. summary.json says who took part in which.")
     if privacy is None:
         print(NOT_PRIVATE)
     else:
@@ -73,10 +79,27 @@ def show_outcome(outcome: Outcome) -> None:
         print(f"Privacy spent: ε = {spent:g}, δ = {privacy.delta:g}, per {privacy.unit}.")
 
 
-def note_names(finding: str, names: Sequence[str]) -> None:
-    if names:
-        more = f" and {len(names) - 20} more" if len(names) > 20 else ""
-        print(f"Note: {finding}: {', '.join(f'{name!r:.40}' for name in names[:20])}{more}.", file=sys.stderr)
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
+
+
+def _show_estimates(estimates: dict[str, Any], task: Task) -> None:
+    table = _table("", "estimate", "95% interval")
+
+    def add(name: str, figures: dict[str, float], form: str) -> None:
+        table.add_row(
+            Text(name), f"{figures['estimate']:{form}}", f"{figures['low']:{form}} to {figures['high']:{form}}"
+        )
+
+    add("patients in the cohort", estimates["patients"], ",.0f")
+    for name, figures in (estimates["outcome"] or {}).items():
+        add(f"outcome: {name}", figures, ".3g" if task.kind == "regression" else ".1%")
+    for name, figures in (estimates["coverage"] or {}).items():
+        add(f"have {name}", figures, ".0%")
+    Console().print(table)
+    if estimates["coverage"] is None:
+        print("The cohort is too small to tell from the noise, and too small to train on.")
 
 
 def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:

@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wardfed.errors import UserError
+from wardfed.errors import RunFailed, UserError
 from wardfed.files import replace_file, writing_to
 
 if TYPE_CHECKING:
@@ -61,6 +61,18 @@ class Outcome:
         numbers = (number for span in self.history.spans for number in range(span.first, span.last + 1))
         return sum(not self.plan.sums[number - 1].one_off for number in numbers)
 
+    def estimates(self) -> dict[str, Any]:
+        """Of a feasibility study."""
+        from wardfed.learning.feasibility import estimates
+
+        if not self.history.spans:
+            raise RunFailed("The feasibility study's one sum was lost, so it has no findings. Start it again.")
+        return estimates(self.model, len(self.history.spans[0].roster))
+
+    def whereabouts(self, folder: Path) -> str:
+        trains = self.model.study.trains
+        return f"The model is in {folder / 'model'}" if trains else f"The findings are in {folder / 'summary.json'}"
+
     def summary(self) -> dict[str, Any]:
         study, privacy = self.model.study, self.model.privacy
         return {
@@ -69,7 +81,7 @@ class Outcome:
             "algorithm": study.training.algorithm,
             "sites": len(study.members),
             "rounds": self.rounds,
-            "rounds_planned": study.training.rounds,
+            "rounds_planned": study.training.rounds if study.trains else 0,
             "parameters": self.plan.parameters,
             "seconds": round(self.seconds, 1),
             "bytes_up": self.bytes_up,
@@ -77,6 +89,7 @@ class Outcome:
             "model_digest": self.model.digest.hex(),
             "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
             "participation": list(self._participation()),
+            **({} if study.trains else {"feasibility": self.estimates()}),
             "privacy": privacy.model_dump()
             if privacy
             else {"epsilon": None, "delta": None, "releases": [], "note": NOT_PRIVATE},

@@ -3,15 +3,25 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from wardfed.errors import UserError
 from wardfed.files import decode_text, read_limited, replace_file
 from wardfed.limits import MOST_SETTINGS_BYTES
+
+
+def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("a range is [low, high], with low below high")
+    return pair
+
+
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+Range = Annotated[tuple[float, float], Field(strict=False), AfterValidator(_ascending)]
 
 
 class Settings(BaseModel):

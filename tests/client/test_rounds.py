@@ -28,7 +28,7 @@ NAMES = FIRST, SECOND, THIRD, LAST = ["site-1", "site-2", "site-3", "site-4"]
 @pytest.mark.parametrize("sites", [3, 4])
 def test_what_leaves_real_sites_has_the_noise_planned_for_its_roster(idle, events, sites):
     for site in idle.sites.values():
-        site._records["records"]._events = events.clear()
+        site._records["records"]._events.parts = lambda: [events.clear()]
     idle.begin()
     idle.agree(NAMES[:sites])
     idle.sum(1)

@@ -74,11 +74,11 @@ def test_training_without_privacy_is_marked(stays_folder, tmp_path):
 
 def test_names_that_match_nothing_are_reported(events, tmp_path):
     data = tmp_path / "events.parquet"
-    events.with_columns(pl.col("code").replace("heart_rate", "pulse")).write_parquet(data)
+    events.with_columns(pl.col("code").replace("heart_rate", "beats")).write_parquet(data)
     options = "--format", "events", "--in-process", "--set", "training.rounds=1"
     notes = wardfed("simulate", "icu-mortality", "--data", data, "--out", tmp_path, *options).stderr
-    assert re.search("no record has.*'heart_rate'", notes)
-    assert re.search("does not use.*'pulse'", notes)
+    assert re.search("No record has.*heart_rate", notes)
+    assert re.search("does not use.*'beats'", notes)
 
 
 def test_a_new_study_is_listed_written_and_never_overwritten(tmp_path):

@@ -6,10 +6,8 @@ import pytest
 from tests.data.made_up import Read, eicu_tables, write_tables
 from tests.data.record_sets import EICU, demo
 from wardfed.data.events import NOMINAL_ADMISSION, UNKNOWN
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.findings import MARKED_WRONG, NO_TIME, NO_VALUE, UNKNOWN_STAY, UNMAPPED, UNREADABLE_TIME
 from wardfed.data.readers.eicu import FAR_FROM_STAY
-from wardfed.data.readers.mimic import UNKNOWN_STAY
-from wardfed.data.readers.visits import NO_TIME
 from wardfed.errors import UserError
 
 PATIENT = eicu_tables(1)["patient"][0]

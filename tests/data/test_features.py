@@ -8,22 +8,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import study_for
+from wardfed.data import features
 from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
-from wardfed.data.features import build_examples
-from wardfed.models.inputs import SERIES_SUMMARIES, summary_width, token_width
+from wardfed.models.inputs import Layout, summary_width, token_width
 
 STUDY = study_for(3)
 SERIES = list(STUDY.variables.series)
 
 
+def build_examples(events, study):
+    return features.build_examples(events, study, labelled=False)
+
+
 def stay(*readings):
-    rows = [("1", NOMINAL_ADMISSION + timedelta(hours=hour), code, value, None) for hour, code, value in readings]
-    return pl.DataFrame([("1", NOMINAL_ADMISSION, "icu_admission", None, None), *rows], EVENT_SCHEMA, orient="row")
+    rows = [("1", NOMINAL_ADMISSION + timedelta(hours=hour), code, value, None, None) for hour, code, value in readings]
+    return pl.DataFrame(
+        [("1", NOMINAL_ADMISSION, "icu_admission", None, None, None), *rows], EVENT_SCHEMA, orient="row"
+    )
 
 
 def summaries_of(examples, variable):
-    values = examples.summaries[0, SERIES.index(variable) :: len(SERIES)]
-    return dict(zip(SERIES_SUMMARIES, values, strict=False))
+    return {name: examples.summaries[0, block][SERIES.index(variable)] for name, block in Layout(STUDY).series.items()}
 
 
 def assert_same(first, second):
@@ -67,13 +72,15 @@ def test_readings_outside_the_window_or_the_plausible_range_reach_nothing():
 
 
 def test_order_and_repeats_of_events_do_not_matter(events, examples):
-    assert_same(build_examples(pl.concat([events, events]).sample(fraction=1, shuffle=True, seed=0), STUDY), examples)
+    assert_same(
+        features.build_examples(pl.concat([events, events]).sample(fraction=1, shuffle=True, seed=0), STUDY), examples
+    )
 
 
 @given(st.sets(st.integers(1, 600), max_size=4))
 def test_a_patients_features_do_not_depend_on_other_patients(events, examples, patients):
     ids = list(map(str, patients))
-    alone = build_examples(events.filter(pl.col("subject_id").is_in(ids)), STUDY)
+    alone = features.build_examples(events.filter(pl.col("subject_id").is_in(ids)), STUDY)
     assert_same(alone, examples.take(np.isin(examples.ids, ids)))
 
 

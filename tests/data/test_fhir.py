@@ -12,9 +12,10 @@ from tests.data.converted import comparable_events, mimic4_to_fhir
 from tests.data.made_up import write_mimic4
 from tests.data.record_sets import MIMIC4, unpacked
 from wardfed.data import findings as found
+from wardfed.data.findings import NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers import fhir, fhir_files, visits
+from wardfed.data.readers import fhir, fhir_files
 from wardfed.errors import UserError
 
 LOINC, SNOMED = "http://loinc.org", "http://snomed.info/sct"
@@ -186,13 +187,15 @@ def test_every_kind_of_reference_leads_to_the_one_patient(store):
 
 
 def test_a_reference_that_is_not_one_patient_makes_none(store):
-    subjects = [*map(to, ["Patient/absent", "Group/p", "#p", "Patient?identifier=007", "Patient?name=p"]), None]
+    subjects = [*map(to, ["Patient/absent", "Group/p", "#p", "Patient?name=p"]), None]
     subjects += [
         {"identifier": {"system": "other", "value": "009"}},
         {"type": "Device", "identifier": {"value": "009"}},
     ]
     read = store(patient(), patient("q"), patient("r", "009"), *(pulse(subject=subject) for subject in subjects))
-    assert read.findings.dropped == {("Observation", visits.UNKNOWN_PATIENT): len(subjects)}
+    assert read.findings.dropped == {("Observation", UNKNOWN_PATIENT): len(subjects)}
+    with pytest.raises(UserError, match="'p, q' share"):
+        store(patient(), patient("q"), pulse(subject=to("Patient?identifier=007")))
 
 
 def test_a_full_url_holds_within_its_bundle(store):
@@ -245,7 +248,7 @@ def test_kinds_of_value(store):
         (pulse(status="entered-in-error"), found.MARKED_WRONG),
         (pulse(effectiveDateTime="2020-02-30T10:00:00Z"), found.UNREADABLE_TIME),
         (pulse(effectiveDateTime={"at": "noon"}), found.UNREADABLE_TIME),
-        (pulse(effectiveDateTime=None), visits.NO_TIME),
+        (pulse(effectiveDateTime=None), NO_TIME),
         (pulse(None), found.NO_VALUE),
         (encounter("stay", 1, 2, status="cancelled"), found.MARKED_WRONG),
         (resource("Condition", verificationStatus=coded("", "refuted")), found.MARKED_WRONG),

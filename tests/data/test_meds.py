@@ -7,8 +7,8 @@ import pytest
 from tests.data import made_up
 from tests.data.made_up import Read, meds_rows, write_meds, write_meds_rows, write_tables
 from tests.data.record_sets import MEDS, MIMIC4, demo
+from wardfed.data.findings import NO_TIME
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.visits import NO_TIME
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 

@@ -7,10 +7,8 @@ import pytest
 from tests.data import made_up
 from tests.data.made_up import HOUR, Patient, Read, mimic3_tables, mimic4_tables, write_tables
 from tests.data.record_sets import MIMIC3, MIMIC4, demo
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.findings import MARKED_WRONG, NO_TIME, NO_VALUE, UNKNOWN_STAY, UNMAPPED, UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.mimic import UNKNOWN_STAY
-from wardfed.data.readers.visits import NO_TIME
 from wardfed.errors import UserError
 
 FIRST, DYING = Patient(0), Patient(3)

@@ -11,9 +11,10 @@ from tests.data.postgres import load_omop, running_postgres
 from tests.data.record_sets import MIMIC4, unpacked
 from wardfed.data import database
 from wardfed.data import findings as found
+from wardfed.data.findings import NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers import omop, visits
+from wardfed.data.readers import omop
 from wardfed.data.source import Source
 from wardfed.errors import UserError
 
@@ -175,7 +176,7 @@ def test_every_row_is_kept_or_has_a_reason(tmp_path):
     findings = read_events(
         lay_out(tmp_path, measurement=TABLES["measurement"] + "1,10,soon,,,87,,,\n"), "omop"
     ).findings
-    reasons = [found.UNMAPPED, found.UNKNOWN_UNIT, visits.UNKNOWN_PATIENT, visits.NO_TIME, found.UNREADABLE_TIME]
+    reasons = [found.UNMAPPED, found.UNKNOWN_UNIT, UNKNOWN_PATIENT, NO_TIME, found.UNREADABLE_TIME]
     assert [findings.dropped["measurement", reason] for reason in reasons] == [1] * 5
     assert (findings.read["measurement"], findings.kept["measurement"]) == (11, 6)
     assert findings.read.total() == findings.kept.total() + findings.dropped.total()

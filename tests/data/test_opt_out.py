@@ -1,10 +1,10 @@
-import polars as pl
 import pytest
 
+from tests.support import events_of
 from wardfed.data.opt_out import has_opted_out, read_opt_outs
 from wardfed.errors import UserError
 
-EVENTS = pl.DataFrame({"subject_id": ["007", "12", "Ab-3", "120", "12"]})
+EVENTS = events_of(*((id, 0, "visit") for id in ["007", "12", "Ab-3", "120", "12"]))
 
 
 def left_out(tmp_path, text):
@@ -51,7 +51,4 @@ def test_an_id_that_might_miss_its_patient_is_an_error(tmp_path, text, cause):
 
 def test_an_id_copied_from_the_records_matches_however_it_is_spelt(tmp_path):
     (tmp_path / "opt-out.csv").write_text("patient_id\n\uff21e\u0301\n", encoding="utf-8")
-    assert (
-        len(has_opted_out(read_opt_outs(tmp_path / "opt-out.csv"), pl.DataFrame({"subject_id": ["\uff21e\u0301"]})))
-        == 1
-    )
+    assert len(has_opted_out(read_opt_outs(tmp_path / "opt-out.csv"), events_of(("\uff21e\u0301", 0, "visit")))) == 1

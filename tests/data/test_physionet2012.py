@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
+from wardfed.data.events import AFTERWARDS, EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.data.formats import read_events
 from wardfed.errors import UserError
 
@@ -23,17 +23,22 @@ def lay_out(folder, stay=STAY, outcomes=OUTCOMES):
 
 
 def read(folder, labelled=True):
-    return read_events(folder, "physionet-2012", labelled=labelled)
+    return (
+        read_events(folder, "physionet-2012", labelled=labelled)
+        .frame()
+        .sort("subject_id", "time", "code", "numeric_value")
+    )
 
 
-def test_a_stay_becomes_events_and_only_the_label_is_taken_from_the_outcomes(tmp_path):
+def test_a_stay_becomes_events_and_only_death_and_discharge_are_taken_from_the_outcomes(tmp_path):
     events = read(lay_out(tmp_path))
     assert events.schema == EVENT_SCHEMA
-    assert events.drop("text_value").rows() == [
+    assert events.drop("text_value", "unit").rows() == [
         ("7", NOMINAL_ADMISSION, "icu_admission", None),
         ("7", NOMINAL_ADMISSION + timedelta(hours=7.5), "temperature", pytest.approx(35.1)),
         ("7", NOMINAL_ADMISSION + timedelta(hours=31, minutes=5), "ast", 11000),
-        ("7", None, "death_in_hospital", 1),
+        ("7", NOMINAL_ADMISSION + timedelta(days=5), "hospital_discharge", None),
+        ("7", AFTERWARDS, "death_in_hospital", 1),
     ]
 
 
@@ -108,7 +113,7 @@ def test_missing_things_are_named(tmp_path):
     with pytest.raises(UserError, match="no Outcomes"):
         read(lay_out(tmp_path) / "set-a")
     with pytest.raises(UserError, match="no format 'xml'"):
-        read_events(tmp_path, "xml", labelled=True)
+        read_events(tmp_path, "xml", labelled=True).frame()
 
 
 @pytest.mark.parametrize("kind", ["xztar", "gztar", "zip", "tar"])

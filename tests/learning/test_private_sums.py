@@ -12,11 +12,11 @@ from benchmarks.secure_sum import agreed_keys
 from tests.support import busy_weights, study_for
 from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
-from wardfed.learning import local as local_module
 from wardfed.learning.in_process import noised_total, train_in_process
 from wardfed.learning.local import LocalData, choose_device
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
+from wardfed.models import batches
 from wardfed.securesum.adding import EncryptedSum
 from wardfed.securesum.view import View
 
@@ -29,10 +29,19 @@ def busy_state(study):
 
 
 @pytest.mark.parametrize("clip_norm", [0.1, 10])
-def test_a_patient_with_fifty_extreme_stays_moves_each_contribution_by_at_most_its_bound(events, clip_norm):
-    study = study_for(
-        3, f"training.clip_norm={clip_norm}", f"privacy.statistics_norm={clip_norm}", "training.sample_rate=1"
-    )
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [],
+        ["task.examples=each", "variables.scaling=z-score", "variables.statistics=private"],
+        ["task.examples=hourly", "task.token_hours=1", "task.window_hours=12"],
+        ["task.examples=each", "purpose=feasibility"],
+    ],
+    ids=["first", "each", "hourly", "feasibility"],
+)
+def test_a_patient_with_fifty_extreme_stays_moves_each_contribution_by_at_most_its_bound(events, clip_norm, overrides):
+    norms = f"training.clip_norm={clip_norm}", f"privacy.statistics_norm={clip_norm}"
+    study = study_for(3, *norms, "training.sample_rate=1", *overrides)
     stay = events.filter(subject_id="1").with_columns(subject_id=pl.lit("frequent"))
     stay = stay.with_columns(
         numeric_value=pl.when(code="death_in_hospital")
@@ -45,7 +54,7 @@ def test_a_patient_with_fifty_extreme_stays_moves_each_contribution_by_at_most_i
         LocalData(study, build_examples(pl.concat([events, *extra]), study), CPU) for extra in ([], stays)
     )
     state = busy_state(study)
-    for private_sum in Plan.of(study).sums[:2]:
+    for private_sum in Plan.of(study).sums[:3]:
         change = np.linalg.norm(private_sum.contribute(state, with_patient) - private_sum.contribute(state, without))
         assert 0.01 < change <= private_sum.clip_norm * 1.0001
 
@@ -112,12 +121,23 @@ def test_fedavg_trains_on_when_the_count_was_lost(examples):
     np.testing.assert_allclose(change, np.sum(vectors, axis=0)[:-1] / (vectors[0][-1] + vectors[1][-1]), atol=1e-4)
 
 
+def test_a_proximal_term_holds_local_steps_near_the_shared_model(examples):
+    distances = []
+    for proximal in (0, 30):
+        overrides = "training.algorithm=fedavg", "training.local_epochs=10", "training.learning_rate=0.01"
+        study = study_for(2, *overrides, f"training.proximal={proximal}")
+        plan, state = Plan.without_privacy(study), replace(State.initial(study), patients=np.ones(1))
+        update = plan.sums[2].contribute(state, plan.prepare(LocalData(study, examples, CPU)))
+        distances.append(np.linalg.norm(update[:-1]))
+    assert 0 < distances[1] < distances[0] / 3
+
+
 @pytest.mark.parametrize("patients", [600, 300])
 def test_configured_observed_and_accounted_sample_rates_agree(examples, patients, monkeypatch):
     study = study_for(3, "training.sample_rate=0.1")
     plan, local, seen = Plan.of(study), LocalData(study, examples.take(np.arange(patients)), CPU), []
     losses, state = local.losses, State.initial(study)
-    monkeypatch.setattr(local, "losses", lambda batch: seen.append(len(batch)) or losses(batch))
+    monkeypatch.setattr(local, "losses", lambda batch: seen.append(len(batch.rows)) or losses(batch))
     for _ in range(100):
         plan.sums[1].contribute(state, local)
     assert sum(seen) / (100 * patients) == pytest.approx(0.1, rel=0.1)
@@ -128,7 +148,7 @@ def test_the_size_of_a_pass_does_not_change_the_sum(examples, monkeypatch):
     study = study_for(3, "training.sample_rate=1")
     gradient, state = Plan.of(study).sums[1], busy_state(study)
     whole = gradient.contribute(state, LocalData(study, examples, CPU))
-    monkeypatch.setitem(local_module._ACTIVATIONS_PER_PASS, "cpu", 10_000)
+    monkeypatch.setitem(batches._ACTIVATIONS_PER_PASS, "cpu", 10_000)
     np.testing.assert_allclose(gradient.contribute(state, LocalData(study, examples, CPU)), whole, atol=1e-3)
 
 

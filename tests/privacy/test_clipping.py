@@ -9,20 +9,36 @@ from opacus.optimizers import DPOptimizer
 from torch import nn
 
 from tests.support import busy_weights, study_for
-from wardfed.models.inputs import summary_width
+from wardfed.models.inputs import summary_width, token_width
+from wardfed.models.network import Network
 from wardfed.models.weights import set_weights
-from wardfed.models.wide_transformer import WideTransformer
 from wardfed.privacy import clipping
 from wardfed.privacy.clipping import clipped_gradient_sum, clipped_row_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
 
-def transformer(examples, *overrides):
-    study = study_for(3, *overrides)
-    network = WideTransformer(study)
-    set_weights(network, busy_weights(study), np.zeros(summary_width(study)))
-    return network, [torch.from_numpy(part[:12]) for part in (examples.summaries, examples.tokens)]
+MODELS = {
+    "default": [],
+    "wide": ["model.width=96", "model.layers=2", "model.heads=4", "model.fusion=40"],
+    "cnn": ["model.kind=cnn", "model.layers=2", "model.fusion=8"],
+    "lstm": ["model.kind=lstm", "model.layers=2"],
+    "linear": ["model.kind=linear"],
+    "hourly": ["task.examples=hourly", "task.token_hours=1", "model.fusion=8"],
+    "hourly lstm": ["task.examples=hourly", "task.token_hours=1", "model.kind=lstm"],
+    "classes": ["task.kind=multi-class", "task.classes=[1, 2, 3]", "model.fusion=8"],
+}
+
+
+def network_of(name):
+    """With three examples for each patient."""
+    study = study_for(3, *MODELS[name])
+    network = Network(study)
+    set_weights(network, busy_weights(study))
+    return network, [
+        torch.randn(12, 3, summary_width(study)) / 3,
+        torch.randn(12, 3, study.task.tokens, token_width(study)),
+    ]
 
 
 class Convolution(nn.Module):
@@ -45,19 +61,17 @@ class Reused(nn.Module):
         return self.twice(self.twice(signal).tanh()).sum((1, 2))
 
 
-@pytest.fixture(params=["default", "wide", "convolution", "reused"])
-def case(request, examples):
+@pytest.fixture(params=[*MODELS, "convolution", "reused"])
+def case(request):
     """Each batch has 12 patients, as many as the transformer has tokens, to catch a swapped axis."""
     torch.manual_seed(0)
     if request.param in ("convolution", "reused"):
         return (Convolution if request.param == "convolution" else Reused)(), [3 * torch.randn(12, 3, 5)]
-    return transformer(
-        examples, *(["model.width=96", "model.layers=2", "model.heads=4"] if request.param == "wide" else [])
-    )
+    return network_of(request.param)
 
 
 def losses(network, inputs):
-    return nn.functional.softplus(network(*inputs))
+    return nn.functional.softplus(network(*inputs)).reshape(len(inputs[0]), -1).sum(1)
 
 
 def clipped(network, inputs, clip_norm):
@@ -109,9 +123,10 @@ def test_tokens_that_cancel_cannot_hide_a_large_gradient_from_the_ghost_norm():
         assert clipped_gradient_sum(layer, lambda t=tokens, d=direction: (layer(t) @ d).sum(1), 1.0).norm() <= 1
 
 
-def test_the_default_model_takes_the_fast_path(examples, monkeypatch):
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_takes_the_fast_path(name, monkeypatch):
     monkeypatch.delattr(clipping, "_from_opacus")
-    assert clipped(*transformer(examples), 1.0).norm() > 0
+    assert clipped(*network_of(name), 1.0).norm() > 0
 
 
 def test_zero_gradients_cause_no_division_by_zero(case):

@@ -37,7 +37,7 @@ def test_the_digest_follows_the_meaning_and_not_the_spelling(tmp_path):
         ("training.algorithm=sgd", "'fedsgd' or 'fedavg'"),
         ("training.rounds=1000000", "training.rounds"),
         ("model.heads=3", "must divide width"),
-        ("task.token_hours=5", "must divide window_hours"),
+        ("task.token_hours=5", "must divide the window"),
         ("task.outcome=lactate", "cannot also be an input"),
         ("variables.series.ph.normal=[8, 7]", "ph.normal: .*low below high"),
         ("variables.series.ventilated.log=true", "above 0"),

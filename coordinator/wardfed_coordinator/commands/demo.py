@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import DEFAULT_FORMAT, DEFAULT_SITES, Overrides
+from wardfed_coordinator.commands.options import DEFAULT_SITES, Overrides
 
 
 def demo(
@@ -31,7 +31,7 @@ def demo(
         from wardfed_coordinator.comparison import Comparison
         from wardfed_coordinator.display import show_outcome, show_scores
 
-        events = read_events(data, DEFAULT_FORMAT, labelled=True) if data else synthetic_icu_events(DEMO_PATIENTS)
+        events = read_events(data, "physionet-2012").frame() if data else synthetic_icu_events(DEMO_PATIENTS)
         comparison = Comparison.of(events, study)
         outcome = train(comparison.shares)
     if out:

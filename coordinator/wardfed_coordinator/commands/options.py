@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,6 @@ from wardfed.errors import UserError
 from wardfed.limits import MOST_SITES
 
 DEFAULT_SITES = 5
-DEFAULT_FORMAT = "physionet-2012"
 
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a template's name.")]
 Overrides = Annotated[
@@ -22,7 +22,14 @@ Sites = Annotated[
     int | None,
     typer.Option(min=2, max=MOST_SITES, help=f"How many sites. [default: the study's members, or {DEFAULT_SITES}]"),
 ]
-FormatName = Annotated[str, typer.Option("--format", metavar="NAME", help="The records' format.")]
+FormatName = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="The records' format. [default: by the files' names]")
+]
+MappingFile = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Your own codes, units and spellings.")]
+EncoderFolder = Annotated[
+    str | None, typer.Option(metavar="FOLDER", help="A copy of the study's text encoder. [default: from the model hub]")
+]
+DataSetName = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the site has several.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Folder = Annotated[
     Path, typer.Option("--dir", envvar="WARDFED_DIR", metavar="FOLDER", help="This member's keys and settings.")
@@ -32,6 +39,14 @@ HERE = Path()
 
 def command_group(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+
+
+def chosen_data_set(names: Collection[str], given: str | None) -> str:
+    if given is None and len(names) == 1:
+        (given,) = names
+    if given is None or given not in names:
+        raise UserError(f"Say which records to use, with --data-set: {', '.join(names)}.")
+    return given
 
 
 def confirmed(question: str, instead: str) -> bool:

@@ -146,7 +146,7 @@ def pull(
         print_json(outcome.summary() | {"run": status.run, "folder": str(out)})
     else:
         show_outcome(outcome)
-        print(f"The model is in {out / 'model'}, signed by {', '.join(outcome.summary()['signed_by'])}.")
+        print(f"{outcome.whereabouts(out)}, signed by {', '.join(outcome.summary()['signed_by'])}.")
 
 
 def _control(folder: Path) -> Control:

@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import DEFAULT_FORMAT, FormatName, Overrides, Sites, StudyName
+from wardfed_coordinator.commands.options import FormatName, MappingFile, Overrides, Sites, StudyName
 
 
 def simulate(
     study_name: StudyName,
-    data: Annotated[Path, typer.Option(help="The records, to be split among the sites.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="The records, to be split among the sites.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the model and summary.json.")],
-    format_name: FormatName = DEFAULT_FORMAT,
+    format_name: FormatName = None,
+    mapping: MappingFile = None,
     sites: Sites = None,
     split: Annotated[str, typer.Option(help="iid, dirichlet:ALPHA or by:COLUMN.")] = "iid",
     overrides: Overrides = None,
@@ -39,15 +40,24 @@ def simulate(
     rule = SplitRule.parse(split)
     check_run_folder(out)
     with simulator(study, in_process=in_process, private=not no_privacy, ports=Ports(port, metrics_port)) as train:
-        from wardfed.data.coverage import absent_variables, unused_codes
+        from wardfed.data.check import problems
         from wardfed.data.formats import read_events
-        from wardfed_coordinator.display import note_names, show_outcome
+        from wardfed.data.mapping import Mapping
+        from wardfed.data.tally import Tally
+        from wardfed_coordinator.display import show_notes, show_outcome
         from wardfed_coordinator.simulation.splits import split_events
 
-        events = read_events(data, format_name, labelled=True)
-        note_names("no record has these variables of the study", absent_variables(events, study))
-        note_names("the study does not use these codes", unused_codes(events, study))
-        outcome = train(split_events(events, study, rule))
+        events, tally = read_events(data, format_name, mapping=Mapping.at(mapping)), Tally()
+        findings = events.findings
+        try:
+            shares = split_events(events.frame(), study, rule, tally)
+        finally:
+            show_notes(problems(study, tally, findings) if tally.patients else [])
+            show_notes(f"{count:,} examples are left out: {reason}." for reason, count in tally.excluded.items())
+        if findings.patients_are_guessed:
+            show_notes(["No column is known to name the patient, so each row or id counts as one."])
+        del events
+        outcome = train(shares)
     outcome.save(out)
     show_outcome(outcome)
-    print(f"The model is in {out / 'model'}.")
+    print(outcome.whereabouts(out) + ".")

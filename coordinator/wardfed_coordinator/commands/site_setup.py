@@ -8,14 +8,15 @@ import typer
 
 from wardfed.errors import UserError
 from wardfed_coordinator.commands.enrolling import InvitationFile, request_certificate
-from wardfed_coordinator.commands.options import DEFAULT_FORMAT, HERE, Folder, FormatName, confirmed, user_name
+from wardfed_coordinator.commands.options import HERE, Folder, FormatName, MappingFile, confirmed, user_name
 from wardfed_coordinator.printing import grouped
 
 
 def init(
     invitation_file: InvitationFile,
-    data: Annotated[Path, typer.Option(help="The hospital's records. They are only ever read.")],
-    format_name: FormatName = DEFAULT_FORMAT,
+    data: Annotated[str, typer.Option(metavar="PATH", help="The hospital's records. They are only ever read.")],
+    format_name: FormatName = None,
+    mapping: MappingFile = None,
     proxy: Annotated[str | None, typer.Option(metavar="http://HOST:PORT", help="An HTTP CONNECT proxy.")] = None,
     ledger_head: Annotated[
         Path | None,
@@ -24,19 +25,25 @@ def init(
     folder: Folder = HERE,
 ) -> None:
     """Make the site's key, settings and ledger, and a request for the coordinator to sign."""
-    from wardfed.data.formats import reader_for
+    from wardfed.data.formats import format_of, located
+    from wardfed.data.mapping import Mapping
     from wardfed.identity.certificates import Role
     from wardfed.identity.enrolment import read_invitation
     from wardfed_client.config import CONFIG_FILE, SiteConfig
     from wardfed_client.setup import OPT_OUT_FILE, set_up_site, usual_head_folder
 
     invitation = read_invitation(invitation_file, Role.SITE)
-    reader_for(data, format_name)
+    Mapping.at(mapping)
+    source = {
+        "path": located(data, HERE),
+        "format": format_of(data, format_name),
+        "mapping": mapping and str(mapping.absolute()),
+    }
     settings = {
         "aggregator": invitation.aggregator,
         "proxy": proxy,
         "ledger_head": str((ledger_head or usual_head_folder(invitation)).absolute()),
-        "data_sets": {"records": {"path": str(data.absolute()), "format": format_name, "opt_out": OPT_OUT_FILE}},
+        "data_sets": {"records": source | {"opt_out": OPT_OUT_FILE}},
     }
     was_there = (folder / CONFIG_FILE).exists()
     set_up_site(folder, invitation, SiteConfig.checked(settings, "The site"))

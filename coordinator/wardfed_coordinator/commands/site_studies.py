@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from wardfed.errors import Code, UserError
-from wardfed_coordinator.commands.options import HERE, AsJson, Folder, confirmed, user_name
+from wardfed_coordinator.commands.options import (
+    HERE,
+    AsJson,
+    DataSetName,
+    EncoderFolder,
+    Folder,
+    chosen_data_set,
+    confirmed,
+    user_name,
+)
 from wardfed_coordinator.printing import grouped, print_json, print_table
 
 if TYPE_CHECKING:
@@ -41,9 +50,10 @@ def studies(as_json: AsJson = False, folder: Folder = HERE) -> None:
 
 def approve(
     wanted: Wanted,
-    data_set: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the site has several.")] = None,
+    data_set: DataSetName = None,
     runs: Annotated[int | None, typer.Option(min=1, max=1000, help="How many runs to allow. [default: 1]")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask. STUDY must then be the whole digest.")] = False,
+    encoder: EncoderFolder = None,
     folder: Folder = HERE,
 ) -> None:
     """Show what a study would do here, and approve exactly that study."""
@@ -60,19 +70,21 @@ def approve(
     if not (runs or was_refused) and (judge.answer(account) is None or not account.is_open):
         print(f"Run {account.proposed.run} is {_row(judge, account)['state']}. To allow more runs, give --runs.")
         return
-    if data_set is None and len(data_sets) == 1:
-        (data_set,) = data_sets
-    if data_set is None or data_set not in data_sets:
-        raise UserError(f"Say which records the study may use, with --data-set: {', '.join(data_sets)}.")
+    data_set = chosen_data_set(data_sets, data_set)
     decisions.check_approvable(site, book, account, data_set)
 
+    from wardfed_client.encoders import install_encoder
     from wardfed_client.records import Records
+    from wardfed_coordinator.check_view import show_check
     from wardfed_coordinator.consent import describe
 
     limits, spent = data_sets[data_set], book.spent_on(data_set)
     cohort = Records(site.path, limits).cohort(account.study, limits)
+    show_check(cohort)
+    print()
     print(describe(account, data_set, limits, spent, cohort, runs or 1))
     if yes or confirmed("Approve?", "--yes"):
+        install_encoder(site.path, account.study, limits, encoder)
         decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name())
         print("Approved.")
     else:

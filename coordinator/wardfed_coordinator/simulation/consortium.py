@@ -10,7 +10,8 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.identity.members import MEMBERS_FILE
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.models.inputs import values_per_patient
+from wardfed.models.encoder_files import EncoderFiles
+from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.study.schema import Study
 from wardfed_client.config import DataSet, Policy, SiteConfig
 from wardfed_client.decisions import change_trust
@@ -55,6 +56,14 @@ def found_consortium(
         )
         share.write_parquet(path / _RECORDS_FILE, compression="lz4", statistics=False)
 
+    if notes := study.embedded_notes:
+        from wardfed_client.encoders import encoder_folder  # It brings torch, which the sites must not wait for.
+
+        files = EncoderFiles.pinned_by(notes)
+        for link in (encoder_folder(path, notes) for path in sites):
+            link.parent.mkdir()
+            link.symlink_to(files.folder.resolve())
+
     registry.sign([write_request(path) for path in [root / AGGREGATOR, *sites]])
     for path in [root / AGGREGATOR, *sites]:
         install_members(path, registry.path / MEMBERS_FILE)
@@ -87,6 +96,7 @@ def _allowing(study: Study, runs: int, name: str, aggregator: str, metrics: str)
             least_sites=study.least_roster,
             least_colluders=privacy.colluders,
             most_parameters=MOST_PARAMETERS,
+            most_values_per_example=values_per_example(study),
             most_values_per_patient=values_per_patient(study),
         ),
         data_sets={DATA_SET: data_set},

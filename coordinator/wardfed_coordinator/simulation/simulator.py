@@ -70,11 +70,12 @@ def _in_process(study: Study, private: bool, shares: Sequence[pl.DataFrame]) -> 
     from wardfed.data.features import build_examples
     from wardfed.learning.in_process import train_in_process
     from wardfed.learning.plan import Plan
+    from wardfed.models.encoder import encoder_for
     from wardfed_coordinator.display import progress_bar
 
-    plan = Plan.of(study) if private else Plan.without_privacy(study)
+    plan, encoder = Plan.of(study) if private else Plan.without_privacy(study), encoder_for(study)
     with progress_bar(len(plan.sums)) as on_progress:
-        model = train_in_process(plan, [build_examples(share, study) for share in shares], on_progress)
+        model = train_in_process(plan, [build_examples(share, study, encoder=encoder) for share in shares], on_progress)
     history = History(spans=[Span(first=1, last=len(plan.sums), roster=sorted(study.members))])
     return Outcome(model, plan, history, seconds=0)
 

@@ -5,15 +5,26 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.cohort import select_cohort
-from wardfed.data.delimited import plain_name
+from wardfed.data.study_events import StudyEvents
+from wardfed.data.tally import Tally
+from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.split_rule import SplitRule
 
 
-def split_events(events: pl.DataFrame, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
+def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) -> pl.DataFrame:
+    """Each patient of the cohort, with their highest label. Measured labels become quartiles."""
+    tally = tally or Tally()
+    cohort = select_cohort(StudyEvents(events, study, tally), study, tally, labelled=True)
+    patients = cohort.group_by("subject_id", maintain_order=True).agg(pl.col("label").max())
+    quartile = (pl.col("label").rank("min") - 1) * 4 // pl.len()
+    return patients.with_columns(quartile) if study.task.kind == "regression" else patients
+
+
+def split_events(events: pl.DataFrame, study: Study, rule: SplitRule, tally: Tally | None = None) -> list[pl.DataFrame]:
     """The same records and rule always give the same split. The noise is never seeded."""
-    cohort = select_cohort(events, study.task).drop_nulls("label")
+    cohort = patients_of(events, study, tally)
     if cohort.is_empty():
         raise UserError(
             f"No patient has both the index event {study.task.index_event!r} and the outcome "
@@ -46,18 +57,19 @@ def _by_label(
 
 def _by_column(events: pl.DataFrame, cohort: pl.DataFrame, sites: int, column: str) -> NDArray[np.int64]:
     """By each patient's first value. Neighbouring values share a site, and the lowest takes the unknown."""
-    measured = events.drop_nulls("numeric_value")
-    codes = {plain_name(code): code for code in measured["code"].unique().sort()}
-    if plain_name(column) not in codes:
+    measured = events.filter(pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null()))
+    codes = {built_in().key(code): code for code in measured["code"].unique().sort()}
+    if built_in().key(column) not in codes:
         raise UserError(
             f"--split by:{column}: the records have no such column. They have: {', '.join(codes.values())}."
         )
     firsts = (
-        measured.filter(pl.col("code") == codes[plain_name(column)])
+        measured.filter(pl.col("code") == codes[built_in().key(column)])
         .group_by("subject_id")
-        .agg(value=pl.col("numeric_value").sort_by("time", "numeric_value").first())
+        .agg(pl.col("numeric_value", "text_value").sort_by("time", "numeric_value", "text_value").first())
     )
-    values = cohort.join(firsts, on="subject_id", how="left", maintain_order="left")["value"]
+    column_read = "text_value" if firsts["numeric_value"].has_nulls() else "numeric_value"
+    values = cohort.join(firsts, on="subject_id", how="left", maintain_order="left")[column_read]
     distinct = values.drop_nulls().n_unique()
     if distinct < sites:
         raise UserError(f"--split by:{column}: it has {distinct} values, too few for {sites} sites. Lower --sites.")

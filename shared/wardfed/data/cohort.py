@@ -1,24 +1,141 @@
 """Who is in a study, from when, and with what outcome."""
 
+from datetime import timedelta
+
 import polars as pl
 
-from wardfed.study.schema import Task
+from wardfed.data.events import AFTERWARDS
+from wardfed.data.study_events import StudyEvents, level_position
+from wardfed.data.tally import Tally
+from wardfed.study.schema import Study
+from wardfed.study.task import Rule, Task
+
+ENDED_EARLY = "the stay or life ended before the window and gap had passed"
+OUTCOME_EARLY = "the outcome came before the window and gap had passed"
+NO_OUTCOME = "no outcome is recorded"
+STRANGE_OUTCOME = "the outcome is not one that the study names"
+TOO_MANY = "the patient has more than task.most_examples"
+NOT_FIRST = "not the patient's first index event"
+
+_TIME, _START = pl.col("time"), pl.col("start")
 
 
-def select_cohort(events: pl.DataFrame, task: Task) -> pl.DataFrame:
-    """One row per patient, at the first index event: `subject_id`, `start`, and `label` or null."""
-    code, value = pl.col("code"), pl.col("numeric_value")
+def select_cohort(events: StudyEvents, study: Study, tally: Tally, *, labelled: bool) -> pl.DataFrame:
+    """One row per example: `subject_id`, `id`, `window`, `start`, `hour` and `label`, in order.
+
+    With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
+    """
+    task = study.task
+    windows = _windows(events, task, tally, labelled)
+    for name, rule in task.include.items():
+        windows = _excluding(
+            windows,
+            ~pl.col("window").is_in(_meeting(events, windows, name, rule).implode()),
+            f"the rule on {name}",
+            tally,
+        )
+    windows = _next(windows, events.named(*task.end_events).select("subject_id", end=_TIME), "start", "end")
+    examples = _hours_of(windows, events, study) if task.is_hourly else windows.with_columns(hour=task.window_hours)
+    if labelled:
+        examples = _with_labels(examples, events.named(task.outcome), task)
+        tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
+        examples = examples.filter(pl.col("problem").is_null().any().over("window"))
+    else:
+        examples = examples.with_columns(label=pl.lit(None, pl.Float32))
+    return examples.sort("window", "hour").select(
+        "subject_id", "id", "start", "hour", "label", window=pl.col("window").rle_id().cast(pl.Int64)
+    )
+
+
+def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> pl.DataFrame:
     starts = (
-        events.lazy()
-        .filter(code == task.index_event, pl.col("time").is_not_null())
-        .group_by("subject_id")
-        .agg(start=pl.col("time").min())
+        events.named(task.index_event)
+        .drop_nulls("time")
+        .group_by("subject_id", start=_TIME)
+        .agg(id=pl.col("text_value").min())
+        .sort(pl.col("subject_id").str.len_bytes(), "subject_id", "start")
+        .with_columns(id=pl.coalesce("id", "subject_id") if task.examples == "each" else "subject_id")
     )
-    labels = (
-        events.lazy()
-        .filter(code == task.outcome, value.is_in([0.0, 1.0]))
-        .group_by("subject_id")
-        .agg(label=value.max())
+    tally.patients += (patients := events.patients())
+    tally.without_index += patients - starts["subject_id"].n_unique()
+    if task.examples != "each":
+        starts = _excluding(starts, ~pl.col("subject_id").is_first_distinct(), NOT_FIRST, tally)
+    elif labelled:
+        starts = _excluding(starts, pl.int_range(pl.len()).over("subject_id") >= task.most_examples, TOO_MANY, tally)
+    return starts.with_columns(window=pl.int_range(pl.len()))
+
+
+def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally) -> pl.DataFrame:
+    kept = windows.filter(~is_out)
+    tally.excluded.update({reason: len(windows) - len(kept)} if len(kept) < len(windows) else {})
+    return kept
+
+
+def _meeting(events: StudyEvents, windows: pl.DataFrame, name: str, rule: Rule) -> pl.Series:
+    """The windows that meet a rule. An hourly task decides at its first hour."""
+    values = events.in_windows(windows, [name]).filter(
+        pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null())
     )
-    by_number = pl.col("subject_id").str.len_bytes(), pl.col("subject_id")
-    return starts.join(labels, on="subject_id", how="left").sort(by_number).collect()
+    first = values.sort("hour", "numeric_value", "text_value").unique("window", keep="first")
+    if rule.between:
+        return first.filter(pl.col("numeric_value").is_between(*rule.between))["window"]
+    listed = first.filter(level_position(rule.one_of or rule.none_of).is_not_null())["window"]
+    return listed if rule.one_of else windows["window"].filter(~windows["window"].is_in(listed.implode()))
+
+
+def _next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) -> pl.DataFrame:
+    """Adds the patient's first row of `later` whose `time` is not before `after`."""
+    return rows.sort(after).join_asof(
+        later.drop_nulls(time).sort(time),
+        left_on=after,
+        right_on=time,
+        by="subject_id",
+        strategy="forward",
+        check_sortedness=False,
+    )
+
+
+def _hours_of(windows: pl.DataFrame, events: StudyEvents, study: Study) -> pl.DataFrame:
+    """Up to the end event, or else to the last event that the study reads."""
+    seen = events.named(study.task.index_event, *study.variables.names).filter(_TIME < AFTERWARDS)
+    latest = seen.group_by("subject_id").agg(latest=_TIME.max())
+    hours = (pl.coalesce("end", "latest", "start") - _START).dt.total_hours().clip(0, study.task.window_hours)
+    return windows.join(latest, on="subject_id", how="left").with_columns(hour=pl.int_ranges(hours + 1)).explode("hour")
+
+
+def _with_labels(examples: pl.DataFrame, outcomes: pl.DataFrame, task: Task) -> pl.DataFrame:
+    """Adds `label`, and `problem` where there is none."""
+    due, found, value = pl.col("due"), pl.col("found"), pl.col("value")
+    outcomes = outcomes.with_columns(value=_value(task))
+    if task.label != "value":
+        outcomes = outcomes.filter(level_position(task.negative).is_null())
+    outcomes = outcomes.group_by("subject_id", found=_TIME.fill_null(AFTERWARDS)).agg(value.max())
+    examples = examples.with_columns(due=_START + pl.duration(hours=pl.col("hour") + task.gap_hours))
+    horizon = timedelta(hours=task.horizon_hours)
+    after = _START + timedelta(microseconds=task.outcome == task.index_event)
+    if task.is_hourly and task.label == "value":
+        after, horizon = due, min(horizon, timedelta(minutes=59, seconds=59))
+    examples = _next(examples.with_columns(after=after), outcomes, "after", "found")
+    is_timely = (found <= due + horizon).fill_null(False)
+    label = {
+        "value": pl.when(is_timely | (found == AFTERWARDS)).then(value),
+        "occurs": pl.when(found.ne_missing(AFTERWARDS)).then(is_timely),
+        "days-until": pl.when(is_timely).then((found - _START).dt.total_seconds() / 86_400),
+    }[task.label].cast(pl.Float32)
+    problem = (
+        pl.when(pl.col("end") < due)
+        .then(pl.lit(ENDED_EARLY))
+        .when(found < due)
+        .then(pl.lit(OUTCOME_EARLY))
+        .when(label.is_null())
+        .then(pl.when(is_timely | (found == AFTERWARDS)).then(pl.lit(STRANGE_OUTCOME)).otherwise(pl.lit(NO_OUTCOME)))
+    )
+    return examples.with_columns(problem=problem, label=pl.when(problem.is_null()).then(label))
+
+
+def _value(task: Task) -> pl.Expr:
+    if task.kind == "regression":
+        return pl.when(pl.col("numeric_value").is_finite()).then("numeric_value")
+    if task.kind == "binary":
+        return level_position([*task.negative, *task.positive]) >= len(task.negative)
+    return level_position(task.classes)

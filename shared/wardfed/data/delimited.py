@@ -1,8 +1,6 @@
 """Named columns from many small delimited files at once, however a spreadsheet or an editor saved them."""
 
 import functools
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ import polars as pl
 
 from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
+from wardfed.naming import plain_name
 
 _SEPARATORS = ",;\t|"
 _PADDING = " \t\"'\u00a0"
@@ -18,16 +17,11 @@ _MOST_TITLE_LINES = 20
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 
 
-def plain_name(name: str) -> str:
-    """A name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 @dataclass(frozen=True)
 class _Layout:
     separator: str
     width: int
-    positions: tuple[int, ...]
+    positions: tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,8 @@ class Rows:
         """A column as numbers, null where a cell is empty or says so. Anything else is an error."""
         text = pl.col(column)
         numbers = self.frame.select(text.cast(pl.Float64, strict=False)).to_series()
-        odd = ~numbers.is_finite().fill_null(False)
+        odd = numbers.is_infinite().fill_null(True)
+        numbers = numbers.fill_nan(None)
         if not odd.any():
             return numbers
         rest = Rows(self.files, self.frame.filter(odd))
@@ -70,20 +65,21 @@ class Rows:
         return numbers.scatter(odd.arg_true(), rest.frame.select(pl.when(readable).then(respelt)).to_series())
 
 
-def read_rows(files: Sequence[TextFile], columns: Sequence[str]) -> Rows:
+def read_rows(files: Sequence[TextFile], columns: Sequence[str], optional: Sequence[str] = ()) -> Rows:
     """The named columns of all files. Titles above the header, and empty rows, are passed over."""
     by_layout: dict[_Layout, list[tuple[int, int, str]]] = defaultdict(list)
     for index, file in enumerate(files):
-        layout, header_line, body = _split_at_header(file, tuple(columns))
+        layout, header_line, body = _split_at_header(file, tuple(columns), tuple(optional))
         by_layout[layout].append((index, header_line, body))
-    return Rows(files, pl.concat(_cells(files, bodies, layout, columns) for layout, bodies in by_layout.items()))
+    wanted = [*columns, *optional]
+    return Rows(files, pl.concat(_cells(files, bodies, layout, wanted) for layout, bodies in by_layout.items()))
 
 
-def _split_at_header(file: TextFile, columns: tuple[str, ...]) -> tuple[_Layout, int, str]:
+def _split_at_header(file: TextFile, columns: tuple[str, ...], optional: tuple[str, ...]) -> tuple[_Layout, int, str]:
     rest = file.text.replace("\r\n", "\n").replace("\r", "\n")
     for number in range(1, _MOST_TITLE_LINES + 2):
         line, _, rest = rest.partition("\n")
-        if layout := _layout_of(line[:4096], columns):
+        if layout := _layout_of(line[:4096], columns, optional):
             return layout, number, rest
     raise UserError(
         f"{file.name} has no header line with the columns {', '.join(columns)}. "
@@ -92,11 +88,12 @@ def _split_at_header(file: TextFile, columns: tuple[str, ...]) -> tuple[_Layout,
 
 
 @functools.lru_cache(maxsize=64)
-def _layout_of(line: str, columns: tuple[str, ...]) -> _Layout | None:
+def _layout_of(line: str, columns: tuple[str, ...], optional: tuple[str, ...]) -> _Layout | None:
     for separator in _SEPARATORS:
         names = [plain_name(name) for name in line.split(separator)]
         if all(names.count(plain_name(column)) == 1 for column in columns):
-            return _Layout(separator, len(names), tuple(names.index(plain_name(column)) for column in columns))
+            positions = {name: position for position, name in enumerate(names)}
+            return _Layout(separator, len(names), tuple(positions.get(plain_name(one)) for one in columns + optional))
     return None
 
 
@@ -121,5 +118,5 @@ def _cells(
         beyond.str.strip_chars(_PADDING + layout.separator) != "",
         "{text!r:.60} has more cells than the header. Write numbers with a decimal point and no commas.",
     )
-    cells = (pl.col(f"field_{position}").str.strip_chars(_PADDING) for position in layout.positions)
+    cells = (pl.lit("") if at is None else pl.col(f"field_{at}").str.strip_chars(_PADDING) for at in layout.positions)
     return frame.select("file", "line", **dict(zip(columns, cells, strict=True)))

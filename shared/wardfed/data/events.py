@@ -1,24 +1,27 @@
-"""The event table that every reader yields. Its columns are those of MEDS, with ids kept as text."""
+"""The event table that every format is read into. Its columns are those of MEDS, with ids kept as text."""
 
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
-
-from wardfed.errors import UserError
 
 EVENT_SCHEMA = pl.Schema(
     {
         "subject_id": pl.String(),
-        "time": pl.Datetime("us"),  # Null for an outcome that the source gives without a time.
+        "time": pl.Datetime("us"),  # Null for what always holds, such as gender.
         "code": pl.String(),
         "numeric_value": pl.Float32(),
         "text_value": pl.String(),
+        "unit": pl.String(),  # Null where the source names none: the value is then in the study's unit.
     }
 )
 
 # The time of admission, for sources that record only the time since then.
 NOMINAL_ADMISSION = datetime(2000, 1, 1)
+# The time of an outcome that the source gives without one. No window reaches it.
+AFTERWARDS = datetime(9999, 1, 1)
+
+# The text of a `hospital_discharge`. Without one, the `death` events decide.
+DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
 
 
 def as_events(frame: pl.DataFrame) -> pl.DataFrame:
@@ -27,15 +30,3 @@ def as_events(frame: pl.DataFrame) -> pl.DataFrame:
         (pl.col(name) if name in frame.columns else pl.lit(None)).cast(kind).alias(name)
         for name, kind in EVENT_SCHEMA.items()
     )
-
-
-def read_event_table(path: Path, labelled: bool) -> pl.DataFrame:
-    """An event table saved as Parquet, which is how `simulate` hands each site its share."""
-    try:
-        events = pl.read_parquet(path, glob=False)
-    except (OSError, pl.exceptions.PolarsError):
-        raise UserError(f"{path} is not a readable Parquet file. Check the path and the format.") from None
-    if events.schema != EVENT_SCHEMA:
-        columns = ", ".join(f"{name} ({kind})" for name, kind in EVENT_SCHEMA.items())
-        raise UserError(f"{path} is not an event table. Its columns must be: {columns}.")
-    return events.drop_nulls(["subject_id", "code"])

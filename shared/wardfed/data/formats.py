@@ -1,29 +1,100 @@
 """The record formats, by name."""
 
-from collections.abc import Callable
+import importlib
+import re
 from pathlib import Path
 
 import polars as pl
 
-from wardfed.data.events import read_event_table
-from wardfed.data.physionet2012 import read_physionet_2012
+from wardfed.data.events import EVENT_SCHEMA
+from wardfed.data.ingest import ingest
+from wardfed.data.mapping import Mapping
+from wardfed.data.source import Source
+from wardfed.data.source_files import ARCHIVE_SUFFIXES, archived_names, files_under
+from wardfed.data.store import EventStore
 from wardfed.errors import UserError
 
-READERS: dict[str, Callable[[Path, bool], pl.DataFrame]] = {
-    "physionet-2012": read_physionet_2012,
-    "events": read_event_table,
+# Each names a module of `readers` that has a function `read`.
+READERS = {
+    "table": "table",
+    "mimic-iii": "mimic3",
+    "mimic-iv": "mimic4",
+    "eicu": "eicu",
+    "omop": "omop",
+    "fhir": "fhir",
+    "meds": "meds",
+    "physionet-2012": "physionet2012",
+    "physionet-2019": "physionet2019",
+}
+EVENTS = "events"  # wardfed's own event table as Parquet, which is how `simulate` hands each site its share.
+
+
+# By the names of their files, in the order in which they are tried.
+_SIGNS = {
+    "physionet-2012": r"(^|/)(set-[a-c]([./]|$)|outcomes-\w+\.txt$|\d{6}\.txt$)",
+    "physionet-2019": r"(^|/)p\d{6}\.psv",
+    "mimic-iv": r"(^|/)(icu/icustays|hosp/patients)[./]",
+    "mimic-iii": r"(^|/)icustays[./]",
+    "eicu": r"(^|/)(vitala?periodic|apachepatientresult)[./]",
+    "omop": r"(^|/)visit_occurrence[./]",
+    "meds": r"(^|/)metadata/(dataset\.json|codes\.parquet)$",
+    "fhir": r"\.(nd)?json(\.gz)?$",
+    "table": r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|xlsx)$",
 }
 
 
-def reader_for(path: Path, format_name: str) -> Callable[[Path, bool], pl.DataFrame]:
-    reader = READERS.get(format_name.lower())
-    if reader is None:
-        raise UserError(f"There is no format {format_name!r}. The formats are: {', '.join(READERS)}.")
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give the folder that holds the records.")
-    return reader
+def is_database(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
 
 
-def read_events(path: Path, format_name: str, *, labelled: bool) -> pl.DataFrame:
-    """With `labelled`, outcomes are required. Without it they are not even read."""
-    return reader_for(path, format_name)(path, labelled)
+def located(location: str, folder: Path) -> str:
+    return location if is_database(location) else str((folder / location).absolute())
+
+
+def format_of(location: str, given: str | None) -> str:
+    """The format that was given, checked, or else the one that the files' names show."""
+    name = given and given.lower()
+    if name and name not in (*READERS, EVENTS):
+        raise UserError(f"There is no format {given!r}. The formats are: {', '.join(READERS)}.")
+    if is_database(location):
+        if name and name != "omop":
+            raise UserError("Only OMOP can be read from a database. Give --format omop.")
+        return "omop"
+    if not Path(location).exists():
+        raise UserError(f"{location} does not exist. Give the folder that holds the records.")
+    return name or _recognised(Path(location))
+
+
+def read_events(
+    location: Path | str, format_name: str | None, *, labelled: bool = True, mapping: Mapping | None = None
+) -> EventStore:
+    source = Source(str(location), mapping or Mapping(), labelled)
+    if (name := format_of(source.location, format_name)) == EVENTS:
+        return _own_table(source)
+    return ingest(importlib.import_module(f"wardfed.data.readers.{READERS[name]}").read, source)
+
+
+def _recognised(root: Path) -> str:
+    paths = files_under(root)
+    inside = (name for path in paths if path.name.lower().endswith(ARCHIVE_SUFFIXES) for name in archived_names(path))
+    for names in (str(path.relative_to(root.parent)) for path in paths), inside:
+        listing = "\n".join(names).lower()
+        for format_name, sign in _SIGNS.items():
+            if re.search(sign, listing, re.MULTILINE):
+                return format_name
+    raise UserError(f"The format of {root} does not show in its files' names. Give --format: {', '.join(READERS)}.")
+
+
+def _own_table(source: Source) -> EventStore:
+    store = EventStore(source.mapping.dictionary, source.findings)
+    try:
+        scan = pl.scan_parquet(source.path, glob=False)
+        if scan.collect_schema() != EVENT_SCHEMA:
+            columns = ", ".join(f"{name} ({kind})" for name, kind in EVENT_SCHEMA.items())
+            raise UserError(f"{source.path} is not an event table. Its columns must be: {columns}.")
+        for batch in scan.drop_nulls(["subject_id", "code"]).collect_batches():
+            store.add(batch)
+    except (OSError, pl.exceptions.PolarsError):
+        raise UserError(f"{source.path} is not a readable Parquet file. Check the path and the format.") from None
+    store.close()
+    return store

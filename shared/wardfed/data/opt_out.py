@@ -6,9 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from wardfed.data.delimited import plain_name, read_rows
+from wardfed.data.delimited import read_rows
 from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
+from wardfed.naming import plain_name
 
 COLUMN = "patient_id"
 _MOST_BYTES = 256 * 2**20
@@ -33,11 +34,16 @@ def read_opt_outs(path: Path) -> pl.Series:
 
 
 def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
-    """The ids, as the events spell them, of the patients on the list."""
+    """The ids, as the events spell them, of the patients on the list under any of their ids."""
     if opt_outs.is_empty():  # The usual case, which needs no pass over the events.
         return opt_outs
-    patients = events.select(pl.col("subject_id").unique())
-    return patients.filter(_comparable(pl.col("subject_id")).is_in(opt_outs.implode())).to_series()
+    own = events.select(pl.col("subject_id").unique()).with_columns(known_as="subject_id")
+    others = events.filter(pl.col("code") == "other_id").select("subject_id", known_as="text_value")
+    return (
+        pl.concat([own, others])
+        .filter(_comparable(pl.col("known_as")).is_in(opt_outs.implode()))["subject_id"]
+        .unique()
+    )
 
 
 def _refuse_ids_above_header(file: TextFile) -> None:

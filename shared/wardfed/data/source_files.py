@@ -1,13 +1,17 @@
-"""Finds text files in a folder, to any depth, and in the archives that publishers ship."""
+"""Finds files in a folder, to any depth, and in the archives that publishers ship."""
 
+import gzip
+import io
 import lzma
 import os
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePath
 
 from wardfed.errors import UserError
@@ -16,6 +20,41 @@ from wardfed.files import decode_text, read_limited, too_large
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip")
 # What an archive may unpack to. Records shrink about tenfold; a decompression bomb, a thousandfold.
 _MOST_EXPANSION = 200
+_MOST_ARCHIVED_BYTES = 2 * 2**30  # Of the tables in one archive, which are held in memory together.
+
+
+@dataclass(frozen=True, repr=False)
+class SourceFile:
+    path: PurePath
+    content: Path | bytes  # A member of an archive is held in memory.
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedIOBase]:
+        """Without its gzip compression, if its name says that it has one."""
+        try:
+            with io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb") as stream:
+                yield gzip.open(stream) if self.path.suffix.lower() == ".gz" else stream  # noqa: SIM115
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or "it is damaged or cut short"
+            raise UserError(f"Cannot read {self.path}: {cause}.") from None
+
+    def head(self, size: int) -> str:
+        with self.open() as stream:
+            content = stream.read(size)
+        if len(content) == size:  # Not to end inside a character.
+            content = content.rpartition(b"\n")[0]
+        return decode_text(content, str(self.path))
+
+    def text(self, most_bytes: int) -> "TextFile":
+        with self.open() as stream:
+            content = stream.read(min(most_bytes, self.size * _MOST_EXPANSION) + 1)
+            if len(content) > most_bytes or stream.read(1):
+                raise too_large(str(self.path), most_bytes)
+        return TextFile.decode(str(self.path), content)
 
 
 @dataclass(frozen=True)
@@ -53,17 +92,43 @@ def files_under(root: Path) -> list[Path]:
     return found
 
 
-def archived_files(archive: Path, wanted: Callable[[PurePath], bool], most_bytes: int) -> Iterator[TextFile]:
+def source_files(root: Path, wanted: Callable[[PurePath], object]) -> Iterator[SourceFile]:
+    """The wanted files under a folder. Archives are looked into only if it has none unpacked."""
+    paths = files_under(root)
+    unpacked = [SourceFile(path, path) for path in paths if wanted(path)]
+    yield from unpacked
+    for archive in () if unpacked else paths:
+        if archive.name.lower().endswith(ARCHIVE_SUFFIXES):
+            held = 0
+            for file in archived_files(archive, wanted, _MOST_ARCHIVED_BYTES):
+                if (held := held + file.size) > _MOST_ARCHIVED_BYTES:
+                    raise UserError(f"{archive} holds over {_MOST_ARCHIVED_BYTES >> 30} GiB. Unpack it first.")
+                yield file
+
+
+def archived_names(archive: Path) -> list[str]:
+    """Of its first members."""
+    with _opening(archive):
+        return [name for name, _, _ in islice(_members(archive), 200)]
+
+
+def archived_files(archive: Path, wanted: Callable[[PurePath], object], most_bytes: int) -> Iterator[SourceFile]:
     """Reads members in memory, so that no patient data is unpacked onto the disk."""
-    try:
-        room = max(most_bytes, _MOST_EXPANSION * archive.stat().st_size)
+    with _opening(archive):
+        room = max(2**22, _MOST_EXPANSION * archive.stat().st_size)
         for name, size, read in _members(archive):
             if (room := room - size) < 0:
                 raise UserError(f"{archive} unpacks to over {_MOST_EXPANSION} times its size. Unpack it yourself.")
             if wanted(PurePath(name)) and not PurePath(name).name.startswith("."):
                 if size > most_bytes:
                     raise too_large(f"{archive}:{name}", most_bytes)
-                yield TextFile.decode(f"{archive}:{name}", read())
+                yield SourceFile(PurePath(f"{archive}/{name}"), read())
+
+
+@contextmanager
+def _opening(archive: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error):
         raise UserError(f"The archive {archive} is damaged or unreadable. Download it again.") from None
 

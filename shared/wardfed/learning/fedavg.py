@@ -5,6 +5,7 @@ the full noise, and the secure sum adds no share.
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,8 +14,11 @@ from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
-from wardfed.models.weights import get_weights, set_weights
+from wardfed.models.weights import get_weights
 from wardfed.privacy.randomness import gaussian_noise
+
+if TYPE_CHECKING:
+    from wardfed.privacy.optimizer import SecureNoiseOptimizer
 
 # Far beyond any useful change of one weight in one round.
 _MOST_CHANGE = 64.0
@@ -31,7 +35,7 @@ class NoisyCount(PrivateSum):
         return float(self.study.privacy.most_patients_per_site)
 
     def prepare(self, local: LocalData) -> None:
-        noised = len(local.examples) + gaussian_noise(self.full_deviation, 1)[0]
+        noised = local.batches.patients + gaussian_noise(self.full_deviation, 1)[0]
         local.noisy_count = float(np.clip(np.rint(noised), 1, self.bound))
 
     def contribute(self, state: State, local: LocalData) -> Vector:
@@ -48,17 +52,23 @@ class AveragedUpdate(PrivateSum):
     bound = _MOST_CHANGE
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        set_weights(local.network, state.weights, state.centre)
+        state.load_into(local.network)
         start = get_weights(local.network)
         optimizer = local.optimizer = local.optimizer or self._new_optimizer(local)
         parameters = list(local.network.parameters())
+        anchors = [parameter.detach().clone() for parameter in parameters]
         for _ in range(self.release.count):
             optimizer.zero_grad()
             clipped_sum = local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm)
             parts = clipped_sum.split([parameter.numel() for parameter in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.grad = part.view_as(parameter).to(parameter)
-            optimizer.step()
+            optimizer.pre_step()
+            # Added after the noise: it depends on noised steps alone, and so needs no clipping.
+            for parameter, anchor in zip(parameters, anchors, strict=True):
+                assert parameter.grad is not None
+                parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.training.proximal)
+            optimizer.original_optimizer.step()
         # The total only scales the weights for the grid, so a public bound serves if the count was lost.
         patients = float(state.patients[0]) or self.study.privacy.most_patients_per_site
         weight = min(1.0, local.noisy_count / patients)
@@ -69,7 +79,7 @@ class AveragedUpdate(PrivateSum):
             return state
         return replace(state, weights=state.weights + total[:-1] / total[-1])
 
-    def _new_optimizer(self, local: LocalData) -> torch.optim.Optimizer:
+    def _new_optimizer(self, local: LocalData) -> "SecureNoiseOptimizer":
         """Its moments hold only noised gradients, so keeping them between rounds costs nothing."""
         from wardfed.privacy.optimizer import SecureNoiseOptimizer  # Opacus takes seconds to import.
 
@@ -77,10 +87,9 @@ class AveragedUpdate(PrivateSum):
         batch = self.release.sample_rate * local.noisy_count
         betas, epsilon = (training.momentum, BETA2), adam_epsilon(self.full_deviation / batch)
         adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, betas, epsilon)
-        optimizer: torch.optim.Optimizer = SecureNoiseOptimizer(
+        return SecureNoiseOptimizer(
             adam,
             noise_multiplier=self.release.noise_multiplier,
             max_grad_norm=self.clip_norm,
             expected_batch_size=batch,
         )
-        return optimizer

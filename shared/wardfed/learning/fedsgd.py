@@ -8,12 +8,11 @@ from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
-from wardfed.models.weights import set_weights
 
 
 class GradientSum(PrivateSum):
     def contribute(self, state: State, local: LocalData) -> Vector:
-        set_weights(local.network, state.weights, state.centre)
+        state.load_into(local.network)
         return local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm).cpu().numpy()
 
     def advance(self, state: State, total: Vector) -> State:

@@ -1,21 +1,23 @@
 """From a study to its sums, noise and cost. Every party works this out alone, from public numbers."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import safetensors.torch
+import safetensors.numpy
 
+from wardfed.learning import feasibility
 from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State
-from wardfed.learning.statistics import MeanOfSummaries
+from wardfed.learning.statistics import BINS, Histograms, MeanOfSummaries
 from wardfed.models.inputs import summary_width
+from wardfed.models.network import Network
 from wardfed.models.saved import TrainedModel
-from wardfed.models.weights import parameter_count, set_weights
-from wardfed.models.wide_transformer import WideTransformer
+from wardfed.models.weights import parameter_count
 from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share
 from wardfed.privacy.releases import PrivacyStatement, Release
 from wardfed.securesum.checks import block_count
@@ -35,14 +37,15 @@ class Plan:
     @classmethod
     def of(cls, study: Study) -> "Plan":
         privacy = study.privacy
-        parameters = parameter_count(study)
-        statistics, count = (
-            multiplier_for_share(privacy.statistics_share * part, privacy.epsilon, privacy.delta)
-            for part in (1, _COUNT_SHARE_OF_STATISTICS)
-        )
+        parameters = _parameters(study)
+        shares = {"statistics": 1.0, "scales": 1.0, "count": _COUNT_SHARE_OF_STATISTICS}
+        multipliers = {
+            name: multiplier_for_share(privacy.statistics_share * part, privacy.epsilon, privacy.delta)
+            for name, part in shares.items()
+        }
 
-        def sums_at(gradient: float) -> list[PrivateSum]:
-            return _sums(study, parameters, statistics, count, gradient)
+        def sums_at(main: float) -> list[PrivateSum]:
+            return _sums(study, parameters, multipliers, main)
 
         sums = sums_at(least_multiplier(lambda noise: _totals(sums_at(noise)), privacy.epsilon, privacy.delta))
         for private_sum in _distinct(sums):
@@ -61,8 +64,8 @@ class Plan:
     @classmethod
     def without_privacy(cls, study: Study) -> "Plan":
         """No clipping and no noise, for comparisons in a simulation. A site service never builds one."""
-        parameters = parameter_count(study)
-        return cls(study, parameters, _sums(study, parameters, 0.0, 0.0, 0.0), None)
+        parameters = _parameters(study)
+        return cls(study, parameters, _sums(study, parameters, defaultdict(float), 0.0), None)
 
     @property
     def blocks(self) -> list[int]:
@@ -75,29 +78,36 @@ class Plan:
         return local
 
     def model_from(self, state: State) -> TrainedModel:
-        network = WideTransformer(self.study)
-        set_weights(network, state.weights, state.centre)
-        tensors = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        return TrainedModel(self.study, self.privacy, safetensors.torch.save(tensors))
+        if not self.study.trains:
+            return TrainedModel(self.study, self.privacy, safetensors.numpy.save({"totals": state.weights}))
+        return TrainedModel.of(self.study, self.privacy, state.load_into(Network(self.study)))
 
 
-def _sums(study: Study, parameters: int, statistics: float, count: float, gradient: float) -> list[PrivateSum]:
-    """The study's sums in order, given three noise multipliers. What gets no noise gets no clipping."""
-    training = study.training
-    mean = MeanOfSummaries(
-        study,
-        Release(name="statistics", noise_multiplier=statistics),
-        summary_width(study) + 1,
-        study.privacy.statistics_norm if statistics else math.inf,
-    )
+def _parameters(study: Study) -> int:
+    return parameter_count(study) if study.trains else feasibility.totals_length(study)
+
+
+def _sums(study: Study, parameters: int, multipliers: Mapping[str, float], main: float) -> list[PrivateSum]:
+    """The study's sums in order. `main` is the noise of its chief release. What gets no noise gets no clipping."""
+    training, numbers = study.training, len(study.variables.numbers)
+    if not study.trains:
+        release = Release(name="feasibility", noise_multiplier=main)
+        return [feasibility.Feasibility(study, release, parameters, feasibility.NORM)]
+    releases = {
+        name: Release(name=name, noise_multiplier=multipliers[name]) for name in ("scales", "statistics", "count")
+    }
+    sums: list[PrivateSum] = []
+    if study.variables.statistics == "private":
+        sums.append(Histograms(study, releases["scales"], numbers * BINS, math.sqrt(numbers)))
+    statistics_norm, clip_norm = (study.privacy.statistics_norm, training.clip_norm) if main else (math.inf, math.inf)
+    sums.append(MeanOfSummaries(study, releases["statistics"], summary_width(study) + 1, statistics_norm))
     release = Release(
-        name="gradient", noise_multiplier=gradient, sample_rate=training.sample_rate, count=training.steps_per_round
+        name="gradient", noise_multiplier=main, sample_rate=training.sample_rate, count=training.steps_per_round
     )
-    clip_norm = training.clip_norm if gradient else math.inf
     if training.algorithm == "fedsgd":
-        return [mean, *[GradientSum(study, release, parameters, clip_norm)] * training.rounds]
-    sizes = NoisyCount(study, Release(name="count", noise_multiplier=count), 1, 1.0)
-    return [mean, sizes, *[AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds]
+        return [*sums, *[GradientSum(study, release, parameters, clip_norm)] * training.rounds]
+    sums.append(NoisyCount(study, releases["count"], 1, 1.0))
+    return [*sums, *[AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds]
 
 
 def _distinct(sums: list[PrivateSum]) -> list[PrivateSum]:

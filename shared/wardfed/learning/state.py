@@ -4,11 +4,14 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
 from wardfed.models.inputs import summary_width
-from wardfed.models.weights import initial_weights
+from wardfed.models.network import Network
+from wardfed.models.scaling import public_scales
+from wardfed.models.weights import initial_weights, set_weights
 from wardfed.study.schema import Study
 
 Vector = NDArray[np.float64]
@@ -22,7 +25,8 @@ class State:
     reductions, powers, `exp` and `log` differ between CPUs, and one differing bit would stop the run.
     """
 
-    weights: Vector
+    weights: Vector  # A feasibility study keeps its totals here.
+    scales: Vector
     centre: Vector
     patients: Vector  # The noisy total over all sites, one number. Only `fedavg` fills it.
     first_moment: Vector
@@ -31,9 +35,15 @@ class State:
 
     @classmethod
     def initial(cls, study: Study) -> "State":
-        weights = initial_weights(study)
+        weights = initial_weights(study) if study.trains else np.zeros(0)
         zeros = np.zeros_like(weights)
-        return cls(weights, np.zeros(summary_width(study)), np.zeros(1), zeros, zeros, np.ones(2))
+        return cls(weights, public_scales(study), np.zeros(summary_width(study)), np.zeros(1), zeros, zeros, np.ones(2))
+
+    def load_into(self, network: Network) -> Network:
+        set_weights(network, self.weights)
+        network.scaling.scales.copy_(torch.from_numpy(self.scales))
+        network.centre.copy_(torch.from_numpy(self.centre))
+        return network
 
     @cached_property
     def digest(self) -> bytes:

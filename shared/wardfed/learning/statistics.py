@@ -1,20 +1,28 @@
-"""The private mean that centres the summaries."""
+"""The private statistics that scale and centre the summaries."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
+from wardfed.models.inputs import Layout
+from wardfed.models.scaling import Scaling
 from wardfed.privacy.clipping import clipped_row_sum
+from wardfed.study.variables import MOST_WIDTHS
 
+BINS = 24
+_BIN_WIDTH = 2 * MOST_WIDTHS / BINS
 # Below this many deviations of its own noise, the count is too uncertain to divide by.
 _LEAST_COUNT_DEVIATIONS = 10
+_LEAST_BIN_DEVIATIONS = 6  # The opened total holds more noise than is accounted, and one stray bin would be a maximum.
 
 
 class MeanOfSummaries(PrivateSum):
-    """Sums each patient's summaries beside a constant. Clipping scales both, so their ratio is a mean."""
+    """Sums each patient's mean summaries beside a constant. Clipping scales both, so their ratio is a mean."""
 
     one_off = True
 
@@ -23,10 +31,48 @@ class MeanOfSummaries(PrivateSum):
         return self.study.privacy.statistics_norm / 4
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        summaries = local.examples.summaries
-        rows = np.column_stack([summaries, np.full(len(summaries), self._constant)])
-        return clipped_row_sum(rows, self.clip_norm)
+        scaling = Scaling(self.study)
+        scaling.scales.copy_(torch.from_numpy(state.scales))
+        means = scaling.of_summaries(torch.from_numpy(local.examples.patient_means(local.examples.summaries))).numpy()
+        return clipped_row_sum(np.column_stack([means, np.full(len(means), self._constant)]), self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:
         weight = max(total[-1], _LEAST_COUNT_DEVIATIONS * self.full_deviation, self._constant)
         return replace(state, centre=total[:-1] * self._constant / weight)
+
+
+class Histograms(PrivateSum):
+    """Counts one value of each number from each patient, so a patient weighs at most √numbers."""
+
+    one_off = True
+
+    def contribute(self, state: State, local: LocalData) -> Vector:
+        examples, layout = local.examples, Layout(self.study)
+        latest = examples.summaries[examples.starts() + examples.sizes() - 1]
+        weights = latest[:, layout.of_numbers("measured", "measured")]  # Zero where it was not measured.
+        patient, number = weights.nonzero()
+        values = latest[:, layout.of_numbers("last", "first")][patient, number] / weights[patient, number]
+        bins = ((np.nan_to_num(values) + MOST_WIDTHS) / _BIN_WIDTH).clip(0, BINS - 1).astype(np.intp)
+        return np.bincount(number * BINS + bins, minlength=self.length).astype(np.float64)
+
+    def advance(self, state: State, total: Vector) -> State:
+        """A number whose counts all drown in the noise keeps its public scale."""
+        scales = state.scales.reshape(2, -1).copy()
+        for number, counts in enumerate(total.reshape(-1, BINS).tolist()):
+            least = max(0.5, _LEAST_BIN_DEVIATIONS * self.full_deviation)
+            clear = {(at + 0.5) * _BIN_WIDTH - MOST_WIDTHS: count for at, count in enumerate(counts) if count > least}
+            if clear:
+                scales[:, number] = (_z_score if self.study.variables.scaling == "z-score" else _min_max)(clear)
+        return replace(state, scales=scales.ravel())
+
+
+def _min_max(counts: dict[float, float]) -> tuple[float, float]:
+    return min(counts) - _BIN_WIDTH / 2, max(counts) - min(counts) + _BIN_WIDTH
+
+
+def _z_score(counts: dict[float, float]) -> tuple[float, float]:
+    """`fsum` is exact, and so the same on every CPU."""
+    total = math.fsum(counts.values())
+    mean = math.fsum(value * count for value, count in counts.items()) / total
+    variance = math.fsum((value - mean) * (value - mean) * count for value, count in counts.items()) / total
+    return mean, math.sqrt(variance + _BIN_WIDTH * _BIN_WIDTH / 12)

@@ -1,52 +1,115 @@
-"""What a network reads: one row per patient, in a layout that follows from the study alone."""
+"""What a network reads: one row per example, in a layout that follows from the study alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.study.schema import Study
 
-SERIES_SUMMARIES = ("last", "min", "max", "mean", "count", "measured", "abs_last", "abs_mean", "abs_late_mean")
 STATIC_SUMMARIES = ("first", "measured")
 # Each of these is summed over all series, as severity scores do: one strong input survives noise that
 # would drown its many weak parts.
 TOTALLED_SUMMARIES = ("abs_last", "abs_mean", "abs_worst", "last_beyond_normal", "count")
+# An hourly example knows how far it has come between each two of these hours.
+ELAPSED_HOURS = (0, 3, 8, 16, 24, 36, 48, 60, 72, 120, 240)
+
+Rows = NDArray[np.intp] | NDArray[np.bool_]
+
+
+class Layout:
+    """Where each feature stands in a row of summaries."""
+
+    def __init__(self, study: Study) -> None:
+        variables, self.width = study.variables, 0
+        summaries = dict.fromkeys(["last", "measured", *variables.summaries])
+        self.series = {name: self._next(len(variables.series)) for name in summaries if name != "totals"}
+        self.static = {name: self._next(len(variables.static)) for name in STATIC_SUMMARIES}
+        self.totals = self._next(len(TOTALLED_SUMMARIES) if variables.series and "totals" in summaries else 0)
+        self.levels = {name: self._next(len(category.levels)) for name, category in variables.categories.items()}
+        self.levels |= {name: self._next(codes.width) for name, codes in variables.codes.items()}
+        self.embedding = self._next(variables.notes.width if variables.notes else 0)
+        self.has_notes = self._next(1 if variables.notes else 0)
+        self.elapsed = self._next(len(ELAPSED_HOURS) - 1 if study.task.is_hourly else 0)
+
+    def _next(self, columns: int) -> slice:
+        self.width += columns
+        return slice(self.width - columns, self.width)
+
+    def of_numbers(self, series_summary: str, static_summary: str) -> NDArray[np.intp]:
+        """One column for each series and each static number."""
+        columns: NDArray[np.intp] = np.r_[self.series[series_summary], self.static[static_summary]]
+        return columns
+
+    def presence(self, summaries: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Rows × the study's variables: whether the row knows anything of each."""
+        blocks = [block for block in (*self.levels.values(), self.has_notes) if block.stop > block.start]
+        measured = summaries[:, self.of_numbers("measured", "measured")] > 0
+        return np.column_stack([measured, *(summaries[:, block].any(1) for block in blocks)])
 
 
 def summary_width(study: Study) -> int:
-    variables = study.variables
-    return (
-        len(variables.series) * len(SERIES_SUMMARIES)
-        + len(variables.static) * len(STATIC_SUMMARIES)
-        + len(TOTALLED_SUMMARIES)
-        + sum(map(len, variables.categories.values()))
-    )
+    return Layout(study).width
 
 
 def token_width(study: Study) -> int:
-    """A mean, and a flag for having been measured, for each series."""
-    return 2 * len(study.variables.series)
+    """A mean, and a flag for having been measured, for each series. A model without a sequence needs none."""
+    return 2 * len(study.variables.series) if study.model.kind != "linear" and study.trains else 0
+
+
+def values_per_example(study: Study) -> int:
+    return summary_width(study) + study.task.tokens * token_width(study)
 
 
 def values_per_patient(study: Study) -> int:
-    return summary_width(study) + study.task.tokens * token_width(study)
+    return study.task.examples_per_patient * values_per_example(study)
 
 
 @dataclass(frozen=True, repr=False)
 class Examples:
-    """Patient data. It has no repr, so that it cannot end up in a log by accident."""
+    """Patient data. It has no repr, so that it cannot end up in a log by accident.
+
+    A patient's rows stand together, in the order of time.
+    """
 
     ids: NDArray[np.object_]
-    summaries: NDArray[np.float32]  # patients × summary_width
-    tokens: NDArray[np.float32]  # patients × tokens × token_width
-    labels: NDArray[np.float32]  # NaN where the outcome is not known
+    patients: NDArray[np.int64]  # Equal for the rows of one patient, and only for those.
+    summaries: NDArray[np.float32]  # rows × summary_width
+    tokens: NDArray[np.float32]  # rows × tokens × token_width
+    labels: NDArray[np.float32]  # NaN where the outcome is not known. A class is its position in the study.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        """Of different patients."""
+        if len(parts) == 1:
+            return parts[0]
+        arrays = {one.name: np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)}
+        sizes = np.concatenate([part.sizes() for part in parts])
+        return replace(cls(**arrays), patients=np.repeat(np.arange(len(sizes)), sizes))
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Examples":
-        return Examples(self.ids[rows], self.summaries[rows], self.tokens[rows], self.labels[rows])
+    def starts(self) -> NDArray[np.intp]:
+        """Each patient's first row."""
+        return np.flatnonzero(np.diff(self.patients, prepend=-1))
+
+    def sizes(self) -> NDArray[np.intp]:
+        return np.diff(self.starts(), append=len(self))
+
+    def take(self, rows: Rows) -> "Examples":
+        return Examples(*(getattr(self, one.name)[rows] for one in fields(self)))
 
     def labelled(self) -> "Examples":
-        return self.take(~np.isnan(self.labels))
+        """The patients who have a label, with all their rows, so that no hour goes missing from a sequence."""
+        has_label = np.repeat(np.logical_or.reduceat(~np.isnan(self.labels), self.starts()), self.sizes())
+        return self if has_label.all() else self.take(has_label)
+
+    def patient_means(self, values: NDArray[np.float32]) -> NDArray[np.float64]:
+        """One row per patient, from one per example."""
+        starts = self.starts()
+        if len(starts) == len(self):
+            return values.astype(np.float64)
+        means: NDArray[np.float64] = np.add.reduceat(values, starts) / self.sizes()[:, None]
+        return means

@@ -14,14 +14,15 @@ from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.files import read_limited, replace_file, writing_to
 from wardfed.limits import MOST_MESSAGE_BYTES, MOST_SETTINGS_BYTES
+from wardfed.models.batches import Batches
+from wardfed.models.heads import predictions
 from wardfed.models.inputs import Examples
-from wardfed.models.wide_transformer import WideTransformer
+from wardfed.models.network import Network
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.settings import Settings
 from wardfed.study.schema import Study
 
 FORMAT_VERSION: Literal[1] = 1
-_BATCH = 2048
 
 
 class _Description(Settings):
@@ -36,19 +37,33 @@ class _Description(Settings):
 class TrainedModel:
     study: Study
     privacy: PrivacyStatement | None  # None after training without privacy.
-    weights: bytes  # In the safetensors format, with the centre of the summaries.
+    weights: bytes  # In the safetensors format, with the scales and the centre. For a feasibility study, its totals.
+
+    @classmethod
+    def of(cls, study: Study, privacy: PrivacyStatement | None, network: Network) -> "TrainedModel":
+        tensors = {name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}
+        return cls(study, privacy, safetensors.torch.save(tensors))
 
     @property
     def digest(self) -> bytes:
         return digest_of("model", self.study.digest, self.weights)
 
-    def predict(self, examples: Examples) -> NDArray[np.float32]:
-        """The probability of the outcome for each patient."""
-        network = WideTransformer(self.study)
+    def network(self) -> Network:
+        if not self.study.trains:
+            raise UserError(f"{self.study.name} trained no model. Its findings are in summary.json.")
+        network = Network(self.study)
         network.load_state_dict(safetensors.torch.load(self.weights))
-        summaries, tokens = (torch.from_numpy(part).split(_BATCH) for part in (examples.summaries, examples.tokens))
-        with torch.inference_mode():
-            return torch.cat([network(*batch) for batch in zip(summaries, tokens, strict=True)]).sigmoid().numpy()
+        return network
+
+    @torch.inference_mode()
+    def predict(self, examples: Examples) -> NDArray[np.float32]:
+        """A probability or a value for each example, or a row of probabilities for several classes."""
+        network, task = self.network(), self.study.task
+        batches = Batches(self.study, examples, torch.device("cpu"))
+        outputs = torch.empty(len(examples), task.outputs)
+        for batch in batches.of(np.arange(batches.patients)):
+            outputs[batch.rows[batch.is_real]] = network(batch.summaries, batch.tokens)[batch.is_real]
+        return predictions(task, outputs).numpy()
 
     def save(self, folder: Path) -> None:
         description = _Description(

@@ -10,7 +10,7 @@ from torch import nn
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.models.wide_transformer import WideTransformer
+from wardfed.models.network import Network
 from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study
 
@@ -18,7 +18,7 @@ from wardfed.study.schema import Study
 def parameter_count(study: Study) -> int:
     """Counted without allocating the network, so that one past the limit is refused quickly."""
     with torch.device("meta"):
-        count = sum(parameter.numel() for parameter in WideTransformer(study).parameters())
+        count = sum(parameter.numel() for parameter in Network(study).parameters())
     if count > MOST_PARAMETERS:
         raise UserError(
             f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
@@ -31,9 +31,9 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
     """Drawn from the study's digest with exact arithmetic, since torch's generators differ between CPUs."""
     study_digest = study.digest
     parts = []
-    for layer_name, layer in WideTransformer(study).named_modules():
+    for layer_name, layer in Network(study).named_modules():
         for name, parameter in layer.named_parameters(recurse=False):
-            if name == "bias" or layer_name in WideTransformer.STARTS_AT_ZERO:
+            if name == "bias" or layer_name in Network.STARTS_AT_ZERO:
                 parts.append(np.zeros(parameter.numel()))
             else:
                 uniforms = keyed_uniforms(digest_of("weights", study_digest, layer_name), parameter.numel())
@@ -41,9 +41,8 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
     return np.concatenate(parts)
 
 
-def set_weights(network: WideTransformer, weights: NDArray[np.float64], centre: NDArray[np.float64]) -> None:
+def set_weights(network: Network, weights: NDArray[np.float64]) -> None:
     nn.utils.vector_to_parameters(torch.from_numpy(weights).to(network.centre), network.parameters())
-    network.centre.copy_(torch.from_numpy(centre))
 
 
 def get_weights(network: nn.Module) -> NDArray[np.float64]:

@@ -1,7 +1,8 @@
 """Sums over patients in which no patient weighs more than a public norm."""
 
 import math
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -48,16 +49,21 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, Pati
         return None
 
     gradients: dict[Tensor, PatientGradients] = {}
-    called: list[nn.Module] = []
+    calls: Counter[nn.Module] = Counter()
+    passed: dict[nn.Module, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     first_outputs: list[Tensor] = []
 
+    def gather(layer: nn.Module, inputs: Tensor, backprops: Tensor) -> None:
+        """Each rule runs as its gradient passes by, while that is in the cache, and need not keep it."""
+        passed[layer].append((inputs, backprops))
+        if len(passed[layer]) == calls[layer]:
+            gradients.update(RULES[type(layer)](layer, *map(_as_tokens, zip(*passed.pop(layer), strict=True))))
+
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        called.append(layer)
+        calls[layer] += 1
         if not inputs[0].requires_grad:
             first_outputs.append(output)
-        # Each rule runs as its gradient passes by, while that is in the cache, and need not keep it.
-        rule = partial(RULES[type(layer)], layer, inputs[0].detach())
-        output.register_hook(lambda backprops: gradients.update(rule(backprops)))
+        output.register_hook(partial(gather, layer, inputs[0].detach()))
 
     hooks = [layer.register_forward_hook(watch) for layer in layers]
     try:
@@ -65,12 +71,15 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, Pati
     finally:
         for hook in hooks:
             hook.remove()
-    each_ran_once = len(called) == len(set(called)) == len(layers)
-    if not each_ran_once:
-        return None
     # Reaching the first layers' outputs passes through all the others, and computes no weight gradient.
-    torch.autograd.grad(total_loss, first_outputs)
-    return gradients
+    torch.autograd.grad(total_loss, first_outputs, allow_unused=True)
+    return gradients if len(gradients) == len(owned) else None
+
+
+def _as_tokens(calls: Sequence[Tensor]) -> Tensor:
+    """Patients × tokens × features. To a layer, a patient's examples and its own repeated calls are more tokens."""
+    parts = [call.reshape(len(call), -1, call.shape[-1]) for call in calls]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, PatientGradients]:

@@ -56,8 +56,6 @@ _Found = Iterator[tuple[Tensor, PatientGradients]]
 
 
 def _linear(layer: nn.Linear, inputs: Tensor, backprops: Tensor) -> _Found:
-    inputs = inputs.reshape(len(inputs), -1, layer.in_features)
-    backprops = backprops.reshape(len(inputs), -1, layer.out_features)
     if layer.weight.numel() <= _direct_limit(inputs.shape[1], layer):
         yield layer.weight, Explicit((backprops.mT @ inputs).flatten(1))
     else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from wardfed.errors import UserError
 from wardfed.settings import read_toml
+from wardfed.study.defaults import check_against_dictionary, fill_in
 from wardfed.study.schema import Study
 
 TEMPLATES = {path.stem: path for path in sorted((Path(__file__).parent / "templates").glob("*.toml"))}
@@ -19,15 +20,40 @@ def template_path(name: str) -> Path:
 
 
 def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
-    path = TEMPLATES.get(name_or_path, Path(name_or_path))
+    path = _path_of(name_or_path, Path())
+    table = read_toml(path)
+    for override in overrides:
+        _apply(override, table)
+    if "about" in table:
+        is_overridden = any(override.partition("=")[0].strip() == "about" for override in overrides)
+        table = _about(table, Path() if is_overridden else path.parent)
+    fill_in(table)
+    study = Study.checked(table, f"The study {name_or_path}")
+    check_against_dictionary(study)
+    return study
+
+
+def _path_of(name_or_path: str, folder: Path) -> Path:
+    path = TEMPLATES.get(name_or_path, folder / name_or_path)
     if not path.exists():
         raise UserError(
             f"{name_or_path!r} is neither a study file nor a template. The templates are: {', '.join(TEMPLATES)}."
         )
-    table = read_toml(path)
-    for override in overrides:
-        _apply(override, table)
-    return Study.checked(table, f"The study {name_or_path}")
+    return path
+
+
+def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A feasibility study takes all that it does not say itself from the study that it is about."""
+    about = str(table.pop("about"))
+    other = read_toml(_path_of(about, folder))
+    if "about" in other:
+        raise UserError(f"about = {about!r} is itself a feasibility study. Name the study that is to be trained.")
+    return _merged(other, {"name": f"feasibility of {other.get('name')}"[:60].strip()} | table)
+
+
+def _merged(table: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    shared = [key for key, value in over.items() if isinstance(value, dict) and isinstance(table.get(key), dict)]
+    return table | over | {key: _merged(table[key], over[key]) for key in shared}
 
 
 def _apply(override: str, table: dict[str, Any]) -> None:

@@ -3,80 +3,25 @@
 import json
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
-from wardfed.settings import Settings
+from wardfed.settings import AnyCase, Settings
+from wardfed.study.task import Task
+from wardfed.study.variables import Notes, Variables
 
-MOST_TOKENS = 512
 MOST_LOCAL_STEPS = 100_000
 
 
-def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
-    if not pair[0] < pair[1]:
-        raise ValueError("a range is [low, high], with low below high")
-    return pair
-
-
-AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
-Range = Annotated[tuple[float, float], Field(strict=False), AfterValidator(_ascending)]
-EventCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
-
-
-class Task(Settings):
-    kind: Annotated[Literal["binary"], AnyCase] = "binary"
-    index_event: EventCode
-    outcome: EventCode
-    window_hours: int = Field(ge=1, le=24 * 366)
-    token_hours: int = Field(ge=1)
-
-    @property
-    def tokens(self) -> int:
-        return self.window_hours // self.token_hours
-
-    @model_validator(mode="after")
-    def _tokens_fill_window(self) -> Self:
-        if self.window_hours % self.token_hours or self.tokens > MOST_TOKENS:
-            raise ValueError(f"token_hours must divide window_hours into at most {MOST_TOKENS} equal parts")
-        return self
-
-
-class Number(Settings):
-    """A measurement, scaled by a public reference range so that scaling costs no privacy."""
-
-    unit: str = Field(default="", max_length=80)
-    normal: Range
-    plausible: Range
-    log: bool = False
-    weight: float = Field(default=1.0, gt=0, le=10)
-
-    @model_validator(mode="after")
-    def _has_logarithm(self) -> Self:
-        if self.log and (self.normal[0] <= 0 or self.plausible[0] < 0):
-            raise ValueError("with log = true, normal must be above 0 and plausible not below 0")
-        return self
-
-
-class Variables(Settings):
-    series: dict[EventCode, Number] = Field(min_length=1, max_length=1000)
-    static: dict[EventCode, Number] = Field(default={}, max_length=1000)
-    categories: dict[EventCode, Annotated[list[int], Field(min_length=1, max_length=1000)]] = Field(
-        default={}, max_length=1000
-    )
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.series, *self.static, *self.categories]
-
-
 class Model(Settings):
-    kind: Annotated[Literal["wide-transformer"], AnyCase] = "wide-transformer"
+    kind: Annotated[Literal["transformer", "cnn", "lstm", "linear"], AnyCase] = "transformer"
     width: int = Field(default=16, ge=2, le=2048, multiple_of=2)
     layers: int = Field(default=1, ge=1, le=24)
     heads: int = Field(default=1, ge=1)
+    fusion: int = Field(default=16, ge=0, le=4096)
     residual_scale: float = Field(default=0.3, gt=0, le=1)
     logit_offset: float = Field(default=0.0, ge=-20, le=20)
 
@@ -95,6 +40,7 @@ class Training(Settings):
     learning_rate: float = Field(default=0.05, gt=0, le=10)
     momentum: float = Field(default=0.7, ge=0, lt=1)
     local_epochs: int = Field(default=1, ge=1, le=1000)
+    proximal: float = Field(default=0.0, ge=0, le=1e3)
 
     @property
     def steps_per_round(self) -> int:
@@ -104,6 +50,8 @@ class Training(Settings):
     def _steps_within_limit(self) -> Self:
         if self.rounds * self.steps_per_round > MOST_LOCAL_STEPS:
             raise ValueError(f"rounds × local_epochs / sample_rate must be at most {MOST_LOCAL_STEPS:,}")
+        if self.proximal and self.algorithm != "fedavg":
+            raise ValueError('proximal holds local steps near the shared model, so it needs algorithm = "fedavg"')
         return self
 
 
@@ -123,6 +71,7 @@ class Study(Settings):
     # Plain and short, so that it cannot pass for another study's name or for a digest.
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*( [A-Za-z0-9_.-]+)*$", max_length=60)]
     description: str = Field(default="", max_length=2000)
+    purpose: Annotated[Literal["model", "feasibility"], AnyCase] = "model"
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
     task: Task
     variables: Variables
@@ -132,10 +81,7 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        names = self.variables.names
-        if len(set(names)) < len(names):
-            raise ValueError("variables: a name may stand in only one of series, static and categories")
-        if self.task.outcome in names:
+        if self.task.outcome in self.variables.names:
             raise ValueError(f"variables: the outcome {self.task.outcome!r} cannot also be an input")
         if len(set(self.members)) < len(self.members):
             raise ValueError("members: a site is named twice")
@@ -148,6 +94,15 @@ class Study(Settings):
         if self.members and not least <= self.least_roster <= len(self.members):
             raise ValueError(f"privacy.least_sites must be from {least} to the number of sites, {len(self.members)}")
         return self
+
+    @property
+    def trains(self) -> bool:
+        return self.purpose == "model"
+
+    @property
+    def embedded_notes(self) -> Notes | None:
+        """A feasibility study only counts notes, and needs no encoder."""
+        return self.variables.notes if self.trains else None
 
     @property
     def least_roster(self) -> int:

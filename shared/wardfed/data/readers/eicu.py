@@ -12,10 +12,9 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.events import ALIVE, DIED, NOMINAL_ADMISSION, UNKNOWN
-from wardfed.data.findings import MARKED_WRONG, UNREADABLE_TIME
+from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.mimic import UNKNOWN_STAY, Batches, dropping, named, number_or_text
-from wardfed.data.readers.visits import NO_TIME
+from wardfed.data.readers.rows import Batches, dropping, named, number_or_text
 from wardfed.data.source import Feed, Source, coded
 from wardfed.data.tables import Table
 from wardfed.errors import UserError

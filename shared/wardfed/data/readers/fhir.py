@@ -16,12 +16,13 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.events import AFTERWARDS
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE
+from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNKNOWN_PATIENT
 from wardfed.data.readers import visits
 from wardfed.data.readers.codings import Codings
 from wardfed.data.readers.fhir_encounters import Encounters, Period, Visit
 from wardfed.data.readers.fhir_files import Entry, Json, codings, entries, fhir_files, part, parts, text, words, written
 from wardfed.data.readers.fhir_links import Catalogue, Directory, Patients, contained, identifiers, recency
+from wardfed.data.readers.rows import REST_OF_DAY
 from wardfed.data.source import Feed, Source
 from wardfed.data.source_files import SourceFile
 from wardfed.errors import UserError
@@ -91,7 +92,7 @@ class _Records:
         newest: dict[tuple[str, str], tuple[tuple[str, int, int], Visit | None]] = {}
         for entry in (entry for file in files for entry in _readable(file, ["Encounter"])):
             if (patient := self.patients.of(entry)) is None or entry.id is None:
-                self._unplaced.append(("visit", NO_ID if patient else visits.UNKNOWN_PATIENT))
+                self._unplaced.append(("visit", NO_ID if patient else UNKNOWN_PATIENT))
                 continue
             self._encounters.add(entry.id, entry.resource, patient)
             key, version = (patient, entry.id), recency(entry.resource)
@@ -190,7 +191,7 @@ class _Records:
         count = letters = 0
         for entry in self._clinical_entries(readers):
             patient = self.patients.of(entry)
-            wrong = MARKED_WRONG if _never_happened(entry.resource) else None if patient else visits.UNKNOWN_PATIENT
+            wrong = MARKED_WRONG if _never_happened(entry.resource) else None if patient else UNKNOWN_PATIENT
             for code, time, value, unit, dropped, not_before in readers[entry.kind](entry, patient):
                 dropped = wrong or dropped or (NO_VALUE if value is None else None)
                 row = patient, code, _last_day(time), _last_day(not_before), unit, dropped, value
@@ -233,7 +234,7 @@ class _Records:
         rows = pl.DataFrame(facts, {**schema, "value": pl.Float64 if numeric else pl.String}, orient="row")
         time, not_before = (
             pl.lit(self._times(rows, column))
-            + pl.when(~pl.col(column).str.contains(":", literal=True)).then(visits.REST_OF_DAY).otherwise(pl.duration())
+            + pl.when(~pl.col(column).str.contains(":", literal=True)).then(REST_OF_DAY).otherwise(pl.duration())
             for column in ("written", "not_before")
         )
         yield rows.with_columns(time=time).with_columns(

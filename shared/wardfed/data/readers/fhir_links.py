@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
 from wardfed.data.readers.fhir_files import Entry, Json, part, parts, text, written
+from wardfed.errors import UserError
 
 _LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?/?$")
 _CONDITIONAL = re.compile(r"(?:^|/)([A-Za-z]+)\?identifier=([^&]+)$")
@@ -110,7 +111,13 @@ class Patients:
 
     def of(self, entry: Entry) -> str | None:
         ids = self._catalogue.ids(entry.resource.get("subject"), entry)
-        return _only({self._person[id] for id in ids if id in self._person})
+        people = {self._person[id] for id in ids if id in self._person}
+        if len(people) > 1:  # Dropping it would let one patient's record change another's features.
+            raise UserError(
+                f"The resource {entry.id!r:.70} names its patient by an identifier that the Patients "
+                f"{', '.join(sorted(people)[:2])!r:.140} share. Link them if they are one person, or correct it."
+            )
+        return _only(people)
 
     def records(self, person: str) -> list[Json]:
         return [entry.resource for id in self.ids[person] for entry in self._catalogue.versions(id)]

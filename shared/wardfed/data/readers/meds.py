@@ -9,7 +9,7 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.findings import NO_VALUE, UNMAPPED
-from wardfed.data.readers.mimic import Batches, dropping, number_or_text, timed
+from wardfed.data.readers.rows import Batches, dropping, number_or_text, timed
 from wardfed.data.readers.visits import discharge_status
 from wardfed.data.source import Feed, Source
 from wardfed.data.source_files import SourceFile, source_files

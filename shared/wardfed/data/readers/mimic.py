@@ -9,61 +9,21 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.events import ALIVE, DIED
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNREADABLE_TIME
+from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.visits import NO_TIME, REST_OF_DAY
+from wardfed.data.readers.rows import Batches, dropping, end_of_day, named, number_or_text, timed
 from wardfed.data.source import Feed, coded
 from wardfed.data.tables import Table
 from wardfed.errors import UserError
 
 REQUIRED = ("patients", "admissions", "icustays")
-UNKNOWN_STAY = "its stay or admission is unknown"
-
-Batches = Iterator[pl.DataFrame]
 
 _YES, _NO = ["1", "1.0", "true", "True", "TRUE", "t"], ["0", "0.0", "false", "False", "FALSE", "f"]
 _TIME = pl.Datetime("us")
 
 
-def dropping(rows: pl.DataFrame, wrong: pl.Expr, reason: str) -> pl.DataFrame:
-    """A row keeps the first reason that it was given."""
-    marked = pl.when(wrong).then(pl.lit(reason))
-    return rows.with_columns(dropped=pl.coalesce("dropped", marked) if "dropped" in rows else marked)
-
-
-def timed(rows: pl.DataFrame) -> pl.DataFrame:
-    """Drops rows whose time is empty or `NA`. They would hold at all times, and so enter every window."""
-    if rows["time"].has_nulls():
-        rows = dropping(rows, pl.col("time").is_null(), NO_TIME)
-    if rows["time"].dtype == pl.String and not (has_digit := rows["time"].str.contains("[0-9]")).all():
-        rows = dropping(rows, pl.lit(~has_digit), UNREADABLE_TIME)
-    return rows
-
-
-def named(rows: pl.DataFrame, code: str, text: str) -> pl.DataFrame:
-    """Events that are nothing without their text, such as a drug's name."""
-    rows = rows.with_columns(code=pl.lit(code), value=spelling.texts(rows[text]))
-    return dropping(rows, pl.col("value").is_null(), NO_VALUE)
-
-
-def number_or_text(rows: pl.DataFrame, number: str, text: str) -> Batches:
-    """Sets `value`. The text stands in for a missing number, so that it is counted as unreadable."""
-    if rows[number].dtype == pl.String:
-        yield rows.with_columns(value=pl.coalesce(number, pl.col(text).cast(pl.String)))
-        return
-    # Apart, since a typed number that became text would be subject to the mapping's decimal mark.
-    has_number = pl.col(number).cast(pl.Float64).is_not_nan().fill_null(False)
-    yield rows.filter(has_number).with_columns(value=number)
-    yield rows.filter(~has_number).with_columns(value=text)
-
-
 def _is_among(column: str, spellings: list[str]) -> pl.Expr:
     return pl.col(column).cast(pl.String).is_in(spellings)
-
-
-def _end_of_day(time: pl.Expr) -> pl.Expr:
-    """Midnight stands for a date alone. What happened on that day is sure to be known only at its end."""
-    return pl.when(time == time.dt.truncate("1d")).then(time + REST_OF_DAY).otherwise(time)
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +67,7 @@ class Records:
             if error:
                 rows = dropping(rows, _is_among(error, _YES), MARKED_WRONG).drop(error)
             rows = rows.rename({"charttime": "time", "valueuom": "unit", "itemid": "code"})
-            for part in number_or_text(timed(rows.with_columns(code=coded("mimic", pl.col("code")))), number, "value"):
+            for part in number_or_text(rows.with_columns(code=coded("mimic", pl.col("code"))), number, "value"):
                 yield part.drop("valuenum", strict=False)
 
     def diagnoses(self, table: Table, code: str) -> Batches:
@@ -138,7 +98,7 @@ class Records:
         """By the first of the columns that holds a time or a date."""
         time = pl.coalesce(pl.lit(spelling.times(rows[column], self.mapping)) for column in columns)
         rows = dropping(rows, pl.all_horizontal(pl.col(columns).is_null()), NO_TIME)
-        return dropping(rows.with_columns(time=_end_of_day(time)), pl.col("time").is_null(), UNREADABLE_TIME)
+        return dropping(rows.with_columns(time=end_of_day(time)), pl.col("time").is_null(), UNREADABLE_TIME)
 
     @cached_property
     def _admissions(self) -> pl.DataFrame:

@@ -8,11 +8,12 @@ from typing import Any
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.findings import NO_PATIENT
+from wardfed.data.findings import NO_PATIENT, NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import is_database
 from wardfed.data.readers import visits
 from wardfed.data.readers.codings import Codings
 from wardfed.data.readers.omop_concepts import Concepts
+from wardfed.data.readers.rows import end_of_day
 from wardfed.data.source import Feed, Source, coded
 from wardfed.data.tables import Table
 from wardfed.errors import UserError
@@ -102,7 +103,7 @@ class _Records:
             dropped=pl.when(patient.is_null())
             .then(pl.lit(NO_PATIENT))
             .when(~patient.is_in(self._people.implode()))
-            .then(pl.lit(visits.UNKNOWN_PATIENT))
+            .then(pl.lit(UNKNOWN_PATIENT))
             .otherwise(visits.time_problem(_TIME, pl.lit(written.is_not_null())))
         )
 
@@ -119,7 +120,7 @@ class _Records:
     def _at_latest(self, time: pl.Expr, has_clock: pl.Expr) -> pl.Expr:
         """OMOP writes midnight for an unknown time. Only a patient whose visits have times can have a true one."""
         is_timed = has_clock & pl.col("subject_id").is_in(self._with_clocks.implode())
-        return pl.when(is_timed).then(time).otherwise(_end_of_dates(time))
+        return pl.when(is_timed).then(time).otherwise(end_of_day(time))
 
     def _persons(self) -> Iterator[pl.DataFrame]:
         optional = ["month_of_birth", "day_of_birth", "birth_datetime", "person_source_value", "gender_source_value"]
@@ -130,7 +131,7 @@ class _Records:
         date = pl.concat_str(year, month.fill_null("7"), day.fill_null(middle), separator="-")
         gender = pl.col("gender_concept_id").replace_strict(_GENDERS, default=pl.col("gender_source_value"))
         rows = rows.with_columns(subject_id="person_id", time=pl.coalesce("birth_datetime", date))
-        no_time = pl.when(_TIME.is_null()).then(pl.lit(visits.NO_TIME))
+        no_time = pl.when(_TIME.is_null()).then(pl.lit(NO_TIME))
         yield rows.select("subject_id", "time", code=pl.lit("birth"), dropped=no_time)
         for code, value in (("gender", gender), ("other_id", pl.col("person_source_value"))):
             yield rows.select("subject_id", code=pl.lit(code), value=value, dropped=visits.unless_valued(value))
@@ -255,17 +256,17 @@ class _Records:
                 word,
             )
             # The start is the onset, or the admission for a code that was given only at discharge.
-            known = pl.max_horizontal(_end_of_dates(_TIME), "visit_end")
+            known = pl.max_horizontal(end_of_day(_TIME), "visit_end")
             yield _texts(rows, "diagnosis", value, known)
 
     def _drugs(self) -> Iterator[pl.DataFrame]:
         for rows in self._dated("drug_exposure", "drug_exposure_start", ["drug_concept_id"], ["drug_source_value"]):
             name = pl.coalesce(self._concepts.name(rows["drug_concept_id"]), "drug_source_value")
-            yield _texts(rows, "medication", name, _end_of_dates(_TIME))
+            yield _texts(rows, "medication", name, end_of_day(_TIME))
 
     def _notes(self) -> Iterator[pl.DataFrame]:
         for rows in self._dated("note", "note", ["note_text"], []):
-            yield _texts(rows, "note", pl.col("note_text"), _end_of_dates(_TIME))
+            yield _texts(rows, "note", pl.col("note_text"), end_of_day(_TIME))
 
 
 def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
@@ -300,10 +301,6 @@ def _has_clock(written: pl.Series) -> pl.Series:
 
 def _is_midnight(time: pl.Expr) -> pl.Expr:
     return time == time.dt.truncate("1d")
-
-
-def _end_of_dates(time: pl.Expr) -> pl.Expr:
-    return pl.when(_is_midnight(time)).then(time + visits.REST_OF_DAY).otherwise(time)
 
 
 def _texts(rows: pl.DataFrame, code: str, value: pl.Expr, time: pl.Expr) -> pl.DataFrame:

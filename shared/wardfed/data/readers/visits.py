@@ -1,19 +1,11 @@
 """Stays from visits and their parts, in one way for OMOP and FHIR, and within each patient."""
 
 import re
-from datetime import timedelta
 
 import polars as pl
 
 from wardfed.data.events import ALIVE, DIED, UNKNOWN
-from wardfed.data.findings import NO_VALUE, UNREADABLE_TIME
-
-NO_TIME = "no time"
-UNKNOWN_PATIENT = "not tied to one known patient"
-PART_OF_STAY = "part of another stay"
-
-# Added to a date, so that what was recorded during that day cannot enter a window that closed earlier.
-REST_OF_DAY = timedelta(days=1, seconds=-1)
+from wardfed.data.findings import NO_TIME, NO_VALUE, PART_OF_STAY, UNREADABLE_TIME
 
 _DEATH = re.compile(r"(?i)\b(exp|expired|died|dead|death|deceased|morgue|mortuary|funeral)\b")
 _SURVIVAL = re.compile(r"(?i)\b(alive|home|hospice|rehab\w*|nursing|snf|aadvice|advice|other-hcf|long|psy\w*)\b")

@@ -10,10 +10,13 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
-from wardfed.data.delimited import Rows, plain_name, read_rows
-from wardfed.data.events import NOMINAL_ADMISSION, as_events
+from wardfed.data.delimited import Rows, read_rows
+from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION, UNKNOWN
+from wardfed.data.source import Feed, Source
 from wardfed.data.source_files import ARCHIVE_SUFFIXES, TextFile, archived_files, files_under
+from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
+from wardfed.naming import plain_name
 
 CODES = {
     "RecordID": "icu_admission",
@@ -61,7 +64,9 @@ CODES = {
 }
 OUTCOME = "death_in_hospital"
 
-_CODES_BY_PLAIN_NAME = {plain_name(parameter): code for parameter, code in CODES.items()}
+_CODES_BY_PLAIN_NAME = {
+    plain_name(parameter): code if parameter == "RecordID" else f"{KNOWN}/{code}" for parameter, code in CODES.items()
+}
 _UNKNOWN = -1
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _MOST_STAY_BYTES = 4 * 2**20  # The largest real stay has 24 KB.
@@ -69,17 +74,20 @@ _MOST_OUTCOME_BYTES = 256 * 2**20
 _STAYS_PER_BATCH = 1000
 
 
-def read_physionet_2012(path: Path, labelled: bool) -> pl.DataFrame:
+def read(source: Source) -> Iterator[Feed]:
+    yield Feed(source.location, _batches(source.path, source.labelled))
+
+
+def _batches(path: Path, labelled: bool) -> Iterator[pl.DataFrame]:
     paths = files_under(path)
-    stays = _stay_files(path, paths)
-    batches = [_stay_events(batch) for batch in iter(lambda: list(islice(stays, _STAYS_PER_BATCH)), [])]
-    if not batches:
+    stays, admitted = _stay_files(path, paths), []
+    while files := list(islice(stays, _STAYS_PER_BATCH)):
+        yield (batch := _stay_events(files))
+        admitted.append(batch.filter(pl.col("code") == CODES["RecordID"]).select("subject_id"))
+    if not admitted:
         raise UserError(f"{path} holds no PhysioNet 2012 stays: no set-* folder or archive of RecordID.txt files.")
-    events = pl.concat(batches)
-    if not labelled:
-        return events
-    admitted = events.filter(pl.col("code") == CODES["RecordID"]).select("subject_id").unique()
-    return pl.concat([events, _outcome_events(path, paths, admitted)])
+    if labelled:
+        yield from _outcome_events(path, paths, pl.concat(admitted).unique())
 
 
 def _is_outcomes(path: PurePath) -> bool:
@@ -99,7 +107,7 @@ def _stay_files(root: Path, paths: list[Path]) -> Iterator[TextFile]:
         name = path.name.lower()
         if name.endswith(ARCHIVE_SUFFIXES):
             if name.startswith("set-") or path == root:
-                yield from archived_files(path, _is_stay, _MOST_STAY_BYTES)
+                yield from (file.text(_MOST_STAY_BYTES) for file in archived_files(path, _is_stay, _MOST_STAY_BYTES))
         elif _is_stay(path) or path == root:
             yield TextFile.read(path, _MOST_STAY_BYTES)
 
@@ -124,13 +132,11 @@ def _stay_events(files: list[TextFile]) -> pl.DataFrame:
     if nameless := set(range(len(files))) - set(ids["file"]):
         raise UserError(f"{files[min(nameless)].name} has no RecordID row. The file is damaged; restore it.")
 
-    return as_events(
-        frame.filter(pl.col("number") != _UNKNOWN).select(
-            "code",
-            subject_id=pl.lit(distinct.frame.sort("file")["subject_id"]).gather(pl.col("file")),
-            time=NOMINAL_ADMISSION + pl.col("offset").cast(pl.Duration("us")),
-            numeric_value=pl.when(~is_id).then("number"),
-        )
+    return frame.filter(pl.col("number") != _UNKNOWN).select(
+        "code",
+        subject_id=pl.lit(distinct.frame.sort("file")["subject_id"]).gather(pl.col("file")),
+        time=NOMINAL_ADMISSION + pl.col("offset").cast(pl.Duration("us")),
+        value=pl.when(~is_id).then("number"),
     )
 
 
@@ -150,18 +156,20 @@ def _record_ids(rows: Rows, column: str) -> pl.DataFrame:
     return rows.frame.with_columns(subject_id=digits)
 
 
-def _outcome_events(root: Path, paths: list[Path], admitted: pl.DataFrame) -> pl.DataFrame:
-    """Reads the label alone: the other columns, such as the length of stay, would give it away."""
+def _outcome_events(root: Path, paths: list[Path], admitted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Reads the death and the day of discharge. The severity scores and the survival time would give them away."""
     files = [TextFile.read(path, _MOST_OUTCOME_BYTES) for path in paths if _is_outcomes(path)]
     if not files:
         raise UserError(f"{root} has no Outcomes-*.txt. Training needs it beside the set-* folders.")
-    rows = read_rows(files, ["RecordID", "In-hospital_death"])
-    frame = _record_ids(rows, "RecordID").with_columns(numeric_value=rows.numbers("In-hospital_death"))
-    died = pl.col("numeric_value")
+    rows = read_rows(files, ["RecordID", "In-hospital_death"], optional=["Length_of_stay"])
+    frame = _record_ids(rows, "RecordID").with_columns(
+        value=rows.numbers("In-hospital_death"), days=rows.numbers("Length_of_stay")
+    )
+    died = pl.col("value")
     Rows(files, frame).refuse(
         ~died.is_in([0.0, 1.0]).fill_null(False), "In-hospital_death is {In-hospital_death!r:.40}, not 0 or 1."
     )
-    outcomes = Rows(files, frame.unique(["subject_id", "numeric_value"], keep="first", maintain_order=True))
+    outcomes = Rows(files, frame.unique(["subject_id", "value"], keep="first", maintain_order=True))
     outcomes.refuse(~pl.col("subject_id").is_first_distinct(), "stay {subject_id} has another outcome elsewhere.")
     unlabelled = admitted.join(outcomes.frame, on="subject_id", how="anti")["subject_id"].sort()
     if len(unlabelled):
@@ -169,4 +177,11 @@ def _outcome_events(root: Path, paths: list[Path], admitted: pl.DataFrame) -> pl
             f"{len(unlabelled):,} of the stays in {root}, such as {unlabelled[0]}, have no row in Outcomes-*.txt. "
             "Add their outcomes, or move those stays elsewhere."
         )
-    return as_events(outcomes.frame.join(admitted, on="subject_id", how="semi").with_columns(code=pl.lit(OUTCOME)))
+    known = outcomes.frame.join(admitted, on="subject_id", how="semi")
+    yield known.select("subject_id", "value", code=pl.lit(f"{KNOWN}/{OUTCOME}"), time=AFTERWARDS)
+    yield known.filter(pl.col("days").is_between(0, 100_000)).select(
+        "subject_id",
+        code=pl.lit("hospital_discharge"),
+        time=NOMINAL_ADMISSION + pl.duration(days=pl.col("days")),
+        value=pl.lit(UNKNOWN),
+    )

@@ -1,0 +1,28 @@
+"""The site's copies of text encoders. A person's command fetches one; the service never downloads anything."""
+
+from pathlib import Path
+
+from wardfed.models.encoder import NoteEncoder
+from wardfed.models.encoder_files import EncoderFiles
+from wardfed.study.schema import Study
+from wardfed.study.variables import Notes
+from wardfed_client.config import DataSet
+
+
+def encoder_folder(site: Path, notes: Notes) -> Path:
+    return site / "encoders" / notes.digest
+
+
+def install_encoder(site: Path, study: Study, data_set: DataSet, source: str | None) -> None:
+    """It is tried here, so that a run does not fail on it later."""
+    if (notes := study.embedded_notes) and data_set.notes:
+        folder = encoder_folder(site, notes)
+        files = EncoderFiles.pinned_by(notes, str(folder) if folder.exists() else source)
+        NoteEncoder(files)
+        if not folder.exists():
+            files.copy_to(folder)
+
+
+def installed_encoder(site: Path, study: Study, data_set: DataSet) -> NoteEncoder | None:
+    notes = study.embedded_notes
+    return NoteEncoder(EncoderFiles(encoder_folder(site, notes)).checked(notes)) if notes and data_set.notes else None

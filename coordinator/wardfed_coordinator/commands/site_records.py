@@ -1,0 +1,115 @@
+"""`wardfed site check | finetune`: work on the site's own records, of which nothing leaves."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wardfed.errors import UserError
+from wardfed_coordinator.commands.options import (
+    HERE,
+    AsJson,
+    DataSetName,
+    EncoderFolder,
+    Folder,
+    FormatName,
+    MappingFile,
+    Overrides,
+    chosen_data_set,
+)
+from wardfed_coordinator.printing import print_json
+
+if TYPE_CHECKING:
+    from wardfed.study.schema import Study
+    from wardfed_client.folder import SiteFolder
+
+
+def check(
+    wanted: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[STUDY]", help="A file, a template or a proposed study. [default: the latest proposed]"
+        ),
+    ] = None,
+    data_set: DataSetName = None,
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="Check these records, and need no site.")] = None,
+    format_name: FormatName = None,
+    mapping: MappingFile = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    folder: Folder = HERE,
+) -> None:
+    """Show how a study would see the records, and every problem with them. It spends and sends nothing."""
+    from wardfed.data.formats import format_of
+    from wardfed_client.config import DataSet
+    from wardfed_client.folder import SiteFolder
+    from wardfed_client.records import Records
+    from wardfed_coordinator.check_view import show_check
+
+    if data:
+        site, folder = None, HERE
+        source = DataSet(path=data, format=format_of(data, format_name), mapping=str(mapping) if mapping else None)
+    elif format_name or mapping:
+        raise UserError("--format and --mapping go with --data. A site's own are set in site.toml.")
+    else:
+        data_sets = (site := SiteFolder(folder)).config().data_sets
+        source = data_sets[chosen_data_set(data_sets, data_set)]
+    study = _study(wanted, overrides or [], site)
+    cohort = Records(folder, source).cohort(study, source)
+    if as_json:
+        print_json(cohort.as_json() | {"opted_out": cohort.found_opt_outs})
+    else:
+        show_check(cohort)
+        if cohort.listed_opt_outs:
+            print(f"\n{cohort.found_opt_outs:,} patients have opted out, and are in none of the cohort's figures.")
+
+
+def finetune(
+    wanted: Annotated[str, typer.Argument(metavar="MODEL", help="A finished run's name, or a model folder.")],
+    data_set: DataSetName = None,
+    epochs: Annotated[int, typer.Option(min=1, max=1000, help="At most. It stops once they no longer help.")] = 20,
+    encoder: EncoderFolder = None,
+    folder: Folder = HERE,
+) -> None:
+    """Train a finished model further on this site's patients. The result is not private, and stays here."""
+    from wardfed.files import make_private_folder
+    from wardfed.learning.fine_tuning import fine_tune
+    from wardfed.learning.local import choose_device
+    from wardfed.models.saved import TrainedModel
+    from wardfed_client.encoders import install_encoder, installed_encoder
+    from wardfed_client.folder import SiteFolder
+    from wardfed_client.records import Records
+    from wardfed_coordinator.outputs import NOT_PRIVATE
+
+    config = (site := SiteFolder(folder)).config()
+    model = TrainedModel.load(site.models / wanted if (site.models / wanted).is_dir() else Path(wanted))
+    model.network()
+    name = chosen_data_set(config.data_sets, data_set)
+    source = config.data_sets[name]
+    install_encoder(site.path, model.study, source, encoder)
+    cohort = Records(site.path, source).cohort(model.study, source, installed_encoder(site.path, model.study, source))
+    tuned = fine_tune(model, cohort.examples, choose_device(config.device), epochs)
+    print(f"Loss on {tuned.held_back:,} patients held back: {tuned.loss_before:.4f} with the shared model.")
+    if not tuned.epochs:
+        print("No epoch did better, so nothing was saved. Use the shared model.")
+        return
+    print(f"After {tuned.epochs} epochs it is {tuned.loss_after:.4f}, which is flattered by choosing the best epoch.")
+    make_private_folder(site.tuned)
+    tuned.model.save(out := site.tuned / f"{name}-{tuned.model.digest.hex()[:12]}")
+    print(f"The model is in {out}. {NOT_PRIVATE}")
+
+
+def _study(wanted: str | None, overrides: list[str], site: SiteFolder | None) -> Study:
+    """What was proposed comes before a template of the same name, since it is what would run."""
+    from wardfed.study.loading import load_study
+    from wardfed_client.decisions import find_study, runs_fitting
+
+    if site and not overrides and not (wanted and Path(wanted).is_file()):
+        book = site.ledger.read()
+        if wanted is None and book.accounts:
+            return list(book.accounts.values())[-1].study
+        if wanted and runs_fitting(book, wanted):
+            return find_study(book, wanted, shown=True).study
+    return load_study(wanted or "icu-mortality", overrides)

@@ -1,0 +1,43 @@
+"""The CSV file that `predict` writes."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.errors import UserError
+from wardfed.files import writing_to
+from wardfed.models.inputs import Examples
+from wardfed.study.task import Task
+
+
+def check_replaceable(path: Path, task: Task) -> None:
+    """Writing over the path must lose nothing but earlier predictions."""
+    if path.is_file():
+        headings = pl.DataFrame(schema=_headings(task)).write_csv().encode().strip()
+        with writing_to(path), path.open("rb") as file:
+            if file.readline(len(headings) + 64).strip() not in (b"", headings):
+                raise UserError(f"{path} exists and is not an earlier prediction file. Name another file with --out.")
+
+
+def write_predictions(path: Path, task: Task, examples: Examples, predictions: NDArray[np.float32]) -> None:
+    ids = pl.Series(examples.ids.tolist())
+    hours = [np.arange(len(examples)) - np.repeat(examples.starts(), examples.sizes())] if task.is_hourly else []
+    columns = [_inert(ids), *hours, *predictions.reshape(len(examples), -1).T]
+    table = pl.DataFrame(dict(zip(_headings(task), columns, strict=True)))
+    with writing_to(path):
+        table.sort(ids.str.len_bytes(), ids, maintain_order=True).write_csv(path)
+
+
+def _headings(task: Task) -> list[str]:
+    keys = ["id", "hour"] if task.is_hourly else ["id"]
+    classes = _inert(
+        pl.Series([f"class {level}" if level in keys else str(level) for level in task.classes], dtype=pl.String)
+    )
+    return [*keys, *(classes.to_list() or ["value" if task.kind == "regression" else "probability"])]
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    """A spreadsheet would run a text such as =A1 as a formula."""
+    return cells.str.replace(r"^([=+\-@\t\r])", "'$1")

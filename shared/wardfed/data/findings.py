@@ -1,0 +1,31 @@
+"""What became of the rows that were read. It comes from patients, and must stay local."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+UNMAPPED = "no variable has this code"
+NO_PATIENT = "no patient id"
+NO_VALUE = "no value"
+UNKNOWN_PATIENT = "not tied to one known patient"
+UNKNOWN_STAY = "its stay or admission is unknown"
+PART_OF_STAY = "part of another stay"
+NO_TIME = "no time"
+UNREADABLE_TIME = "unreadable time"
+UNKNOWN_UNIT = "unknown unit"
+OUTSIDE_SITE_RANGE = "outside the mapping's plausible range"
+MARKED_WRONG = "marked as an error or cancelled"
+# Only these are nothing to mend.
+EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, PART_OF_STAY)
+
+
+@dataclass(repr=False)
+class Findings:
+    read: Counter[str] = field(default_factory=Counter)  # By table. A wide table counts its filled cells.
+    kept: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # By table and reason.
+    unmapped: Counter[str] = field(default_factory=Counter)  # By code.
+    unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.
+    mixed_units: Counter[str] = field(default_factory=Counter)  # By variable. These were converted.
+    remarks: list[str] = field(default_factory=list)
+    # No column is sure to name the patient, so two rows of one person may count as two people.
+    patients_are_guessed: bool = False

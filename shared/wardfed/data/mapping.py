@@ -1,0 +1,52 @@
+"""A site's mapping file: its own codes and units, and how its files spell things."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from wardfed.dictionary.lookup import Dictionary, built_in
+from wardfed.dictionary.schema import Entries, EventCode
+from wardfed.settings import AnyCase, Settings
+
+
+class TableLayout(Settings):
+    """For the `table` format. A column that is not named here is looked for by its usual names."""
+
+    patient: str | None = None
+    one_row_per_patient: bool = False
+    example: str | None = None
+    time: str | None = None
+    code: str | None = None
+    value: str | None = None
+    unit: str | None = None
+    row_event: EventCode = "row"
+    outcomes: list[str] = Field(default=[])
+
+
+class Mapping(Entries):
+    format_version: Literal[1] = 1
+    date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    ignore: list[str] = Field(default=[])
+    table: TableLayout = TableLayout()
+
+    @classmethod
+    def at(cls, path: Path | None) -> "Mapping":
+        return cls.from_file(path) if path else cls()
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return Dictionary([*built_in().layers, self])
+
+    @model_validator(mode="after")
+    def _keeps_built_in_units(self) -> Self:
+        for name, entry in self.variables.items():
+            known = built_in().variables.get(name)
+            if known and "unit" in entry.model_fields_set and entry.unit != known.unit:
+                raise ValueError(
+                    f"variables.{name}: its unit is {known.unit!r} at every site. Give your own unit with the code, "
+                    f'as in names = [{{ code = "YOURS", unit = "{entry.unit}" }}]'
+                )
+        return self

@@ -1,0 +1,198 @@
+"""Plain tables. A long one has a row for each value; a wide one has a column for each variable."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from wardfed.data import spelling
+from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
+from wardfed.data.findings import UNREADABLE_TIME
+from wardfed.data.source import Feed, Source, coded
+from wardfed.data.source_files import source_files
+from wardfed.data.tables import Table, open_table, table_name
+from wardfed.dictionary.schema import Entry
+from wardfed.errors import UserError
+from wardfed.naming import plain_name
+
+_SECONDS = {"hour": 3600, "hours": 3600, "minute": 60, "minutes": 60, "day": 86_400, "days": 86_400}
+_USUAL_NAMES = {
+    "patient": ["patient_id", "subject_id", "person_id", "patient_nbr", "patient_number", "patient", "subject", "mrn"],
+    "example": ["encounter_id", "stay_id", "visit_id", "admission_id", "hadm_id", "record_id", "id"],
+    "time": ["time", "date_time", "timestamp", "chart_time", "event_time", "date", *_SECONDS],
+    "code": ["code", "loinc", "loinc_code", "item_id", "variable", "parameter", "concept", "measurement", "test"],
+    "value": ["value", "numeric_value", "value_num", "result"],
+    "unit": ["unit", "units", "value_uom", "uom"],
+}
+# Rows without a time are put this far apart, so that no window holds two of them.
+_ROW_DAYS = 1100
+_MOST_UNTIMED_ROWS = 2000
+_CELLS_PER_BATCH = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Roles:
+    patient: str | None
+    example: str | None
+    time: str | None
+    code: str | None
+    value: str | None
+    unit: str | None
+
+    @classmethod
+    def of(cls, table: Table, source: Source) -> "_Roles":
+        found = {}
+        for role, usual in _USUAL_NAMES.items():
+            named = getattr(source.mapping.table, role)
+            found[role] = next((name for name in ([named] if named else usual) if table.has(name)), None)
+        if not (found["code"] and found["value"]):
+            found |= dict.fromkeys(("code", "value", "unit"))
+        return cls(**found)
+
+
+def read(source: Source) -> Iterator[Feed]:
+    files = source_files(
+        source.path, lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name)
+    )
+    tables = {table: _Roles.of(table, source) for table in map(open_table, files)}
+    if not tables:
+        raise UserError(f"{source.path} holds no table: no .csv, .tsv, .txt, .parquet or .xlsx file.")
+    for role in _USUAL_NAMES:
+        if (named := getattr(source.mapping.table, role)) and not any(table.has(named) for table in tables):
+            raise UserError(f"No table in {source.path} has the column {named!r}, which the mapping names as {role}.")
+    if any(roles.patient for roles in tables.values()):
+        if others := [table.name for table, roles in tables.items() if not roles.patient]:
+            source.findings.remarks.append(f"Passed over, for want of a patient column: {', '.join(others)}.")
+        tables = {table: roles for table, roles in tables.items() if roles.patient}
+    elif len(tables) > 1:
+        raise UserError(f"The tables in {source.path} have no patient column to join them by. Name it in the mapping.")
+    else:
+        source.findings.patients_are_guessed = not source.mapping.table.one_row_per_patient
+    any_is_timed = any(roles.time for roles in tables.values())
+    for table, roles in tables.items():
+        yield Feed(table.name, _Reading(source, table, roles, any_is_timed).batches())
+
+
+@dataclass(frozen=True)
+class _Reading:
+    source: Source
+    table: Table
+    roles: _Roles
+    any_is_timed: bool
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        roles = self.roles
+        keys = {"subject_id": roles.patient or roles.example, "example": roles.example, "time": roles.time}
+        if not keys["subject_id"] and roles.code:
+            raise UserError("A long table needs a patient column. Name it in the mapping, as table.patient.")
+        if roles.code and roles.value:
+            cells = {
+                "code": roles.code,
+                "value": roles.value,
+                "unit": roles.unit,
+                "text": self.table.has("text_value") and "text_value",
+            }
+        else:
+            taken = {plain_name(name or "") for name in keys.values()} | {""}
+            cells = {f"cell {heading}": heading for heading in self.table.headings if plain_name(heading) not in taken}
+        columns = {role: name for role, name in (keys | cells).items() if name}
+        absent = {role: pl.lit(None, pl.String) for role in keys | cells if role not in columns}
+        names, seen = list(dict.fromkeys(columns.values())), 0
+        # Rows without a time are numbered within each patient, which takes the whole table.
+        for batch in self.table.batches(names) if roles.time or roles.code else [self.table.read(names)]:
+            rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
+            if not keys["subject_id"]:
+                rows = rows.with_columns(subject_id=pl.int_range(seen + 1, seen + 1 + len(rows)))
+            seen += len(rows)
+            rows = self._timed(rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"])))
+            yield from self._long(rows) if roles.code else self._wide(rows)
+        if not seen:
+            raise UserError("It has a header and no rows.")
+
+    def _timed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """With `dropped`, where the time is unreadable. A row of a timed table that has none is left timeless."""
+        mapping, written = self.source.mapping, rows["time"]
+        if self.roles.time:
+            if seconds := _SECONDS.get(plain_name(self.roles.time)):
+                offset = pl.lit(spelling.numbers(written, mapping) * seconds)
+                time: pl.Expr = pl.when(offset.abs() < 1e10).then(
+                    NOMINAL_ADMISSION + pl.duration(seconds=offset.clip(-1e10, 1e10))
+                )
+            else:
+                time = pl.lit(spelling.times(written, mapping))
+            rows = rows.with_columns(time=time)
+            is_unreadable = rows["time"].is_null() & spelling.texts(written).is_not_null()
+            if is_unreadable.any() and rows["time"].null_count() == len(rows):
+                raise UserError(
+                    f"The column {self.roles.time!r} holds {written.filter(is_unreadable)[0]!r:.40}, "
+                    "which is not a date. For time since admission, name the column hours, minutes or days."
+                )
+            return rows.with_columns(dropped=pl.when(is_unreadable).then(pl.lit(UNREADABLE_TIME)))
+        rows = rows.with_columns(dropped=pl.lit(None, pl.String), time=pl.lit(None, pl.Datetime("us")))
+        if self.any_is_timed:
+            return rows
+        if self.roles.code:
+            if self.roles.example and self.roles.patient:
+                raise UserError("A long table with several stays of a patient needs a time column.")
+            return rows.with_columns(time=NOMINAL_ADMISSION)
+        example = pl.col("example")
+        rows = rows.with_columns(example=spelling.identifiers(rows["example"])).unique(maintain_order=True)
+        rows = rows.sort(example.str.len_bytes(), example, maintain_order=True)
+        rows = rows.with_columns(number=pl.int_range(pl.len()).over("subject_id") * pl.col("subject_id").is_not_null())
+        if (rows["number"] >= _MOST_UNTIMED_ROWS).any():
+            raise UserError(
+                f"A patient has over {_MOST_UNTIMED_ROWS:,} rows. Add a time column, or check the patient column."
+            )
+        return rows.with_columns(time=NOMINAL_ADMISSION + pl.duration(days=pl.col("number") * _ROW_DAYS))
+
+    def _long(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        code = pl.lit(spelling.texts(rows["code"]))
+        value = pl.coalesce(pl.lit(spelling.texts(rows["value"])), "text") if rows["text"].count() else pl.col("value")
+        outcomes = [code for code in spelling.texts(rows["code"]).drop_nulls().unique() if self._is_outcome(code)]
+        yield rows.with_columns(
+            code=coded("mimic", code) if plain_name(self.roles.code or "") == "itemid" else code,
+            time=pl.when(code.is_in(outcomes)).then(AFTERWARDS).otherwise("time"),
+            value=value,
+        )
+        if not self.any_is_timed:
+            yield rows.select("subject_id", "time", code=pl.lit(self.source.mapping.table.row_event)).unique()
+
+    def _wide(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        dictionary = self.source.mapping.dictionary
+        keys = "subject_id", "time", "dropped"
+        if self.roles.time or not self.any_is_timed:
+            yield rows.select(
+                *keys, code=pl.lit(self.source.mapping.table.row_event), value=spelling.identifiers(rows["example"])
+            )
+        for column in (name for name in rows.columns if name.startswith("cell ")):
+            code, unit = self._code_and_unit(column.removeprefix("cell "))
+            filled = rows.select(*keys, value=column, code=pl.lit(code), unit=pl.lit(unit, pl.String))
+            filled = filled.filter(spelling.texts(filled["value"]).is_not_null())
+            if dictionary.variables.get(dictionary.name_of(code), Entry()).moment and self._holds_times(
+                filled["value"]
+            ):
+                filled = filled.with_columns(time="value").drop("value")
+            elif self._is_outcome(code):
+                filled = filled.with_columns(time=AFTERWARDS)
+            yield from filled.iter_slices(_CELLS_PER_BATCH)
+
+    def _holds_times(self, cells: pl.Series) -> bool:
+        """A column `death` may hold dates, or only 0 and 1."""
+        return cells.dtype.is_temporal() or bool(spelling.texts(cells).str.contains(r"\d{4}|\d[./-]\d+[./-]").any())
+
+    def _is_outcome(self, code: str) -> bool:
+        """A stay's outcome is often repeated on each of its rows, long before it was known."""
+        dictionary, named = self.source.mapping.dictionary, self.source.mapping.table.outcomes
+        usual = ["death_in_hospital"] if self.any_is_timed and not self.roles.code else []
+        return dictionary.key(code) in map(dictionary.key, [*named, *usual])
+
+    def _code_and_unit(self, heading: str) -> tuple[str, str | None]:
+        """As in `Glucose (mmol/L)`."""
+        dictionary = self.source.mapping.dictionary
+        match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", heading[:200])
+        if match and (
+            dictionary.knows_unit(match[2]) or dictionary.variables.get(dictionary.name_of(match[1]), Entry()).unit
+        ):
+            return match[1], match[2]
+        return heading, None

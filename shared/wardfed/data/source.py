@@ -1,0 +1,63 @@
+"""What a reader is given, and what it gives back."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from wardfed.data.findings import Findings
+from wardfed.data.mapping import Mapping
+from wardfed.data.source_files import source_files
+from wardfed.data.tables import Table, open_table, table_name
+from wardfed.errors import UserError
+from wardfed.naming import plain_name
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    location: str  # A path, or for `omop` a database's URL.
+    mapping: Mapping = field(default_factory=Mapping)
+    labelled: bool = True  # Whether outcomes that stand in files of their own are required.
+    findings: Findings = field(default_factory=Findings)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+    def tables(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, list[Table]]:
+        """The files of each named table: `NAME.csv`, or the parts in a folder `NAME`. All of them are read."""
+        names = {plain_name(name): name for name in (*required, *optional)}
+        found: dict[str, list[Table]] = defaultdict(list)
+
+        def name_of(path: Path) -> str | None:
+            own = table_name(path)
+            return None if own is None else names.get(own) or names.get(plain_name(path.parent.name))
+
+        for file in source_files(self.path, lambda path: name_of(Path(path))):
+            found[name_of(Path(file.path)) or ""].append(open_table(file))
+        if missing := [name for name in required if name not in found]:
+            raise UserError(f"{self.path} lacks these tables: {', '.join(missing)}. Check the path and the format.")
+        if absent := [name for name in optional if name not in found]:
+            self.findings.remarks.append(f"These tables are not there: {', '.join(absent)}.")
+        return found
+
+
+class Feed(NamedTuple):
+    """One table's rows. `batches` should be lazy, so that a fault in it does not hide those of other tables.
+
+    A batch has `subject_id` and `code`, and may have `time`, `value`, `unit` and `dropped`. Cells may be
+    as the source spells them. `code` is SYSTEM/CODE or a name, and `dropped` is null or why not to use the row.
+    """
+
+    table: str
+    batches: Iterable[pl.DataFrame]
+
+
+Reader = Callable[[Source], Iterable[Feed]]
+
+
+def coded(system: str, code: pl.Expr) -> pl.Expr:
+    return f"{system}/" + code.cast(pl.String)

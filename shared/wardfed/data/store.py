@@ -1,0 +1,83 @@
+"""All events of a data set, however many, handed out in parts that each hold whole patients."""
+
+import io
+import secrets
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import polars as pl
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from wardfed.data.derived import with_derived
+from wardfed.data.events import EVENT_SCHEMA
+from wardfed.data.findings import Findings
+from wardfed.dictionary.lookup import Dictionary
+from wardfed.errors import CannotWrite
+
+# Events take about 80 bytes each in memory, and a few times that while they become features.
+EVENTS_IN_MEMORY = 4_000_000
+_BUCKETS = 256
+
+
+class _Piece(NamedTuple):
+    offset: int
+    size: int
+    events: int
+
+
+class EventStore:
+    """What outgrows memory goes to a nameless temporary file, under a key that ends with the process."""
+
+    def __init__(self, dictionary: Dictionary, findings: Findings) -> None:
+        self.findings = findings
+        self._dictionary = dictionary
+        self._held = [pl.DataFrame(schema=EVENT_SCHEMA)]
+        self._file: IO[bytes] | None = None
+        self._cipher = AESGCM(secrets.token_bytes(32))
+        self._pieces: dict[int, list[_Piece]] = defaultdict(list)
+
+    def add(self, events: pl.DataFrame) -> None:
+        self._held.append(events)
+        if sum(map(len, self._held)) > EVENTS_IN_MEMORY:
+            self._spill()
+
+    def close(self) -> None:
+        """Call it once all is added, so that no later step needs the disk to have room."""
+        if self._file:
+            self._spill()
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        if self._file is None:
+            yield with_derived(pl.concat(self._held), self._dictionary)
+            return
+        due: list[_Piece] = []
+        for number, pieces in enumerate(self._pieces.values(), start=1):
+            due += pieces
+            if number == len(self._pieces) or 2 * sum(piece.events for piece in due) > EVENTS_IN_MEMORY:
+                yield with_derived(pl.concat(map(self._load, due), rechunk=True), self._dictionary)
+                due = []
+
+    def frame(self) -> pl.DataFrame:
+        return pl.concat(self.parts())
+
+    def _spill(self) -> None:
+        events, self._held = pl.concat(self._held), [pl.DataFrame(schema=EVENT_SCHEMA)]
+        events = events.with_columns(bucket=pl.col("subject_id").hash() % _BUCKETS)
+        try:
+            file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            for (bucket,), piece in events.partition_by("bucket", as_dict=True, include_key=False).items():
+                offset, plain = file.seek(0, io.SEEK_END), piece.write_ipc(None, compression="lz4").getvalue()
+                size = file.write(self._cipher.encrypt(offset.to_bytes(12), plain, None))
+                self._pieces[bucket].append(_Piece(offset, size, len(piece)))
+            file.flush()
+        except OSError as error:
+            raise CannotWrite(
+                f"Cannot write to {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with more room."
+            ) from None
+
+    def _load(self, piece: _Piece) -> pl.DataFrame:
+        assert self._file is not None
+        self._file.seek(piece.offset)
+        return pl.read_ipc(self._cipher.decrypt(piece.offset.to_bytes(12), self._file.read(piece.size), None))

@@ -1,0 +1,126 @@
+"""Events under a study's names and in its units."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from wardfed.data.tally import Tally
+from wardfed.dictionary.lookup import Conversion, built_in
+from wardfed.study.schema import Study
+from wardfed.study.task import Level
+
+_OLDEST = 90  # Sources hide higher ages in different ways.
+_HOURS_A_YEAR = 24 * 365.25
+
+
+def level_position(levels: Sequence[Level]) -> pl.Expr:
+    """Which level an event's value is, or null. Words match in any letter case and spacing."""
+    spelt = pl.select(_word(pl.lit(pl.Series([str(level) for level in levels], dtype=pl.String)))).to_series()
+    words = {word: at for at, word in enumerate(spelt)}
+    numbers = {float(level): at for at, level in enumerate(levels) if isinstance(level, int)}
+    return pl.coalesce(
+        _word(pl.col("text_value")).replace_strict(words, default=None, return_dtype=pl.Int64),
+        pl.col("numeric_value").cast(pl.Float64).replace_strict(numbers, default=None, return_dtype=pl.Int64),
+    )
+
+
+def _word(text: pl.Expr) -> pl.Expr:
+    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]", "")
+
+
+class StudyEvents:
+    """Of whole patients."""
+
+    def __init__(self, events: pl.DataFrame, study: Study, tally: Tally) -> None:
+        self._events, self._study = events, study
+        self._kinds = events.group_by("code", "unit").len().rows()
+        self._keys = {code: built_in().key(code) for code, _, _ in self._kinds}
+        task = study.task
+        used = {*study.variables.names, *task.include, *task.end_events, task.index_event, task.outcome, "birth"}
+        used_keys = set(map(built_in().key, used))
+        for code, _, count in self._kinds:
+            if self._keys[code] not in used_keys:
+                tally.unused[code] += count
+        found_keys = {*self._keys.values(), *(["age"] if "birth" in self._keys else [])}
+        tally.present.update(name for name in study.variables.names if built_in().key(name) in found_keys)
+        self._numbers = study.variables.series | study.variables.static
+        self._tally_unusable(tally)
+
+    def _tally_unusable(self, tally: Tally) -> None:
+        names = {built_in().key(name): name for name in self._numbers}
+        for code, unit, count in self._kinds:
+            if (name := names.get(self._keys[code])) and not self._conversion(name, unit):
+                tally.unknown_units[name, unit] += count
+        unread = self._events.filter(pl.col("numeric_value").is_null(), pl.col("text_value").is_not_null())
+        unread = unread.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in names]))
+        for code, text, count in unread.group_by("code", pl.col("text_value").str.head(40)).len().iter_rows():
+            tally.unreadable[names[self._keys[code]], text] += count
+
+    def _conversion(self, name: str, unit: str | None) -> Conversion | None:
+        if unit is None or name not in self._numbers:
+            return Conversion()
+        return built_in().conversion(built_in().name_of(name), unit, self._numbers[name].unit)
+
+    def patients(self) -> int:
+        return self._events["subject_id"].n_unique()
+
+    def named(self, *names: str) -> pl.DataFrame:
+        keys = set(map(built_in().key, names))
+        return self._events.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in keys]))
+
+    def in_windows(self, windows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        """The only way from events to features and rules, so nothing after a window gets to either.
+
+        `variable` is a position in `names`, and `hour` counts from the index event.
+        """
+        task, variables = self._study.task, self._study.variables
+        texts = variables.codes | ({variables.notes.code: variables.notes} if variables.notes else {})
+        plans = []
+        for variable, name in enumerate(names):
+            own = texts[name].lookback_hours if name in texts else None
+            lookback = task.lookback_hours if own is None else own
+            takes_timeless = name not in texts and name not in variables.series
+            key = built_in().key(name)
+            for code, unit, _ in self._kinds:
+                if self._keys[code] == key and (conversion := self._conversion(name, unit)):
+                    plans.append((code, unit, variable, lookback, takes_timeless, *conversion))
+        schema = {
+            "code": str,
+            "unit": str,
+            "variable": int,
+            "lookback": int,
+            "timeless": bool,
+            "times": float,
+            "plus": float,
+        }
+        hour = pl.when(pl.col("time").is_null() & pl.col("timeless")).then(0.0).otherwise(_hours("start", "time"))
+        found = (
+            self._events.lazy()
+            .join(pl.LazyFrame(plans, schema, orient="row"), on=["code", "unit"], nulls_equal=True)
+            .join(windows.lazy().select("subject_id", "window", "start"), on="subject_id")
+            .with_columns(hour=hour)
+            .filter(pl.col("hour").is_between(-pl.col("lookback"), task.window_hours))
+            .select(
+                "window",
+                "variable",
+                "hour",
+                numeric_value=(pl.col("numeric_value") * pl.col("times") + pl.col("plus"))
+                .cast(pl.Float32)
+                .fill_nan(None),
+                text_value="text_value",
+            )
+            .collect(engine="streaming")
+        )
+        ages = [self._ages(windows, variable) for variable, name in enumerate(names) if built_in().key(name) == "age"]
+        return pl.concat([found, *ages], how="diagonal_relaxed")
+
+    def _ages(self, windows: pl.DataFrame, variable: int) -> pl.DataFrame:
+        births = self.named("birth").group_by("subject_id").agg(birth=pl.col("time").min()).drop_nulls()
+        age = (_hours("birth", "start") / _HOURS_A_YEAR).clip(upper_bound=_OLDEST).cast(pl.Float32)
+        return windows.join(births, on="subject_id").select(
+            "window", variable=pl.lit(variable, pl.Int64), hour=0.0, numeric_value=age
+        )
+
+
+def _hours(start: str, end: str) -> pl.Expr:
+    return (pl.col(end) - pl.col(start)).dt.total_microseconds() / 3.6e9

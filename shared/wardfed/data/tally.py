@@ -1,0 +1,20 @@
+"""How a study's cohort and variables fared on some records. It comes from patients, and must stay local."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass(repr=False)
+class Tally:
+    patients: int = 0
+    excluded: Counter[str] = field(default_factory=Counter)  # Examples, by the first reason that applies.
+    without_index: int = 0
+    unused: Counter[str] = field(default_factory=Counter)  # Events, by code.
+    present: set[str] = field(default_factory=set)  # Variables that any event has.
+    unreadable: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and text.
+    unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.
+    # The rest count values in the windows, by variable.
+    values: Counter[str] = field(default_factory=Counter)
+    implausible: Counter[str] = field(default_factory=Counter)
+    extreme: Counter[str] = field(default_factory=Counter)
+    unknown_levels: Counter[tuple[str, str]] = field(default_factory=Counter)  # And by text.

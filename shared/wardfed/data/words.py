@@ -1,0 +1,70 @@
+"""Categories, codes and notes as summaries."""
+
+import zlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.data.study_events import level_position
+from wardfed.data.tally import Tally
+from wardfed.data.timeline import Timeline, changes
+from wardfed.naming import plain_name
+from wardfed.study.task import Level
+from wardfed.study.variables import CodeSet
+
+Encoder = Callable[[Sequence[str]], NDArray[np.float32]]
+
+
+def one_hot(
+    values: pl.DataFrame, name: str, levels: Sequence[Level], timeline: Timeline, tally: Tally
+) -> NDArray[np.bool_]:
+    """Of the first value in the window."""
+    written = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String))
+    first = values.filter(written.is_not_null()).sort("window", "hour", "numeric_value", "text_value")
+    first = first.filter(pl.col("window").is_first_distinct()).with_columns(column=level_position(levels))
+    tally.values[name] += len(first)
+    for text, count in first.filter(pl.col("column").is_null()).group_by(written.str.head(40)).len().iter_rows():
+        tally.unknown_levels[name, text] += count
+    return _present(first, len(levels), timeline)
+
+
+def multi_hot(values: pl.DataFrame, name: str, codes: CodeSet, timeline: Timeline, tally: Tally) -> NDArray[np.bool_]:
+    """A code counts by its first letters and digits. One outside the vocabulary is hashed, if there are buckets."""
+    vocabulary = {plain_name(code)[: codes.characters]: at for at, code in enumerate(codes.vocabulary)}
+
+    def column(text: str) -> int | None:
+        code = plain_name(text)[: codes.characters]
+        if code in vocabulary or not (code and codes.buckets):
+            return vocabulary.get(code)
+        return len(codes.vocabulary) + zlib.crc32(code.encode()) % codes.buckets
+
+    values = values.drop_nulls("text_value").sort("window")
+    tally.values[name] += len(values)
+    columns = {text: column(text) for text in values["text_value"].unique()}
+    values = values.with_columns(
+        column=pl.col("text_value").replace_strict(columns, default=None, return_dtype=pl.Int64)
+    )
+    return _present(values, codes.width, timeline)
+
+
+def mean_embeddings(
+    values: pl.DataFrame, width: int, encoder: Encoder | None, timeline: Timeline
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """The mean over the notes that each row sees, and whether it sees any."""
+    notes = values.select("window", "hour", "text_value").drop_nulls().unique().sort("window", "hour", "text_value")
+    window, hour = notes["window"].to_numpy(), notes["hour"].to_numpy()
+    means = np.zeros((len(notes) + 1, width), dtype=np.float32)
+    if encoder:
+        starts = np.flatnonzero(changes(window))
+        for start, count in zip(starts, np.diff(starts, append=len(notes)), strict=True):
+            vectors = encoder(notes["text_value"][start : start + count].to_list())
+            means[start : start + count] = vectors.cumsum(0) / np.arange(1, count + 1)[:, None]
+    latest = timeline.latest(window, hour, np.zeros_like(window), 1)
+    return means[latest[:, 0]], latest >= 0
+
+
+def _present(values: pl.DataFrame, width: int, timeline: Timeline) -> NDArray[np.bool_]:
+    window, hour, column = (part.to_numpy() for part in values.select("window", "hour", "column").drop_nulls())
+    return timeline.latest(window, hour, column, width) >= 0

@@ -1,0 +1,1 @@
+"""The clinical variables that wardfed knows: their units, ranges and codes."""

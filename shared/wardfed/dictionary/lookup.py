@@ -1,0 +1,126 @@
+"""Which variable a source's code means, and how its unit converts."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wardfed.dictionary.schema import Entries, Entry, SourceCode, Unit
+from wardfed.naming import plain_name
+from wardfed.settings import read_toml
+
+# A reader writes a code as SYSTEM/CODE. Anything else is a name, such as a column's.
+SYSTEMS = ("loinc", "mimic", "eicu", "omop")
+KNOWN = "known"  # As in known/heart_rate: a variable of the dictionary, in the dictionary's unit.
+_REMEMBERED_CODES = 2**15
+
+
+class Meaning(NamedTuple):
+    variable: str
+    unit: str | None = None
+    overrule: bool = False
+    value: float | None = None
+    is_name: bool = True
+
+
+class Conversion(NamedTuple):
+    times: float = 1.0
+    plus: float = 0.0
+
+    def then(self, other: "Conversion") -> "Conversion":
+        return Conversion(self.times * other.times, self.plus * other.times + other.plus)
+
+    def inverse(self) -> "Conversion":
+        return Conversion(1 / self.times, -self.plus / self.times)
+
+
+class Dictionary:
+    def __init__(self, layers: Sequence[Entries]) -> None:
+        """A later layer adds to the earlier ones, and wins where they differ."""
+        self.layers = list(layers)
+        self.meaning = functools.lru_cache(_REMEMBERED_CODES)(self._meaning)
+        self.variables: dict[str, Entry] = {}
+        self._units: dict[str, tuple[str, Unit]] = {}
+        self._codes: dict[tuple[str, str], tuple[str, SourceCode]] = {}
+        for layer in layers:
+            for dimension, units in layer.units.items():
+                for name, unit in units.items():
+                    self._units |= {plain_unit(spelling): (dimension, unit) for spelling in (name, *unit.also)}
+            for name, entry in layer.variables.items():
+                self._add(name, entry)
+
+    def _add(self, name: str, entry: Entry) -> None:
+        earlier = self.variables.get(name, Entry())
+        given = {key: getattr(entry, key) for key in entry.model_fields_set}
+        merged = {"words": earlier.words | entry.words, "converts": earlier.converts | entry.converts}
+        self.variables[name] = earlier.model_copy(update=given | merged)
+        for system in (*SYSTEMS, "names"):
+            for code in [name] * (system == "names") + getattr(entry, system):
+                source = code if isinstance(code, SourceCode) else SourceCode(code=code)
+                self._codes[system, _plain_code(system, str(source.code))] = name, source
+
+    def _meaning(self, code: str) -> Meaning | None:
+        """A name that the dictionary lacks is its own variable, for a study to declare."""
+        system, _, rest = code.partition("/")
+        if system == KNOWN and rest in self.variables:
+            return Meaning(rest, self.variables[rest].unit or None, is_name=False)
+        if system not in SYSTEMS:
+            system, rest = "loinc" if re.fullmatch(r"\s*\d+-\d\s*", code) else "names", code
+        is_name = system == "names"
+        if found := self._codes.get((system, _plain_code(system, rest))):
+            name, source = found
+            unit = source.unit or (None if is_name else self.variables[name].unit or None)
+            return Meaning(name, unit, source.overrule, source.value, is_name)
+        return Meaning(code.strip().lower()) if is_name and plain_name(code)[:1].isalpha() else None
+
+    def name_of(self, code: str) -> str:
+        meaning = self.meaning(code)
+        return meaning.variable if meaning else code
+
+    def key(self, name: str) -> str:
+        """Equal for any two names of one variable."""
+        return plain_name(self.name_of(name))
+
+    def knows_unit(self, unit: str) -> bool:
+        return plain_unit(unit) in self._units
+
+    def conversion(self, variable: str, source: str, target: str) -> Conversion | None:
+        """None where the two units cannot be related. A variable without a unit takes any."""
+        if not target:
+            return Conversion()
+        if direct := self._within_dimension(source, target):
+            return direct
+        there, back = (self._to_own_unit(self.variables.get(variable, Entry()), unit) for unit in (source, target))
+        return there.then(back.inverse()) if there and back else None
+
+    def _to_own_unit(self, entry: Entry, unit: str) -> Conversion | None:
+        for bridge, times in {entry.unit: 1.0, **entry.converts}.items():
+            if conversion := self._within_dimension(unit, bridge):
+                return conversion.then(Conversion(times))
+        return None
+
+    def _within_dimension(self, source: str, target: str) -> Conversion | None:
+        if plain_unit(source) == plain_unit(target):
+            return Conversion()
+        first, second = self._units.get(plain_unit(source)), self._units.get(plain_unit(target))
+        if not (first and second and first[0] == second[0]):
+            return None
+        return Conversion(first[1].times, first[1].plus).then(Conversion(second[1].times, second[1].plus).inverse())
+
+
+def plain_unit(unit: str) -> str:
+    return re.sub(r"[\s\[\].]", "", unicodedata.normalize("NFKC", unit).casefold()).replace("μ", "u")
+
+
+def _plain_code(system: str, code: str) -> str:
+    """Punctuation tells eICU's names apart. A spreadsheet may have added `.0` to a number."""
+    return plain_name(code) if system == "names" else " ".join(code.casefold().split()).removesuffix(".0")
+
+
+@functools.cache
+def built_in() -> Dictionary:
+    return Dictionary(
+        [Entries.checked(read_toml(path), str(path)) for path in sorted(Path(__file__).parent.glob("*.toml"))]
+    )

@@ -1,0 +1,52 @@
+"""The shape of the built-in dictionary, and of a site's additions to it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from wardfed.settings import Range, Settings
+
+EventCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+
+
+class Unit(Settings):
+    """A value in this unit is `times` × value + `plus` in its dimension's base unit."""
+
+    times: float = Field(default=1.0, gt=0)
+    plus: float = 0.0
+    also: list[str] = Field(default=[])  # Other spellings.
+
+
+class SourceCode(Settings):
+    code: str | int
+    unit: str | None = None  # For rows that state none.
+    overrule: bool = False  # Also for rows that state another.
+    value: float | None = None  # Stands for whatever the row holds, as a ventilator setting means "ventilated".
+
+
+Codes = list[str | int | SourceCode]
+
+
+class Entry(Settings):
+    unit: str = ""
+    normal: Range | None = None
+    plausible: Range | None = None
+    log: bool = False
+    # What one of a unit of another dimension is in `unit`, which depends on the substance.
+    converts: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
+    # A unit that gets filed under this one's name and the reverse. Their plausible values must not overlap.
+    mixed_with: str | None = None
+    words: dict[str, float] = Field(default={})
+    sum_of: list[EventCode] = Field(default=[])
+    moment: bool = False  # It has a time and no number, so a column of this name holds times.
+    text: bool = False  # Its values are never numbers.
+    names: Codes = Field(default=[])
+    loinc: Codes = Field(default=[])
+    mimic: Codes = Field(default=[])
+    eicu: Codes = Field(default=[])
+    omop: Codes = Field(default=[])
+
+
+class Entries(Settings):
+    variables: dict[EventCode, Entry] = Field(default={})
+    units: dict[str, dict[str, Unit]] = Field(default={})  # By dimension.

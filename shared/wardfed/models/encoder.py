@@ -1,0 +1,77 @@
+"""Notes as vectors, by a frozen pretrained encoder."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wardfed.errors import UserError
+from wardfed.models.encoder_files import TOKENIZER, EncoderFiles, needing_the_extra
+from wardfed.study.schema import Study
+
+MOST_CHARACTERS = 50_000  # Of one note. The longest discharge summaries are about this long.
+_PIECE_TOKENS = 256
+_KINDS = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+# A configuration can also name code or kernels to download, so only the network's shape is taken from it.
+_SHAPE_KEYS = (
+    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
+    *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
+    *("dim", "n_layers", "n_heads", "hidden_dim", "activation", "relative_attention_num_buckets"),
+)
+
+
+class NoteEncoder:
+    def __init__(self, files: EncoderFiles) -> None:
+        with needing_the_extra():
+            from tokenizers import Tokenizer
+            from transformers import AutoConfig, AutoModel, logging
+        if (kind := files.config.get("model_type")) not in _KINDS:
+            raise UserError(f"The encoder in {files.folder} is not of these kinds: {', '.join(_KINDS)}.")
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        self.width: int = files.width
+        try:
+            config = AutoConfig.for_model(
+                kind, **{key: files.config[key] for key in _SHAPE_KEYS if key in files.config}
+            )
+            self._network, report = AutoModel.from_pretrained(
+                files.folder,
+                config=config,
+                use_safetensors=True,
+                local_files_only=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+            self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
+            self._embed("a trial " * _PIECE_TOKENS)
+        except Exception as error:  # The tokenizer raises plain exceptions.
+            raise UserError(f"The encoder in {files.folder} cannot be loaded: {error!s:.200}") from None
+        if any("pooler" not in key for key in report["missing_keys"]):
+            raise UserError(f"The encoder in {files.folder} lacks some of its weights.")
+
+    def __call__(self, notes: Sequence[str]) -> NDArray[np.float32]:
+        """Each note alone, so that it cannot change another's vector. One that fails counts as blank."""
+        vectors = np.zeros((len(notes), self.width), dtype=np.float32)
+        for row, note in enumerate(notes):
+            try:
+                vectors[row] = self._embed(note[:MOST_CHARACTERS])
+            except Exception:  # An error that some word sets off would tell that a note has that word.
+                continue
+        return np.nan_to_num(vectors, posinf=0, neginf=0)
+
+    @torch.inference_mode()
+    def _embed(self, note: str) -> NDArray[np.float32]:
+        """The mean over all tokens, at unit length. A long note is read piece by piece."""
+        first = self._tokenizer.encode(note)
+        states = [
+            self._network(torch.tensor([piece.ids])).last_hidden_state[0] for piece in (first, *first.overflowing)
+        ]
+        return torch.nn.functional.normalize(torch.cat(states).mean(0), dim=0).numpy()
+
+
+def encoder_for(study: Study, source: str | None = None) -> NoteEncoder | None:
+    """From the folder or hub name given, or else from the one in the study."""
+    return NoteEncoder(EncoderFiles.pinned_by(notes, source)) if (notes := study.embedded_notes) else None

@@ -1,0 +1,45 @@
+"""From a network's outputs to a loss, and to a prediction, for each kind of task."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from wardfed.study.task import Task
+from wardfed.study.variables import MOST_WIDTHS
+
+
+def patient_losses(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:
+    """Each patient's loss is the sum over those of their examples that have a label."""
+    is_known = ~labels.isnan()
+    if task.kind == "regression":
+        losses = (outputs[..., 0] - scaled_labels(task, labels).nan_to_num()).square() / 2
+    elif task.kind == "binary":
+        losses = nn.functional.binary_cross_entropy_with_logits(outputs[..., 0], labels.nan_to_num(), reduction="none")
+    else:
+        losses = nn.functional.cross_entropy(outputs.mT, labels.nan_to_num().long(), reduction="none")
+    return (losses * is_known).sum(1)
+
+
+def predictions(task: Task, outputs: Tensor) -> Tensor:
+    """A probability, a probability for each class, or a value in the label's own unit."""
+    if task.kind == "regression":
+        return unscaled_labels(task, outputs[..., 0].clamp(-MOST_WIDTHS, MOST_WIDTHS))
+    return outputs[..., 0].sigmoid() if task.kind == "binary" else outputs.softmax(-1)
+
+
+def scaled_labels(task: Task, labels: Tensor) -> Tensor:
+    """In widths of the typical range from its middle."""
+    middle, width = _typical(task)
+    return (((labels.clamp(min=0).log() if task.log else labels) - middle) / width).clamp(-MOST_WIDTHS, MOST_WIDTHS)
+
+
+def unscaled_labels(task: Task, scaled: Tensor) -> Tensor:
+    middle, width = _typical(task)
+    return torch.exp(middle + width * scaled) if task.log else middle + width * scaled
+
+
+def _typical(task: Task) -> tuple[float, float]:
+    assert task.typical is not None
+    low, high = map(math.log, task.typical) if task.log else task.typical
+    return (low + high) / 2, high - low

@@ -1,0 +1,60 @@
+"""All modalities, concatenated and fused by a dense layer, beside a linear path over the summaries."""
+
+import torch
+from torch import Tensor, nn
+
+from wardfed.models.inputs import summary_width, token_width
+from wardfed.models.scaling import Scaling
+from wardfed.models.sequences import sequence_layers
+from wardfed.study.schema import Study
+
+
+class Network(nn.Module):
+    # These start at zero, so that the deep path adds nothing until it has learnt something.
+    STARTS_AT_ZERO = ("wide", "head")
+
+    centre: Tensor
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        model, summaries, outputs = study.model, summary_width(study), study.task.outputs
+        self.logit_offset, self.residual_scale = model.logit_offset, model.residual_scale
+        self.is_hourly = study.task.is_hourly
+        self.scaling = Scaling(study)
+        self.wide = nn.Linear(summaries, outputs)
+        self.sequence: nn.Module | None = None
+        self.fusion: nn.Module | None = None
+        deep = 0
+        if token_width(study):
+            self.sequence = nn.Sequential(nn.Linear(token_width(study), model.width), *sequence_layers(study))
+            deep = 2 * model.width
+        if model.fusion and model.kind != "linear":
+            self.fusion = nn.Linear(summaries + deep, model.fusion)
+            deep = model.fusion
+        self.head = nn.Linear(deep, outputs, bias=False) if deep else None
+        self.register_buffer("centre", torch.zeros(summaries))
+
+    def forward(self, summaries: Tensor, tokens: Tensor) -> Tensor:
+        """Patients × examples × outputs. No example sees a later one."""
+        summaries = self.scaling.of_summaries(summaries) - self.centre
+        outputs: Tensor = self.wide(summaries) + self.logit_offset
+        if self.head is None:
+            return outputs
+        deep = self._read_out(tokens) if self.sequence else []
+        if self.fusion:
+            deep = [self.fusion(torch.cat([summaries, *deep], -1)).relu()]
+        # Scaled down, or the head's gradient would take most of each patient's clip norm.
+        return outputs.add(self.head(self.residual_scale * torch.cat(deep, -1)))
+
+    def _read_out(self, tokens: Tensor) -> list[Tensor]:
+        """The mean of the encoded tokens so far, and the latest."""
+        assert self.sequence is not None
+        tokens = self.scaling.of_tokens(tokens)
+        if self.is_hourly:
+            encoded = self.sequence(tokens.squeeze(-2))
+            return [
+                encoded.cumsum(-2) / torch.arange(1, encoded.shape[-2] + 1, device=encoded.device)[:, None],
+                encoded,
+            ]
+        encoded = self.sequence(tokens)
+        return [encoded.mean(-2), encoded[..., -1, :]]

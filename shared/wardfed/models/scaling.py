@@ -1,0 +1,72 @@
+"""Min-max and z-score scaling, as a shift and a spread of each number's reference widths.
+
+It is part of the network, because private statistics arrive only after the features have been frozen.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from wardfed.models.inputs import Layout
+from wardfed.study.schema import Study
+from wardfed.study.variables import MOST_WIDTHS, Number
+
+LEAST_SPREAD = 1 / 64
+_SIGNED = ("last", "min", "max", "mean")
+_SIZES = ("abs_last", "abs_mean", "abs_late_mean")
+
+
+def public_scales(study: Study) -> NDArray[np.float64]:
+    """All shifts, then all spreads. Rounded, so that the last bit of a logarithm cannot part the sites."""
+    pairs = [_public_scale(number, study.variables.scaling) for number in study.variables.numbers]
+    shifts, spreads = np.array(pairs, dtype=np.float64).reshape(-1, 2).T
+    scales = np.concatenate([shifts.clip(-MOST_WIDTHS, MOST_WIDTHS), spreads.clip(LEAST_SPREAD, 2 * MOST_WIDTHS)])
+    rounded: NDArray[np.float64] = np.rint(scales * 2**16) / 2**16
+    return rounded
+
+
+def _public_scale(number: Number, scaling: str) -> tuple[float, float]:
+    middle, width = number.reference
+    if scaling == "z-score":  # A reference range is the mean of the healthy, give or take two deviations.
+        return 0 if number.mean is None else (number.mean - middle) / width, (number.deviation or width / 4) / width
+    if scaling == "min-max":
+        ends = [math.log(max(end, 1e-300)) if number.log else end for end in number.range or number.plausible]
+        low, high = (min(max((end - middle) / width, -MOST_WIDTHS), MOST_WIDTHS) for end in ends)
+        return low, high - low
+    return 0, 1
+
+
+class Scaling(nn.Module):
+    """What was not measured stays zero."""
+
+    scales: Tensor
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self._layout, self._series = Layout(study), len(study.variables.series)
+        self._changes_nothing = study.variables.scaling == "reference"
+        self.register_buffer("scales", torch.zeros(2 * len(study.variables.numbers)))
+
+    def of_summaries(self, summaries: Tensor) -> Tensor:
+        if self._changes_nothing:
+            return summaries
+        scaled, (shift, spread) = summaries.clone(), self.scales.view(2, -1)
+        groups = (
+            (self._layout.series, _SIGNED, slice(self._series)),
+            (self._layout.static, ("first",), slice(self._series, None)),
+        )
+        for blocks, signed, numbers in groups:
+            for name in blocks.keys() & signed:
+                scaled[..., blocks[name]] -= shift[numbers] * summaries[..., blocks["measured"]]
+            for name in blocks.keys() & {*signed, *_SIZES}:
+                scaled[..., blocks[name]] /= spread[numbers]
+        return scaled
+
+    def of_tokens(self, tokens: Tensor) -> Tensor:
+        if self._changes_nothing:
+            return tokens
+        (shift, spread), (means, flags) = self.scales.view(2, -1)[:, : self._series], tokens.chunk(2, -1)
+        return torch.cat([(means - shift * flags) / spread, flags], -1)

@@ -1,0 +1,112 @@
+"""A study's inputs: numbers, categories, codes and notes."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from wardfed.dictionary.schema import EventCode
+from wardfed.settings import AnyCase, Range, Settings
+from wardfed.study.task import Levels, Lookback
+
+MOST_WIDTHS = 3.0  # A value is cut this many reference widths from normal.
+
+Summary = Literal["min", "max", "mean", "count", "recent", "abs_last", "abs_mean", "abs_late_mean", "totals"]
+_USUAL_SUMMARIES: list[Summary] = ["min", "max", "mean", "count", "abs_last", "abs_mean", "abs_late_mean", "totals"]
+
+Weight = Annotated[float, Field(gt=0, le=10)]
+
+
+class Number(Settings):
+    """A measurement. Its features are in reference widths from normal, which costs no privacy."""
+
+    unit: str = Field(default="", max_length=80)
+    normal: Range
+    plausible: Range
+    log: bool = False
+    weight: Weight = 1.0
+    # For public scaling. With `log`, mean and deviation are those of the logarithm.
+    range: Range | None = None
+    mean: float | None = Field(default=None, ge=-1e12, le=1e12)
+    deviation: float | None = Field(default=None, ge=1e-12, le=1e12)
+
+    @property
+    def reference(self) -> tuple[float, float]:
+        """The midpoint and the width of `normal`."""
+        low, high = map(math.log, self.normal) if self.log else self.normal
+        return (low + high) / 2, high - low
+
+    @model_validator(mode="after")
+    def _has_logarithm(self) -> Self:
+        if self.log and (self.normal[0] <= 0 or self.plausible[0] < 0):
+            raise ValueError("with log = true, normal must be above 0 and plausible not below 0")
+        if not 0 < self.reference[1] < math.inf:
+            raise ValueError("normal is too narrow or too wide to scale by")
+        return self
+
+
+class Category(Settings):
+    levels: Annotated[Levels, Field(min_length=1)]
+    weight: Weight = 1.0
+
+
+# A bare list stands for the levels.
+_Category = Annotated[Category, BeforeValidator(lambda given: {"levels": given} if isinstance(given, list) else given)]
+
+
+class CodeSet(Settings):
+    """Which codes a patient has. The vocabulary is declared or hashed, since one learnt from records would leak."""
+
+    vocabulary: list[Annotated[str, Field(min_length=1, max_length=100)]] = Field(default=[], max_length=20_000)
+    buckets: int = Field(default=0, ge=0, le=20_000)
+    characters: int = Field(default=100, ge=1, le=100)
+    lookback_hours: Lookback | None = None
+    weight: Weight = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.vocabulary) + self.buckets
+
+    @model_validator(mode="after")
+    def _has_columns(self) -> Self:
+        if not self.width:
+            raise ValueError("give a vocabulary, or a number of buckets to hash the codes into, or both")
+        return self
+
+
+class Notes(Settings):
+    encoder: str = Field(min_length=1, max_length=200, pattern=r"^[\w./ ~-]+$")
+    digest: str = Field(pattern=r"^[0-9a-f]{64}$")
+    width: int = Field(ge=1, le=4096)
+    code: EventCode = "note"
+    lookback_hours: Lookback | None = None
+    weight: Weight = 4.0
+
+
+class Variables(Settings):
+    scaling: Annotated[Literal["reference", "min-max", "z-score"], AnyCase] = "reference"
+    statistics: Annotated[Literal["public", "private"], AnyCase] = "public"
+    summaries: list[Summary] = Field(default=_USUAL_SUMMARIES, max_length=20)  # Beside `last` and `measured`.
+    series: dict[EventCode, Number] = Field(default={}, max_length=1000)
+    static: dict[EventCode, Number] = Field(default={}, max_length=1000)
+    categories: dict[EventCode, _Category] = Field(default={}, max_length=1000)
+    codes: dict[EventCode, CodeSet] = Field(default={}, max_length=20)
+    notes: Notes | None = None
+
+    @property
+    def numbers(self) -> list[Number]:
+        return [*self.series.values(), *self.static.values()]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.series, *self.static, *self.categories, *self.codes, *([self.notes.code] if self.notes else [])]
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if not self.names:
+            raise ValueError("a study needs at least one variable")
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("a name may stand in only one of series, static, categories, codes and notes")
+        if self.statistics == "private" and (self.scaling == "reference" or not self.numbers):
+            raise ValueError('statistics = "private" goes with numbers, and scaling = "min-max" or "z-score"')
+        return self
