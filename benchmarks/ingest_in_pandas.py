@@ -25,6 +25,7 @@ def features(folder: Path, study: Study) -> list[Any]:
     readings["hour"] = (readings["charttime"] - readings["intime"]).dt.total_seconds() / 3600
     ages = cohort[["subject_id"]].assign(variable=study.variables.names.index("age"), hour=0.0, valuenum=cohort["age"])
     readings = pd.concat([readings.loc[readings["hour"].between(0, 48), list(ages.columns)], ages])
+    readings = readings.astype({"valuenum": "float32"})
     readings = _scaled(readings.sort_values(list(ages.columns)).drop_duplicates(), study)
 
     numbers, series = study.variables.numbers, len(study.variables.series)
@@ -109,6 +110,7 @@ def _chart(folder: Path, study: Study) -> pd.DataFrame:
 def _scaled(readings: pd.DataFrame, study: Study) -> pd.DataFrame:
     ranges = np.array([(*number.plausible, *number.reference, number.log) for number in study.variables.numbers])
     low, high, middle, width, is_log = ranges[readings["variable"]].T
+    low, high = low.astype(np.float32), high.astype(np.float32)
     value = readings["valuenum"].to_numpy()
     scaled = (np.where(is_log, np.log(value.clip(1e-300)), value) - middle) / width
     return readings.assign(value=np.where((value >= low) & (value <= high), scaled.clip(-3, 3), np.nan)).dropna()

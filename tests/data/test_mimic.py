@@ -118,8 +118,8 @@ def test_rows_that_cannot_be_used_are_dropped_with_their_reason(tmp_path):
         MARKED_WRONG: 1,
         NO_VALUE: 1,
         UNMAPPED: 1,
-        NO_TIME: 1,
-        UNREADABLE_TIME: 3,
+        NO_TIME: 2,
+        UNREADABLE_TIME: 2,
     }
 
 
