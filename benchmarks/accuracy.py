@@ -23,7 +23,7 @@ LAST_ID_OF_SET_A = 142_673
 
 
 def run(options: Namespace) -> dict[str, Any]:
-    events = read_events(options.data, "physionet-2012", labelled=True).frame()
+    events = read_events(options.data / "physionet-2012", "physionet-2012").frame()
     studies = {sites: load_study_for("icu-mortality", options.set, sites) for sites in (5, 20)}
     stays = build_examples(events, studies[5])
     results = {}

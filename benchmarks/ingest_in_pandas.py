@@ -112,5 +112,5 @@ def _scaled(readings: pd.DataFrame, study: Study) -> pd.DataFrame:
     low, high, middle, width, is_log = ranges[readings["variable"]].T
     low, high = low.astype(np.float32), high.astype(np.float32)
     value = readings["valuenum"].to_numpy()
-    scaled = (np.where(is_log, np.log(value.clip(1e-300)), value) - middle) / width
+    scaled = (np.where(is_log, np.log(value.clip(1e-30)), value) - middle) / width
     return readings.assign(value=np.where((value >= low) & (value <= high), scaled.clip(-3, 3), np.nan)).dropna()

@@ -30,8 +30,17 @@ def test_the_secure_sum_takes_five_times_fewer_bytes():
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_the_other_templates_on_real_records(real_stays):
+    results = benchmark("templates", "--data", real_stays.parent)["templates"]
+    assert results["sepsis"]["score"] >= 0.82
+    assert results["readmission"]["score"] >= 0.678 - 0.015
+    assert results["length-of-stay"]["score"] >= 0.35
+
+
+@pytest.mark.long
 def test_accuracy_on_real_stays(real_stays):
-    result = benchmark("accuracy", "--data", real_stays)
+    result = benchmark("accuracy", "--data", real_stays.parent)
     for sites in result["sites"].values():
         assert sites["auroc"] >= 0.860
         assert sites["mean_risk"] == pytest.approx(result["death_rate"], abs=0.03)

@@ -10,6 +10,7 @@ from wardfed.identity.certificates import Role
 from wardfed.learning.plan import Plan
 from wardfed.limits import MOST_OPEN_RUNS, MOST_SETTINGS_BYTES
 from wardfed.rates import RateLimit
+from wardfed.study.defaults import check_against_dictionary
 from wardfed.study.schema import Study
 from wardfed_client import entries
 from wardfed_client.book import Account
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 @functools.lru_cache(MOST_OPEN_RUNS)
 def plan_of(study: bytes) -> Plan:
     try:
-        return Plan.of(Study.from_bytes(study))
+        check_against_dictionary(parsed := Study.from_bytes(study))
+        return Plan.of(parsed)
     except UserError:
         raise Refusal(Code.INVALID_STUDY) from None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from wardfed.dictionary.lookup import built_in
 from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Trust
 from wardfed.models.inputs import values_per_example, values_per_patient
@@ -73,7 +74,7 @@ class Judge:
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 
     def _data_set_by_rule(self, account: Account) -> str | None:
-        """A person sees any study that could expose this site's update, picks patients, or needs an encoder."""
+        """A person sees any study that could expose this site's update, has rules on patients, or reads notes."""
         rule, proposed, study = self.config.policy.approve_by_rule, account.proposed, account.study
         if (
             not rule
@@ -81,7 +82,8 @@ class Judge:
             or proposed.coordinator not in rule.coordinators
             or study.exposes_updates
             or study.task.include
-            or study.embedded_notes
+            or study.variables.notes
+            or "note" in map(built_in().key, study.codes)
         ):
             return None
         return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None

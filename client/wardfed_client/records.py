@@ -37,7 +37,6 @@ class Records:
     def __init__(self, folder: Path, data_set: DataSet) -> None:
         self.source = data_set.source
         self._folder = folder
-        self._opt_outs(data_set)
         mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
         if self._events.findings.patients_are_guessed:
@@ -46,14 +45,16 @@ class Records:
                 "would not hold. In the mapping file's [table], set patient to that column, or "
                 "one_row_per_patient = true if nobody has two rows."
             )
+        self._opt_outs(data_set)
 
     def cohort(self, study: Study, data_set: DataSet, encoder: Encoder | None = None) -> Cohort:
         """Reads the opt-out list anew, so that an addition counts from the next run."""
         listed, found, tally = self._opt_outs(data_set), [], Tally()
+        withheld = ["other_id"] if data_set.notes else ["other_id", "note"]
 
         def allowed(events: pl.DataFrame) -> pl.DataFrame:
             found.append(len(opted_out := has_opted_out(listed, events)))
-            events = events if data_set.notes else events.filter(pl.col("code") != "note")
+            events = events.filter(~pl.col("code").is_in(withheld))
             return events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
 
         examples = build_examples(map(allowed, self._events.parts()), study, encoder=encoder, tally=tally)
@@ -63,7 +64,10 @@ class Records:
         return _digest(self._opt_outs(data_set))
 
     def _opt_outs(self, data_set: DataSet) -> pl.Series:
-        return read_opt_outs(self._folder / data_set.opt_out) if data_set.opt_out else pl.Series(dtype=pl.String)
+        listed = read_opt_outs(self._folder / data_set.opt_out) if data_set.opt_out else pl.Series(dtype=pl.String)
+        if len(listed) and self._events.findings.ids_are_row_numbers:
+            raise UserError("The table has no ids to match the opt-out list by. In the mapping, set table.patient.")
+        return listed
 
 
 def _digest(opt_outs: pl.Series) -> bytes:

@@ -34,7 +34,7 @@ def describe(account: Account, data_set: str, limits: DataSet, spent: Spending, 
             "Digest": proposed.study_digest,
             "Predicts" if study.trains else "Asks about": _task_in_words(task),
             "Includes": "; ".join(_rule_in_words(name, rule) for name, rule in task.include.items()) or "Everyone.",
-            "Reads": f"{', '.join(study.variables.names)}.{_notes_in_words(study, limits)}",
+            "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}",
             "Patients": f"{len(cohort.examples.starts()):,} from the data set {data_set}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
             f"of which {cohort.found_opt_outs:,} are in the records and are left out.",
@@ -51,9 +51,10 @@ def describe(account: Account, data_set: str, limits: DataSet, spent: Spending, 
 
 
 def _task_in_words(task: Task) -> str:
+    levels = task.classes or [*task.positive, *task.negative]
     what = {
-        "value": task.outcome,
-        "occurs": f"Whether {task.outcome} occurs within {task.horizon_hours:,} hours",
+        "value": task.outcome + (f" ({', '.join(map(repr, levels))})" if task.kind != "regression" else ""),
+        "occurs": f"Whether {task.outcome} occurs",
         "days-until": f"The days until {task.outcome}",
     }[task.label]
     event = f"{'each' if task.examples == 'each' else 'the first'} {task.index_event}"
@@ -62,7 +63,17 @@ def _task_in_words(task: Task) -> str:
     else:
         when = f"from the {task.window_hours} hours after {event}" if task.window_hours else f"at {event}"
     before = f" and the {task.lookback_hours:,} hours before it" * bool(task.lookback_hours)
-    return f"{what}, {when}{before}." + f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
+    gap = f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
+    ends = f" Follow-up ends at {', '.join(task.end_events)}." * bool(task.end_events)
+    return f"{what}, {when}{before}.{gap} The outcome is looked for over {task.horizon_hours:,} hours.{ends}"
+
+
+def _variables_in_words(study: Study) -> str:
+    lookbacks = study.variables.lookbacks
+    return ", ".join(
+        f"{name} (from {lookbacks[name]:,} hours before)" if name in lookbacks else name
+        for name in study.variables.names
+    )
 
 
 def _rule_in_words(name: str, rule: Rule) -> str:
@@ -75,7 +86,7 @@ def _notes_in_words(study: Study, data_set: DataSet) -> str:
     if not (notes := study.embedded_notes):
         return ""
     if not data_set.notes:
-        return " This data set gives no notes."
+        return " No encoder reads this data set's text, and what is mapped to `note` is withheld."
     return f" The text of notes is read here by the encoder {notes.encoder}, which approving fetches if need be."
 
 

@@ -17,6 +17,8 @@ from wardfed.limits import MOST_SETTINGS_BYTES
 def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
     if not pair[0] < pair[1]:
         raise ValueError("a range is [low, high], with low below high")
+    if max(map(abs, pair)) > 1e12:
+        raise ValueError("a range lies within ±1e12")
     return pair
 
 

@@ -86,6 +86,7 @@ def test_a_study_with_a_site_that_it_does_not_trust_is_refused(one):
         ({"policy": {"least_colluders": 2}}, Code.TOO_FEW_COLLUDERS),
         ({"policy": {"units": []}}, Code.UNIT_NOT_ALLOWED),
         ({"policy": {"most_parameters": 3000}}, Code.MODEL_TOO_LARGE),
+        ({"policy": {"most_values_per_example": 1000}}, Code.TOO_MANY_FEATURES),
         ({"policy": {"most_values_per_patient": 1000}}, Code.TOO_MANY_FEATURES),
         ({"data_sets": {"records": {"epsilon_per_run": 1.5}}}, Code.OVER_RUN_LIMIT),
         ({"data_sets": {"records": {"delta_per_run": 1e-6}}}, Code.OVER_RUN_LIMIT),
@@ -158,13 +159,23 @@ def test_an_upload_in_the_making_does_not_leave_after_a_withdrawal(running, monk
         running.gather(1)
 
 
+@pytest.mark.parametrize("alias", ["hr", "hospital_expire_flag"])
+def test_a_study_that_names_one_variable_twice_or_reads_its_outcome_is_refused(one, alias):
+    table = one.plan.study.model_dump()
+    table["variables"]["categories"][alias] = [0, 1]
+    with refused(Code.INVALID_STUDY):
+        one.begin(plan=Plan.of(one.plan.study.checked(table, "The study")))
+
+
 def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
     coordinator = one.services.registry.identity().name
     exposing = Plan.of(study_for(4, "training.rounds=3", "privacy.epsilon=1", "privacy.least_sites=2"))
 
+    sizes = {"most_values_per_example": 2000, "most_values_per_patient": 2000}
+
     def with_rule(**changes):
         rule = {"coordinators": [coordinator], "data_set": "records", "most_epsilon": 1.0} | changes
-        one.services.configure(FIRST, policy={"approve_by_rule": rule, "least_sites": 2})
+        one.services.configure(FIRST, policy={"approve_by_rule": rule, "least_sites": 2} | sizes)
 
     for changes in ({"coordinators": ["other"]}, {"most_epsilon": 0.9}):
         with_rule(**changes)
@@ -173,6 +184,9 @@ def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
     with_rule()
     with refused(Code.AWAITING_APPROVAL):
         one.begin("exposing", plan=exposing)
+    for number, key in enumerate(["task.include.age.between=[57, 58]", "variables.codes.notes.buckets=8"]):
+        with refused(Code.AWAITING_APPROVAL):
+            one.begin(f"picking-{number}", plan=Plan.of(study_for(4, "training.rounds=3", "privacy.epsilon=1", key)))
     one.begin("by-rule", plan=OTHER)
     assert [reserved.by_rule for reserved in one.events(FIRST, "reserved")] == [True]
     decisions.refuse(one.folder, "by-rule", "declined", "it")

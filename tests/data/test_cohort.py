@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import events_of, study_of
-from wardfed.data import cohort
+from wardfed.data import cohort, study_events
 from wardfed.data.check import Check
 from wardfed.data.features import build_examples
 from wardfed.data.findings import Findings
@@ -13,9 +13,9 @@ from wardfed.models.inputs import Layout
 
 NUMBER = {"normal": [-0.5, 0.5], "plausible": [-100, 100]}
 EVERY_KIND = {
-    "summaries": ["min", "max", "mean", "count", "recent", "abs_late_mean", "totals"],
+    "summaries": ["min", "max", "mean", "count", "recent", "renewed", "abs_late_mean", "totals"],
     "series": {"x": NUMBER},
-    "static": {"age": {"normal": [40, 80], "plausible": [0, 120]}, "y": NUMBER},
+    "static": {"age": {"normal": [40, 80], "plausible": [0, 120], "knots": [60, 80, 100]}, "y": NUMBER},
     "categories": {"ward": [1, "North wing"]},
     "codes": {"diagnosis": {"vocabulary": ["I50"], "buckets": 4, "characters": 3, "lookback_hours": 100}},
     "notes": {"encoder": "none", "digest": "0" * 64, "width": 2},
@@ -70,6 +70,7 @@ def test_each_index_event_is_an_example_labelled_by_what_follows_it():
     examples, tally = built(task | {"outcome": "start"}, *stays, (2, 0, "start"))
     assert examples.ids.tolist() == ["stay-0", "stay-700", "stay-2000", "2"]
     assert (examples.labels.tolist(), examples.sizes().tolist()) == ([1, 0, 1, 0], [3, 1])
+    assert np.expm1(examples.summaries[:, -1]) == pytest.approx([0, 1, 2, 0])
     assert tally.excluded == {cohort.TOO_MANY: 1}
     assert len(built(task, *stays, labelled=False)[0]) == 4
 
@@ -87,6 +88,28 @@ def test_hourly_labels_by_value_and_by_onset():
     np.testing.assert_array_equal(by_value.labels, [0, np.nan, 1, np.nan, np.nan, np.nan])
     by_onset, _ = built(TASKS["hourly"] | {"label": "occurs", "horizon_hours": 2}, *stay, (1, 3.5, "outcome"))
     np.testing.assert_array_equal(by_onset.labels, [0, 0, 1, 1, np.nan, np.nan])
+
+
+def test_an_hourly_rule_sees_only_the_first_hour_and_a_death_of_0_is_none():
+    rows = [
+        (1, 0, "x", 5),
+        (1, 0, "death", 0),
+        (2, 3, "x", 5),
+        *((n, hour, "start") for n in (1, 2) for hour in (0, 4)),
+    ]
+    examples, _ = built(TASKS["hourly"] | {"include": {"x": {"between": [4, 6]}}}, *rows, labelled=False)
+    assert examples.ids.tolist() == 5 * ["1"]
+
+
+def test_overlapping_windows_give_the_same_rows_in_slices(monkeypatch):
+    rows = [
+        (n, hour, *event) for n in (1, 2) for hour in range(9) for event in [("start",), ("x", hour / 4), ("y", hour)]
+    ]
+    task = TASKS["each"] | {"include": {"y": {"none_of": [2]}}}
+    whole, _ = built(task, *rows)
+    monkeypatch.setattr(study_events, "_EVENTS_PER_SLICE", 60)
+    assert_same(built(task, *rows)[0], whole)
+    assert whole.sizes().tolist() == [8, 8]
 
 
 def test_hourly_summaries_worked_by_hand():
@@ -110,6 +133,7 @@ def test_age_categories_codes_and_notes_worked_by_hand():
         labelled=False,
     )
     layout, row = Layout(study_of(TASKS["first"], EVERY_KIND)), examples.summaries[0]
+    assert row[layout.knots["age"]].tolist() == [1, 0.5]
     assert row[layout.static["first"]].tolist() == [(90 - 60) / 40, 0]
     assert (row[layout.levels["ward"]].tolist(), row[layout.levels["diagnosis"]].tolist()) == ([0, 1], [1, 0, 0, 0, 0])
     assert (row[layout.embedding].tolist(), row[layout.has_notes].tolist()) == ([4 * 3, 4], [1])

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -67,6 +68,16 @@ def test_an_encoder_that_is_not_the_pinned_one_is_refused(files, tmp_path):
         EncoderFiles.pinned_by(notes, str(tmp_path / "copy"))
     pinned = load_study("icu-mortality", [f"variables.notes.encoder={ENCODER}"]).variables.notes
     assert (pinned.digest, pinned.width) == (files.digest, 384)
+
+
+def test_a_tokenizer_that_could_fail_on_a_chosen_word_is_refused(files, tmp_path):
+    files.copy_to(tmp_path / "copy")
+    tokenizer = json.loads((path := tmp_path / "copy/tokenizer.json").read_text())
+    replacing = {"type": "Replace", "pattern": {"Regex": "^(?=.*HIV)"}, "content": "x"}
+    for normalizer in (replacing, {"type": "Sequence", "normalizers": [replacing]}):
+        path.write_text(json.dumps(tokenizer | {"normalizer": normalizer}))
+        with pytest.raises(UserError, match="not a plain WordPiece"):
+            NoteEncoder(EncoderFiles(tmp_path / "copy"))
 
 
 @pytest.mark.long

@@ -17,6 +17,7 @@ from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
 from wardfed.models.inputs import Layout
 from wardfed.models.network import Network
+from wardfed.models.weights import get_weights
 from wardfed_coordinator.simulation.members import load_study_for
 
 CPU = torch.device("cpu")
@@ -129,6 +130,30 @@ def test_patients_of_unequal_length_are_each_clipped_whole(kind):
     np.testing.assert_allclose(
         Plan.of(study).sums[1].contribute(state, LocalData(study, examples, CPU)), expected, atol=1e-4
     )
+
+
+def test_a_long_stay_does_not_change_how_other_patients_are_clipped():
+    """Their two examples nearly cancel, so a margin for rounding would weigh heavily on their norms."""
+    study = study_of(
+        {"window_hours": 0, "examples": "each"},
+        {"static": {"x": X, "y": X}, "codes": {"z": {"buckets": 40}}},
+        model={"fusion": 32},
+        training={"sample_rate": 1.0, "clip_norm": 1e-3},
+    )
+
+    def stays(patient, count):
+        return [(patient, at, *event) for at in range(count) for event in [("start",), ("x", 1), ("outcome", at % 2)]]
+
+    others = [row for patient in range(500) for row in stays(patient, 2)]
+    state = replace(State.initial(study), weights=busy_weights(study))
+    network, one = state.load_into(Network(study)), build_examples(events_of(*stays(0, 2)), study)
+    network.wide.bias.data += 0.01 - network(torch.from_numpy(one.summaries), torch.from_numpy(one.tokens))[0].data
+    state, gradient = replace(state, weights=get_weights(network)), Plan.of(study).sums[1]
+    without, with_patient = (
+        gradient.contribute(state, LocalData(study, build_examples(events_of(*others, *extra), study), CPU))
+        for extra in ([], stays(500, 20))
+    )
+    assert np.linalg.norm(with_patient - without) <= 1.001e-3
 
 
 @pytest.mark.parametrize(

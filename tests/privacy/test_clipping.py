@@ -14,6 +14,7 @@ from wardfed.models.network import Network
 from wardfed.models.weights import set_weights
 from wardfed.privacy import clipping
 from wardfed.privacy.clipping import clipped_gradient_sum, clipped_row_sum
+from wardfed.privacy.layer_gradients import Explicit
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
@@ -137,3 +138,8 @@ def test_zero_gradients_cause_no_division_by_zero(case):
 @given(arrays(np.float64, (4, 6), elements=st.floats()), st.sampled_from([0.1, 10]))
 def test_any_row_moves_a_row_sum_by_at_most_the_norm(rows, clip_norm):
     assert np.linalg.norm(clipped_row_sum(rows, clip_norm) - clipped_row_sum(rows[1:], clip_norm)) <= clip_norm
+
+
+def test_rounding_does_not_shrink_the_norm_of_a_long_row():
+    rows = torch.full((1, 900_000), 0.1)
+    assert Explicit(rows).squared_norms().item() == pytest.approx(rows.double().square().sum().item(), rel=2e-6)

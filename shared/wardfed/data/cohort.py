@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from wardfed.data.events import AFTERWARDS
+from wardfed.data.events import AFTERWARDS, happened
 from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.data.tally import Tally
 from wardfed.study.schema import Study
@@ -21,7 +21,7 @@ _TIME, _START = pl.col("time"), pl.col("start")
 
 
 def select_cohort(events: StudyEvents, study: Study, tally: Tally, *, labelled: bool) -> pl.DataFrame:
-    """One row per example: `subject_id`, `id`, `window`, `start`, `hour` and `label`, in order.
+    """One row per example: `subject_id`, `id`, `window`, `start`, `earlier`, `hour` and `label`, in order.
 
     With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
     """
@@ -30,11 +30,13 @@ def select_cohort(events: StudyEvents, study: Study, tally: Tally, *, labelled: 
     for name, rule in task.include.items():
         windows = _excluding(
             windows,
-            ~pl.col("window").is_in(_meeting(events, windows, name, rule).implode()),
+            ~pl.col("window").is_in(_meeting(events, windows, name, rule, task).implode()),
             f"the rule on {name}",
             tally,
         )
-    windows = _next(windows, events.named(*task.end_events).select("subject_id", end=_TIME), "start", "end")
+    windows = _next(
+        windows, events.named(*task.end_events).filter(happened()).select("subject_id", end=_TIME), "start", "end"
+    )
     examples = _hours_of(windows, events, study) if task.is_hourly else windows.with_columns(hour=task.window_hours)
     if labelled:
         examples = _with_labels(examples, events.named(task.outcome), task)
@@ -43,7 +45,7 @@ def select_cohort(events: StudyEvents, study: Study, tally: Tally, *, labelled: 
     else:
         examples = examples.with_columns(label=pl.lit(None, pl.Float32))
     return examples.sort("window", "hour").select(
-        "subject_id", "id", "start", "hour", "label", window=pl.col("window").rle_id().cast(pl.Int64)
+        "subject_id", "id", "start", "earlier", "hour", "label", window=pl.col("window").rle_id().cast(pl.Int64)
     )
 
 
@@ -58,10 +60,11 @@ def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> p
     )
     tally.patients += (patients := events.patients())
     tally.without_index += patients - starts["subject_id"].n_unique()
+    starts = starts.with_columns(earlier=pl.int_range(pl.len()).over("subject_id"))
     if task.examples != "each":
-        starts = _excluding(starts, ~pl.col("subject_id").is_first_distinct(), NOT_FIRST, tally)
+        starts = _excluding(starts, pl.col("earlier") > 0, NOT_FIRST, tally)
     elif labelled:
-        starts = _excluding(starts, pl.int_range(pl.len()).over("subject_id") >= task.most_examples, TOO_MANY, tally)
+        starts = _excluding(starts, pl.col("earlier") >= task.most_examples, TOO_MANY, tally)
     return starts.with_columns(window=pl.int_range(pl.len()))
 
 
@@ -71,12 +74,16 @@ def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally
     return kept
 
 
-def _meeting(events: StudyEvents, windows: pl.DataFrame, name: str, rule: Rule) -> pl.Series:
+def _meeting(events: StudyEvents, windows: pl.DataFrame, name: str, rule: Rule, task: Task) -> pl.Series:
     """The windows that meet a rule. An hourly task decides at its first hour."""
-    values = events.in_windows(windows, [name]).filter(
-        pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null())
+    is_usable = pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null())
+    first = pl.concat(
+        events.in_windows(some, [name])
+        .filter(is_usable, pl.col("hour") <= (0 if task.is_hourly else task.window_hours))
+        .sort("hour", "numeric_value", "text_value")
+        .unique("window", keep="first")
+        for some in events.in_slices(windows)
     )
-    first = values.sort("hour", "numeric_value", "text_value").unique("window", keep="first")
     if rule.between:
         return first.filter(pl.col("numeric_value").is_between(*rule.between))["window"]
     listed = first.filter(level_position(rule.one_of or rule.none_of).is_not_null())["window"]

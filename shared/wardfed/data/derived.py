@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from wardfed.data.events import ALIVE, DIED, UNKNOWN, as_events
+from wardfed.data.events import ALIVE, DIED, UNKNOWN, as_events, happened
 from wardfed.dictionary.lookup import Dictionary
 
 _CODE, _TIME, _VALUE = pl.col("code"), pl.col("time"), pl.col("numeric_value")
@@ -32,7 +32,7 @@ def _with_stay_ends(events: pl.DataFrame) -> pl.DataFrame:
     is_discharge = (_CODE == "hospital_discharge") & _TIME.is_not_null()
     admissions = events.filter(_CODE == "hospital_admission").select("subject_id", admitted=_TIME).drop_nulls()
     # A source may give the date as well as the time. The latest is the most precise.
-    deaths = events.filter(_CODE == "death").group_by("subject_id").agg(death=_TIME.max())
+    deaths = events.filter(_CODE == "death", happened()).group_by("subject_id").agg(death=_TIME.max())
     death, admitted, status = pl.col("death"), pl.col("admitted"), pl.col("text_value")
     is_date_only = death == death.dt.truncate("1d")
     left = pl.when(_TIME.dt.truncate("1d") == _TIME).then(_TIME + pl.duration(hours=23, minutes=59)).otherwise(_TIME)

@@ -30,3 +30,9 @@ def as_events(frame: pl.DataFrame) -> pl.DataFrame:
         (pl.col(name) if name in frame.columns else pl.lit(None)).cast(kind).alias(name)
         for name, kind in EVENT_SCHEMA.items()
     )
+
+
+def happened() -> pl.Expr:
+    """False for an event that says that it did not happen, as 0 does in a column `death`."""
+    says_no = pl.col("text_value").str.to_lowercase().is_in(["no", "n", "false"])
+    return ~((pl.col("numeric_value") == 0) | says_no).fill_null(False)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from wardfed.data.cohort import select_cohort
-from wardfed.data.numbers import Readings, fill_summaries, fill_tokens
+from wardfed.data.numbers import Readings, fill_summaries, fill_tokens, ramps
 from wardfed.data.study_events import StudyEvents
 from wardfed.data.tally import Tally
 from wardfed.data.timeline import Timeline
@@ -34,13 +35,36 @@ def build_examples(
 
 
 def _examples(part: pl.DataFrame, study: Study, labelled: bool, encoder: Encoder | None, tally: Tally) -> Examples:
-    events, variables, layout = StudyEvents(part, study, tally), study.variables, Layout(study)
+    events = StudyEvents(part, study, tally)
     cohort = select_cohort(events, study, tally, labelled=labelled)
+    summaries = np.zeros((len(cohort), Layout(study).width), dtype=np.float32)
+    tokens = np.zeros((len(cohort), study.task.tokens, token_width(study)), dtype=np.float32)
+    done = 0
+    for some in events.in_slices(cohort):
+        rows = slice(done, done := done + len(some))
+        some = some.with_columns(pl.col("window") - pl.col("window").first())
+        _fill(summaries[rows], tokens[rows], events, some, study, encoder, tally)
+    return Examples(
+        ids=cohort["id"].to_numpy(),
+        patients=cohort["subject_id"].rle_id().to_numpy().astype(np.int64),
+        summaries=summaries,
+        tokens=tokens,
+        labels=cohort["label"].to_numpy().astype(np.float32),
+    )
+
+
+def _fill(
+    summaries: NDArray[np.float32],
+    tokens: NDArray[np.float32],
+    events: StudyEvents,
+    cohort: pl.DataFrame,
+    study: Study,
+    encoder: Encoder | None,
+    tally: Tally,
+) -> None:
+    variables, layout = study.variables, Layout(study)
     timeline = Timeline(cohort, study.task.is_hourly)
     values = timeline.seen(events.in_windows(cohort.filter(pl.col("window").is_first_distinct()), variables.names))
-    summaries = np.zeros((len(cohort), layout.width), dtype=np.float32)
-    tokens = np.zeros((len(cohort), study.task.tokens, token_width(study)), dtype=np.float32)
-
     is_number = pl.col("variable") < len(variables.numbers)
     if variables.numbers:
         readings = Readings.scaled(values.filter(is_number), study, tally)
@@ -58,12 +82,5 @@ def _examples(part: pl.DataFrame, study: Study, labelled: bool, encoder: Encoder
             means, summaries[:, layout.has_notes] = mean_embeddings(own, notes.width, encoder, timeline)
             summaries[:, layout.embedding] = notes.weight * means
     if study.task.is_hourly:
-        steps = (timeline.hours[:, None] - ELAPSED_HOURS[:-1]) / np.diff(ELAPSED_HOURS)
-        summaries[:, layout.elapsed] = _ELAPSED_WEIGHT * steps.clip(0, 1)
-    return Examples(
-        ids=cohort["id"].to_numpy(),
-        patients=cohort["subject_id"].rle_id().to_numpy().astype(np.int64),
-        summaries=summaries,
-        tokens=tokens,
-        labels=cohort["label"].to_numpy().astype(np.float32),
-    )
+        summaries[:, layout.elapsed] = _ELAPSED_WEIGHT * ramps(timeline.hours, ELAPSED_HOURS)
+    summaries[:, layout.earlier] = np.log1p(cohort["earlier"].to_numpy())[:, None]

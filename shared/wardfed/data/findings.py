@@ -29,3 +29,4 @@ class Findings:
     remarks: list[str] = field(default_factory=list)
     # No column is sure to name the patient, so two rows of one person may count as two people.
     patients_are_guessed: bool = False
+    ids_are_row_numbers: bool = False

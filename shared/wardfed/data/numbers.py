@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from wardfed.study.variables import MOST_WIDTHS
 _LATE_SHARE = 0.25  # `abs_late_mean` covers this last part of the window.
 _LATE_HOURS = 6  # For an hourly task, it covers these hours up to the latest reading.
 _RECENT_HOURS = 8  # `recent` falls from 1 to 1/e in this time after a reading.
+_WORK_UP_HOURS = (8, 16)  # `renewed` sets in between these: later, a test means that someone is worried.
 _TOTAL_WEIGHT = 3.0
 
 Floats = NDArray[np.floating]
@@ -44,8 +46,7 @@ class Readings:
         def count_in(counter: Counter[str], variables: Integers) -> None:
             counter.update(dict(zip(names, np.bincount(variables).tolist(), strict=False)))
 
-        with np.errstate(over="ignore"):
-            low, high = np.array([number.plausible for number in numbers], dtype=np.float32).T
+        low, high = np.array([number.plausible for number in numbers], dtype=np.float32).T
         is_plausible = (found.value >= low[found.variable]) & (found.value <= high[found.variable])
         kept = found.where(is_plausible)
         value = kept.value.astype(np.float64)
@@ -81,11 +82,22 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
             table[:, layout.totals.start + totalled.index(name)] = (
                 _TOTAL_WEIGHT / math.sqrt(series) * values[of_series].sum(1)
             )
-    if "recent" in layout.series:
-        waited = timeline.hours[:, None] - np.append(ends.hour, -np.inf)[of_series]
-        table[:, layout.series["recent"]] = table[:, layout.series["measured"]] * np.exp(
-            -waited.astype(np.float32) / _RECENT_HOURS
-        )
+    for at, (name, static) in enumerate(study.variables.static.items()):
+        if static.knots:
+            firsts = np.append(basics["first"], -np.inf)[of_static[:, at]]
+            table[:, layout.knots[name]] = ramps(firsts, static.scaled_knots)
+    if layout.series.keys() & {"recent", "renewed"}:
+        waited = (timeline.hours[:, None] - np.append(ends.hour, -np.inf)[of_series]).astype(np.float32)
+        recent = table[:, layout.series["measured"]] * np.exp(-waited / _RECENT_HOURS)
+        for name, times in (("recent", 1), ("renewed", ramps(timeline.hours, _WORK_UP_HOURS))):
+            if name in layout.series:
+                table[:, layout.series[name]] = recent * times
+
+
+def ramps(values: NDArray[np.number], knots: Sequence[float]) -> Floats:
+    """For each value, how far it has come between each two knots."""
+    shares: Floats = ((values[:, None] - np.array(knots[:-1])) / np.diff(knots)).clip(0, 1)
+    return shares
 
 
 def fill_tokens(tokens: NDArray[np.float32], readings: Readings, timeline: Timeline, study: Study) -> None:

@@ -18,7 +18,7 @@ from wardfed.errors import CannotWrite
 
 # Events take about 80 bytes each in memory, and a few times that while they become features.
 EVENTS_IN_MEMORY = 4_000_000
-_BUCKETS = 256
+_BUCKETS = 128
 
 
 class _Piece(NamedTuple):
@@ -68,8 +68,9 @@ class EventStore:
         try:
             file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             for (bucket,), piece in events.partition_by("bucket", as_dict=True, include_key=False).items():
-                offset, plain = file.seek(0, io.SEEK_END), piece.write_ipc(None, compression="lz4").getvalue()
-                size = file.write(self._cipher.encrypt(offset.to_bytes(12), plain, None))
+                piece.write_parquet(plain := io.BytesIO(), compression="lz4", statistics=False)
+                offset = file.seek(0, io.SEEK_END)
+                size = file.write(self._cipher.encrypt(offset.to_bytes(12), plain.getvalue(), None))
                 self._pieces[bucket].append(_Piece(offset, size, len(piece)))
             file.flush()
         except OSError as error:
@@ -80,4 +81,4 @@ class EventStore:
     def _load(self, piece: _Piece) -> pl.DataFrame:
         assert self._file is not None
         self._file.seek(piece.offset)
-        return pl.read_ipc(self._cipher.decrypt(piece.offset.to_bytes(12), self._file.read(piece.size), None))
+        return pl.read_parquet(self._cipher.decrypt(piece.offset.to_bytes(12), self._file.read(piece.size), None))

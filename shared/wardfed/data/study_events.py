@@ -11,6 +11,7 @@ from wardfed.study.task import Level
 
 _OLDEST = 90  # Sources hide higher ages in different ways.
 _HOURS_A_YEAR = 24 * 365.25
+_EVENTS_PER_SLICE = 8_000_000
 
 
 def level_position(levels: Sequence[Level]) -> pl.Expr:
@@ -35,9 +36,7 @@ class StudyEvents:
         self._events, self._study = events, study
         self._kinds = events.group_by("code", "unit").len().rows()
         self._keys = {code: built_in().key(code) for code, _, _ in self._kinds}
-        task = study.task
-        used = {*study.variables.names, *task.include, *task.end_events, task.index_event, task.outcome, "birth"}
-        used_keys = set(map(built_in().key, used))
+        used_keys = set(map(built_in().key, [*study.codes, "birth"]))
         for code, _, count in self._kinds:
             if self._keys[code] not in used_keys:
                 tally.unused[code] += count
@@ -68,18 +67,25 @@ class StudyEvents:
         keys = set(map(built_in().key, names))
         return self._events.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in keys]))
 
+    def in_slices(self, windows: pl.DataFrame) -> list[pl.DataFrame]:
+        """Runs of rows, at least one. A patient's windows may overlap, and so hold each event many times."""
+        if self._study.task.examples != "each" or windows.is_empty():
+            return [windows]
+        sizes = windows.join(self._events["subject_id"].value_counts(), on="subject_id", maintain_order="left")["count"]
+        return windows.with_columns(slice=sizes.cast(pl.Int64).cum_sum() // _EVENTS_PER_SLICE).partition_by(
+            "slice", include_key=False
+        )
+
     def in_windows(self, windows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         """The only way from events to features and rules, so nothing after a window gets to either.
 
         `variable` is a position in `names`, and `hour` counts from the index event.
         """
         task, variables = self._study.task, self._study.variables
-        texts = variables.codes | ({variables.notes.code: variables.notes} if variables.notes else {})
         plans = []
         for variable, name in enumerate(names):
-            own = texts[name].lookback_hours if name in texts else None
-            lookback = task.lookback_hours if own is None else own
-            takes_timeless = name not in texts and name not in variables.series
+            lookback = variables.lookbacks.get(name, task.lookback_hours)
+            takes_timeless = name not in variables.texts and name not in variables.series
             key = built_in().key(name)
             for code, unit, _ in self._kinds:
                 if self._keys[code] == key and (conversion := self._conversion(name, unit)):

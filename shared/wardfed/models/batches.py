@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardfed.models.inputs import Examples, summary_width
+from wardfed.models.inputs import Examples, activations_per_example, summary_width
 from wardfed.study.schema import Study
 
-# Examples per pass are capped by this many activations in one layer, whatever the sampled batch.
+# Examples per pass are capped by this many activations, whatever the sampled batch.
 _ACTIVATIONS_PER_PASS = {"cpu": 2**18, "cuda": 2**23}
 
 
@@ -31,17 +31,14 @@ class Batches:
         self._parts = [
             torch.from_numpy(part).to(device) for part in (examples.summaries, examples.tokens, examples.labels)
         ]
-        activations = max(study.task.tokens * study.model.width, summary_width(study) // 8, study.task.outputs)
-        self.rows_per_pass = max(1, _ACTIVATIONS_PER_PASS[device.type] // activations)
+        activations = max(1, activations_per_example(study), summary_width(study) // 8)
+        self._rows_per_pass = max(1, _ACTIVATIONS_PER_PASS[device.type] // activations)
         self.patients = len(self._starts)
 
     def of(self, patients: NDArray[np.intp]) -> Iterator[Batch]:
         """Patients of like length go together, so that little is padding."""
-        patients = patients[np.argsort(-self._sizes[patients], kind="stable")]
-        while len(patients):
-            longest = int(self._sizes[patients[0]])
-            now, patients = np.split(patients, [max(1, self.rows_per_pass // longest)])
-            steps, sizes = np.arange(longest), self._sizes[now, None]
+        for now, length in self._groups(patients):
+            steps, sizes = np.arange(length), self._sizes[now, None]
             rows = torch.from_numpy(self._starts[now, None] + np.minimum(steps, sizes - 1)).to(self._device)
             is_real = torch.from_numpy(steps < sizes).to(self._device)
             summaries, tokens, labels = (
@@ -49,7 +46,20 @@ class Batches:
             )
             yield Batch(rows, is_real, summaries, tokens, labels.where(is_real, torch.nan))
 
+    def _groups(self, patients: NDArray[np.intp]) -> Iterator[tuple[NDArray[np.intp], int]]:
+        lengths = _padded(self._sizes[patients])
+        for length in np.unique(lengths).tolist():
+            alike, per_pass = patients[lengths == length], max(1, self._rows_per_pass // length)
+            yield from ((alike[start : start + per_pass], length) for start in range(0, len(alike), per_pass))
+
     def nobody(self) -> Batch:
         """One blank patient without a label."""
         summaries, tokens, labels = (part.new_zeros(1, 1, *part.shape[1:]) for part in self._parts)
         return Batch(labels.long(), labels.bool(), summaries, tokens, labels + torch.nan)
+
+
+def _padded(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Rounded up to three binary digits. How a norm is taken depends on the length, so nobody else may affect it."""
+    step = 1 << (np.frexp(sizes)[1] - 3).clip(0)
+    lengths: NDArray[np.intp] = -(-sizes // step) * step
+    return lengths

@@ -1,6 +1,9 @@
 """Notes as vectors, by a frozen pretrained encoder."""
 
+import json
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +15,19 @@ from wardfed.study.schema import Study
 
 MOST_CHARACTERS = 50_000  # Of one note. The longest discharge summaries are about this long.
 _PIECE_TOKENS = 256
-_KINDS = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+_KINDS = ("bert", "distilbert", "mpnet", "roberta")
 # A configuration can also name code or kernels to download, so only the network's shape is taken from it.
 _SHAPE_KEYS = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
     *("dim", "n_layers", "n_heads", "hidden_dim", "activation", "relative_attention_num_buckets"),
 )
+# A tokenizer's patterns and replacements could crash or swell on a chosen word, and so tell that a note has it.
+_PLAIN_STEPS = (
+    *("BertNormalizer", "NFC", "NFD", "NFKC", "Lowercase", "StripAccents"),
+    *("BertPreTokenizer", "ByteLevel", "Whitespace", "WhitespaceSplit"),
+)
+_LONGEST_WORD = 200
 
 
 class NoteEncoder:
@@ -44,6 +53,7 @@ class NoteEncoder:
                 output_loading_info=True,
             )
             self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
+            _check_plain(json.loads(self._tokenizer.to_str()), config.vocab_size, self._tokenizer.get_vocab())
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
             self._embed("a trial " * _PIECE_TOKENS)
@@ -70,6 +80,19 @@ class NoteEncoder:
             self._network(torch.tensor([piece.ids])).last_hidden_state[0] for piece in (first, *first.overflowing)
         ]
         return torch.nn.functional.normalize(torch.cat(states).mean(0), dim=0).numpy()
+
+
+def _check_plain(tokenizer: dict[str, Any], embeddings: int, vocabulary: dict[str, int]) -> None:
+    model = tokenizer["model"]
+    steps = [step["type"] for key in ("normalizer", "pre_tokenizer") if (step := tokenizer[key])]
+    is_wordpiece = model["type"] == "WordPiece" and model["max_input_chars_per_word"] <= _LONGEST_WORD
+    is_bpe = model["type"] == "BPE" and not (model["dropout"] or model["byte_fallback"])
+    if not (is_wordpiece or is_bpe) or not set(steps) <= set(_PLAIN_STEPS):
+        raise ValueError("its tokenizer is not a plain WordPiece or BPE one")
+    if max(vocabulary.values()) >= embeddings or (model["unk_token"] and model["unk_token"] not in model["vocab"]):
+        raise ValueError("its tokenizer does not fit its weights")
+    if not all(re.fullmatch(r"<\W?\w+>|\[\w+\]", token["content"]) for token in tokenizer["added_tokens"]):
+        raise ValueError("its tokenizer has added words")
 
 
 def encoder_for(study: Study, source: str | None = None) -> NoteEncoder | None:

@@ -26,12 +26,14 @@ class Layout:
         summaries = dict.fromkeys(["last", "measured", *variables.summaries])
         self.series = {name: self._next(len(variables.series)) for name in summaries if name != "totals"}
         self.static = {name: self._next(len(variables.static)) for name in STATIC_SUMMARIES}
+        self.knots = {name: self._next(len(one.knots) - 1) for name, one in variables.static.items() if one.knots}
         self.totals = self._next(len(TOTALLED_SUMMARIES) if variables.series and "totals" in summaries else 0)
         self.levels = {name: self._next(len(category.levels)) for name, category in variables.categories.items()}
         self.levels |= {name: self._next(codes.width) for name, codes in variables.codes.items()}
         self.embedding = self._next(variables.notes.width if variables.notes else 0)
         self.has_notes = self._next(1 if variables.notes else 0)
         self.elapsed = self._next(len(ELAPSED_HOURS) - 1 if study.task.is_hourly else 0)
+        self.earlier = self._next(1 if study.task.examples == "each" else 0)
 
     def _next(self, columns: int) -> slice:
         self.width += columns
@@ -62,8 +64,15 @@ def values_per_example(study: Study) -> int:
     return summary_width(study) + study.task.tokens * token_width(study)
 
 
+def activations_per_example(study: Study) -> int:
+    model = study.model
+    sequence = study.task.tokens * model.width * model.layers if token_width(study) else 0
+    return sequence + model.fusion + len(study.task.classes)
+
+
 def values_per_patient(study: Study) -> int:
-    return study.task.examples_per_patient * values_per_example(study)
+    """At most, while training: a patient's examples all go through the network at once."""
+    return study.task.examples_per_patient * (values_per_example(study) + activations_per_example(study))
 
 
 @dataclass(frozen=True, repr=False)

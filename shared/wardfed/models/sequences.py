@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from wardfed.study.schema import Model, Study
+from wardfed.study.task import MOST_TOKENS
 
 _KERNEL = 3
 
@@ -87,5 +88,5 @@ def sequence_layers(study: Study) -> list[nn.Module]:
         return [ConvolutionLayer(model, depth) for depth in depths]
     if model.kind == "lstm":
         return [LSTMLayer(model) for _ in depths]
-    positions = Positions(task.examples_per_patient if task.is_hourly else task.tokens, model.width)
+    positions = Positions(MOST_TOKENS if task.is_hourly else task.tokens, model.width)
     return [positions, *(TransformerLayer(model, causal=task.is_hourly) for _ in depths)]

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 # Tokens that cancel each other can make a ghost norm come out too small in float32. This share of the
 # norm without cancellation is added back, so that rounding never lets a patient past the bound.
 _ROUNDING_MARGIN = 2.0**-17
+# `vector_norm` adds in sequence, and its error grows with the row. `sum` adds in a cascade.
+_LONGEST_PLAIN_NORM = 2048
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Explicit:
     rows: Tensor
 
     def squared_norms(self) -> Tensor:
+        if self.rows.shape[1] > _LONGEST_PLAIN_NORM:
+            return self.rows.square().sum(1)
         norms: Tensor = torch.linalg.vector_norm(self.rows, dim=1)
         return norms.square_()
 

@@ -1,4 +1,4 @@
-"""What a study file may leave out. It is filled in before the digest is taken, so sites never look it up."""
+"""A study and the dictionary. What a file leaves out is filled in before the digest is taken."""
 
 from typing import Any
 
@@ -27,6 +27,8 @@ def check_against_dictionary(study: Study) -> None:
     for name in variables.names:
         if (other := by_key.setdefault(dictionary.key(name), name)) != name:
             raise UserError(f"In the study {study.name}, {other!r} and {name!r} are one variable. Remove one.")
+    if dictionary.key(study.task.outcome) in map(dictionary.key, study.task.include):
+        raise UserError(f"In the study {study.name}, task.include chooses patients by the outcome. Remove that rule.")
     for name, number in (variables.series | variables.static).items():
         known = dictionary.name_of(name)
         if (

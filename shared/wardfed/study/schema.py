@@ -70,7 +70,7 @@ class Study(Settings):
     format_version: Literal[1] = 1
     # Plain and short, so that it cannot pass for another study's name or for a digest.
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*( [A-Za-z0-9_.-]+)*$", max_length=60)]
-    description: str = Field(default="", max_length=2000)
+    description: str = Field(default="", max_length=1000)
     purpose: Annotated[Literal["model", "feasibility"], AnyCase] = "model"
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
     task: Task
@@ -98,6 +98,12 @@ class Study(Settings):
     @property
     def trains(self) -> bool:
         return self.purpose == "model"
+
+    @property
+    def codes(self) -> list[str]:
+        """Of every event that it reads."""
+        task = self.task
+        return [*self.variables.names, *task.include, *task.end_events, task.index_event, task.outcome]
 
     @property
     def embedded_notes(self) -> Notes | None:

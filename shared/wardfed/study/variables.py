@@ -1,6 +1,7 @@
 """A study's inputs: numbers, categories, codes and notes."""
 
 import math
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -11,7 +12,7 @@ from wardfed.study.task import Levels, Lookback
 
 MOST_WIDTHS = 3.0  # A value is cut this many reference widths from normal.
 
-Summary = Literal["min", "max", "mean", "count", "recent", "abs_last", "abs_mean", "abs_late_mean", "totals"]
+Summary = Literal["min", "max", "mean", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
 _USUAL_SUMMARIES: list[Summary] = ["min", "max", "mean", "count", "abs_last", "abs_mean", "abs_late_mean", "totals"]
 
 Weight = Annotated[float, Field(gt=0, le=10)]
@@ -42,6 +43,24 @@ class Number(Settings):
             raise ValueError("with log = true, normal must be above 0 and plausible not below 0")
         if not 0 < self.reference[1] < math.inf:
             raise ValueError("normal is too narrow or too wide to scale by")
+        return self
+
+
+class Static(Number):
+    # Between each two, one more feature rises from 0 to 1, so that the linear path can follow a curve.
+    knots: list[Annotated[float, Field(ge=-1e12, le=1e12)]] = Field(default=[], max_length=100)
+
+    @property
+    def scaled_knots(self) -> list[float]:
+        middle, width = self.reference
+        return [((math.log(knot) if self.log else knot) - middle) / width for knot in self.knots]
+
+    @model_validator(mode="after")
+    def _knots_rise(self) -> Self:
+        if len(self.knots) == 1 or (self.log and min(self.knots, default=1) <= 0):
+            raise ValueError("knots are two or more values, above 0 with log = true")
+        if not all(1e-6 < high - low < 1e6 for low, high in pairwise(self.scaled_knots)):
+            raise ValueError("each knot must lie above the one before")
         return self
 
 
@@ -88,7 +107,7 @@ class Variables(Settings):
     statistics: Annotated[Literal["public", "private"], AnyCase] = "public"
     summaries: list[Summary] = Field(default=_USUAL_SUMMARIES, max_length=20)  # Beside `last` and `measured`.
     series: dict[EventCode, Number] = Field(default={}, max_length=1000)
-    static: dict[EventCode, Number] = Field(default={}, max_length=1000)
+    static: dict[EventCode, Static] = Field(default={}, max_length=1000)
     categories: dict[EventCode, _Category] = Field(default={}, max_length=1000)
     codes: dict[EventCode, CodeSet] = Field(default={}, max_length=20)
     notes: Notes | None = None
@@ -100,6 +119,15 @@ class Variables(Settings):
     @property
     def names(self) -> list[str]:
         return [*self.series, *self.static, *self.categories, *self.codes, *([self.notes.code] if self.notes else [])]
+
+    @property
+    def texts(self) -> dict[str, CodeSet | Notes]:
+        return {**self.codes, **({self.notes.code: self.notes} if self.notes else {})}
+
+    @property
+    def lookbacks(self) -> dict[str, int]:
+        """Of the variables that have their own."""
+        return {name: one.lookback_hours for name, one in self.texts.items() if one.lookback_hours is not None}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
