@@ -188,3 +188,13 @@ def test_every_missing_column_is_named_once(tmp_path):
     first, second = str(caught.value).splitlines()
     assert "admissions.csv lacks the column dischtime" in first
     assert "labevents.csv lacks the column itemid" in second
+
+
+@every_format
+def test_padded_cells_and_a_repeated_header_change_nothing(tmp_path, format_name):
+    folder = write_tables(tmp_path, TABLES[format_name](4))
+    expected = Read(folder, format_name)
+    for name in {"admissions.csv", "patients.csv", "patient.csv"} & {path.name for path in folder.iterdir()}:
+        text = (folder / name).read_text().replace(",", ", ")
+        (folder / name).write_text(text + text.partition("\n")[0] + "\n")
+    assert Read(folder, format_name).events.equals(expected.events)

@@ -1,9 +1,11 @@
 import gzip
 import io
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -77,6 +79,13 @@ SAVED_AS = {
     "windows.csv": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "upper.CSV": lambda text: text.upper().replace("A1", "a1").replace("B2", "b2"),
     "title.csv": lambda text: "Ward export, March 2024\n\n" + text.replace("\n", "\n,,,,\n\n"),
+    "mac.csv": lambda text: ("Export\n" + text).replace("\n", "\r"),
+    "full title.csv": lambda text: "Ward,North,printed,by,Jo\n" + text,
+    "joined.csv": lambda text: text.replace("\nb2", "\n\ufeff" + text.partition("\n")[0] + "\nb2"),
+    "blank.csv": lambda text: text + "   \n , , \n",
+    "wrapped.csv": lambda text: text.replace("Temperature (°F)", '"Temperature\n\uff08°F\uff09"'),
+    "indexed.csv": lambda text: "".join(f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())),
+    "two columns of time.csv": lambda text: re.sub(r"(\d) (\d)", r"\1,\2", text.replace("time", "date,time")),
     "padded.csv": lambda text: text.replace(",", " , "),
     "iso.csv": dated("%Y-%m-%dT%H:%MZ"),
     "words.csv": dated("%B %d, %Y %I:%M %p"),
@@ -90,7 +99,86 @@ SAVED_AS = {
 @pytest.mark.parametrize("name", SAVED_AS)
 @pytest.mark.parametrize("clean", [WIDE, LONG], ids=["wide", "long"])
 def test_files_as_people_save_them_read_the_same(tmp_path, clean, name):
-    assert_frame_equal(measured(read(tmp_path, SAVED_AS[name](clean), name)), measured(read(tmp_path, clean)))
+    saved, expected = read(tmp_path, SAVED_AS[name](clean), name), read(tmp_path, clean)
+    assert_frame_equal(measured(saved), measured(expected))
+    assert (len(saved.events), saved.findings.dropped, saved.findings.remarks) == (len(expected.events), {}, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ("patient_id,8867-4,1,2\na,80,NA,yes\n", ("a", 80)),
+        ("patient_id;HR;x\n1;80,5;a, b, c, d\n", ("1", 80.5)),
+        ("HR;x\n80,5;1,5\n", ("1", 80.5)),
+        (",HR\nfirst,80\n", ("1", 80)),
+        ('patient_id,HR\n"42,519,267",80\n-,70\n', ("42519267", 80)),
+        ("kind,HR\nTotal,80\nTotal,\n", ("1", 80)),
+    ],
+)
+def test_odd_headers_and_ids_are_understood(tmp_path, content, row):
+    assert read(tmp_path, content).of("heart_rate").select("subject_id", "numeric_value").rows() == [row]
+
+
+@pytest.mark.parametrize("foot", ["Total,,172.5,199,\n", "Total,3", "(3 rows affected)\n", "-----,---,--,--,--\n"])
+def test_a_total_or_a_footer_is_no_patient(tmp_path, foot):
+    records = read(tmp_path, WIDE + foot)
+    assert_frame_equal(records.events, read(tmp_path, WIDE).events)
+    assert "passed over" in records.findings.remarks[0]
+
+
+def test_what_may_be_incomplete_is_remarked_on(tmp_path):
+    assert "cut short" in read(tmp_path, "patient_id,HR\n1,12").findings.remarks[0]
+    assert "without a time (1)" in read(tmp_path, WIDE + "b2,,70,,\n").findings.remarks[0]
+
+
+def workbook(patient=123456789012345, others=(("Column", "Meaning"), ("patient_id", "who"), ("HR", "pulse"))):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        notes, sheet = book.add_worksheet("Notes"), book.add_worksheet("Data")
+        for number, row in enumerate(others):
+            notes.write_row(number, 0, row)
+        sheet.merge_range("A1:D1", "Ward export")
+        sheet.write_row("A2", ["Who", "When", None, "Vitals"])
+        sheet.write_row("A3", ["patient_id", "date", "time", "HR"])
+        for row, rate in ((3, 80.125), (4, "90,5")):
+            sheet.write_row(row, 0, [patient, None, None, rate])
+            sheet.write(row, 1, datetime(2024, 3, row), book.add_format({"num_format": "dd/mm/yyyy"}))
+            sheet.write(row, 2, datetime(2024, 3, 1, 8, 30).time(), book.add_format({"num_format": "hh:mm"}))
+    return buffer.getvalue()
+
+
+def test_a_workbook_keeps_its_typed_cells_and_its_notes_are_passed_over(tmp_path):
+    records = read(tmp_path, workbook(), "book.xlsx", decimal_mark=",")
+    assert measured(records).rows() == [
+        ("123456789012345", datetime(2024, 3, 3, 8, 30), "heart_rate", 80.125),
+        ("123456789012345", datetime(2024, 3, 4, 8, 30), "heart_rate", 90.5),
+    ]
+    assert "only 'Data'" in records.findings.remarks[0]
+    with pytest.raises(UserError, match="rounded"):
+        read(tmp_path, workbook(patient=1234567890123456), "book.xlsx")
+    with pytest.raises(UserError, match="several tables: Notes, Data"):
+        read(tmp_path, workbook(others=[("patient_id", "age"), (1, 50)]), "book.xlsx")
+
+
+def test_parquet_columns_of_any_type_are_read_passed_over_or_refused(tmp_path):
+    def read_typed(**columns):
+        pl.DataFrame({"patient_id": [1]} | columns).write_parquet(buffer := io.BytesIO())
+        return read(tmp_path, buffer.getvalue(), "typed.parquet", decimal_mark=",")
+
+    records = read_typed(HR=[80], a=[[1]], b=[{"x": 1}], c=[b"\xff"], d=[timedelta(1)])
+    assert records.values("heart_rate") == [80]
+    assert "passed over: a, b, c, d" in records.findings.remarks[0]
+    assert read_typed(code=["HR"], value=[80.125], text_value=["fine"]).values("heart_rate") == [80.125]
+    with pytest.raises(UserError, match="'time' must hold plain"):
+        read_typed(time=[[1]])
+    with pytest.raises(UserError, match="rounded"):
+        read_typed(patient_id=pl.Series([123456789], dtype=pl.Float32))
+
+
+def test_thousands_of_columns_are_read_in_few_batches(tmp_path, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(store.EventStore, "add", lambda _, events: sizes.append(len(events)))
+    read(tmp_path, pl.DataFrame({f"expression_of_a_gene_{n:050}": [1, 2] for n in range(5000)}).write_csv())
+    assert sizes == [2, 10_000]
 
 
 def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
@@ -115,8 +203,13 @@ def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
         (dated("%d/%m/%y")(WIDE), "no century"),
         (LONG.replace("patient_id", "who"), "needs a patient column"),
         ("patient_id,time,x\n1,3,5\n", "name the column hours"),
+        (WIDE[:-9], "cut short"),
+        (WIDE.partition("\n")[2], "no header"),
+        (WIDE + "patient_id,time,sex,HR,x\n", "second header"),
+        (WIDE.replace("a1", "2.000"), "decimals or thousands"),
+        ("sex,HR\nmale,80\nTotal,80\n", "last row begins with 'Total'"),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_a_fault_is_named_with_its_file(tmp_path, content, message):
     with pytest.raises(UserError, match=message) as raised:

@@ -18,6 +18,7 @@ class TableLayout(Settings):
     one_row_per_patient: bool = False
     example: str | None = None
     time: str | None = None
+    date: str | None = None  # Where `time` holds only the time of day.
     code: str | None = None
     value: str | None = None
     unit: str | None = None

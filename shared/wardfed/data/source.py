@@ -37,7 +37,7 @@ class Source:
             return None if own is None else names.get(own) or names.get(plain_name(path.parent.name))
 
         for file in source_files(self.path, lambda path: name_of(Path(path))):
-            found[name_of(Path(file.path)) or ""].append(open_table(file))
+            found[name_of(Path(file.path)) or ""].append(open_table(file, self.findings.remarks))
         if missing := [name for name in required if name not in found]:
             raise UserError(f"{self.path} lacks these tables: {', '.join(missing)}. Check the path and the format.")
         if absent := [name for name in optional if name not in found]:

@@ -46,8 +46,18 @@ class SourceFile:
         with self.open() as stream:
             content = stream.read(size)
         if len(content) == size:  # Not to end inside a character.
-            content = content.rpartition(b"\n")[0]
+            content = content[: _after_last_line(content)]
         return decode_text(content, str(self.path))
+
+    def unended_line(self, most_bytes: int) -> str:
+        """What follows the last line break. Nothing for a compressed file, where a cut shows anyway."""
+        if self.path.suffix.lower() == ".gz":
+            return ""
+        with self.open() as stream:
+            stream.seek(max(0, self.size - most_bytes))
+            content = stream.read()
+        start = _after_last_line(content)
+        return content[start:].decode(errors="replace") if start else ""
 
     def text(self, most_bytes: int) -> "TextFile":
         with self.open() as stream:
@@ -69,6 +79,10 @@ class TextFile:
     @classmethod
     def decode(cls, name: str, content: bytes) -> "TextFile":
         return cls(name, decode_text(content, name))
+
+
+def _after_last_line(content: bytes) -> int:
+    return max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
 
 
 def files_under(root: Path) -> list[Path]:

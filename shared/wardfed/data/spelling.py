@@ -31,9 +31,22 @@ def identifiers(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_integer() or (cells.dtype == pl.String and not cells.str.contains(r"[^0-9]|^$").any()):
         return cells.cast(pl.String)
     text = texts(cells)
-    if len(rounded := text.filter(text.str.contains(r"(?i)^\d([.,]\d+)?e\+\d+$"))):
-        raise UserError(f"The id {rounded[0]!r} was rounded by a spreadsheet. Export it again, with ids as text.")
-    return text.str.replace(r"^(\d+)[.,]0+$", "${1}")
+    is_rounded = text.str.contains(r"(?i)^\d([.,]\d+)?e\+\d+$")
+    if cells.dtype.is_float():
+        is_rounded |= cells.fill_nan(None).abs() >= (2**24 if cells.dtype == pl.Float32 else 2**53)
+    if len(rounded := text.filter(is_rounded)):
+        raise UserError(
+            f"The id {rounded[0]!r} was rounded by a spreadsheet, or as a float. Export it again, with ids as text."
+        )
+    if len(doubtful := text.filter(text.str.contains(r"^[1-9]\d{0,2}[.,]000$"))):
+        raise UserError(f"The id {doubtful[0]!r} could have decimals or thousands. Export it again, with ids as text.")
+    cell = pl.first()
+    is_grouped = cell.str.contains(r"^[1-9]\d{0,2}([,'\u00a0\u202f]\d{3})+$")
+    plain = (
+        pl.when(is_grouped).then(cell.str.replace_all(r"\D", "")).otherwise(cell.str.replace(r"^(\d+)[.,]0+$", "${1}"))
+    )
+    # A dash for a missing id must not make one patient of many.
+    return text.to_frame().select(pl.when(cell.str.contains(r"\w")).then(plain)).to_series()
 
 
 def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:

@@ -1,27 +1,40 @@
 """Tables in CSV, TSV, Parquet or xlsx files, read in batches by their columns' plain names."""
 
 import csv
+import io
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import PurePath
+from typing import NamedTuple
 
 import fastexcel
 import polars as pl
 
 from wardfed.data.source_files import SourceFile
+from wardfed.data.table_layout import (
+    MOST_TITLE_LINES,
+    TOTAL,
+    header_row,
+    headings_of,
+    is_id,
+    names_an_id,
+    records,
+    width,
+)
 from wardfed.errors import UserError
 from wardfed.files import too_large
 from wardfed.naming import plain_name
 
 _SUFFIX = re.compile(r"(?i)\.(?:(?:csv|tsv|psv|txt)(?:\.gz)?|parquet|xlsx)$")
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 20
-_HEAD_BYTES = 2**18
+_LINE_BYTES = 2**20  # Searched for the header, and for the last line.
 _CELLS_PER_BATCH = 4_000_000
-_MOST_COLUMNS = 10_000
+_SHEET_ROWS = 2**20
 _MOST_WORKBOOK_BYTES = 256 * 2**20
 
 
@@ -42,16 +55,31 @@ class Table(ABC):
     @abstractmethod
     def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]: ...
 
+    @property
+    def nested(self) -> list[str]:
+        """The headings of columns that hold neither numbers, nor text, nor times."""
+        return []
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for number, heading in enumerate(self.headings):
+            found[plain_name(heading)].append(number)
+        return found
+
     def position(self, column: str) -> int | None:
-        found = [number for number, heading in enumerate(self.headings) if plain_name(heading) == plain_name(column)]
+        found = self._positions.get(plain_name(column), [])
         if len(found) > 1:
-            raise UserError(f"{self.name} has two columns named {column!r}. Rename one.")
+            first, second = (self.headings[at] for at in found[:2])
+            raise UserError(f"{self.name} has two columns of one name: {first!r} and {second!r}. Rename one.")
         return found[0] if found else None
 
     def has(self, *columns: str) -> bool:
         return all(self.position(column) is not None for column in columns)
 
-    def batches(self, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, required: Sequence[str], optional: Sequence[str] = (), *, nested: bool = False
+    ) -> Iterator[pl.DataFrame]:
         """Under the names given here. An optional column that the table lacks is null."""
         if missing := [column for column in required if not self.has(column)]:
             raise UserError(
@@ -59,6 +87,8 @@ class Table(ABC):
                 f"Its header seems to be: {', '.join(self.headings)!r:.200}."
             )
         present = {column: at for column in (*required, *optional) if (at := self.position(column)) is not None}
+        if not nested and (odd := set(self.nested) & {self.headings[at] for at in present.values()}):
+            raise UserError(f"{self.name}: the column {min(odd)!r} must hold plain numbers, text or times. Convert it.")
         absent = {column: pl.lit(None, pl.String) for column in optional if column not in present}
         for columns in self._batches(list(present.values())):
             frame = pl.DataFrame(dict(zip(present, columns, strict=True)))
@@ -66,27 +96,35 @@ class Table(ABC):
                 frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
             yield frame.with_columns(**absent)
 
-    def read(self, required: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
-        frames = list(self.batches(required, optional))
+    def read(self, required: Sequence[str], optional: Sequence[str] = (), *, nested: bool = False) -> pl.DataFrame:
+        frames = list(self.batches(required, optional, nested=nested))
         empty = pl.DataFrame(schema=dict.fromkeys((*required, *optional), pl.String))
         return pl.concat(frames, how="vertical_relaxed") if frames else empty
 
 
-def open_table(file: SourceFile) -> Table:
-    return {".parquet": _Parquet, ".xlsx": _Workbook}.get(file.path.suffix.lower(), _Delimited)(file)
+def open_table(file: SourceFile, remarks: list[str], patient_column: str | None = None) -> Table:
+    """What is passed over in reading is added to `remarks`."""
+    kind = {".parquet": _Parquet, ".xlsx": _Workbook}.get(file.path.suffix.lower(), _Delimited)
+    return kind(file, remarks, patient_column)
 
 
 class _FileTable(Table):
-    def __init__(self, file: SourceFile) -> None:
-        self.name, self._file = str(file.path), file
+    _advice = "Export it again"
+
+    def __init__(self, file: SourceFile, remarks: list[str], patient_column: str | None) -> None:
+        self.name, self._file, self._remarks, self._patient_column = str(file.path), file, remarks, patient_column
+
+    def _remark(self, text: str) -> None:
+        if (remark := f"{self.name}: {text}") not in self._remarks:  # Some tables are read twice.
+            self._remarks.append(remark)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, csv.Error, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
+        except (OSError, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
             cause = str(error).partition("\n")[0]
-            advice = "Save it as UTF-8" if "utf-8" in cause else "Look for a stray quote, or export it again"
+            advice = "Save it as UTF-8" if "utf-8" in cause else self._advice
             raise UserError(f"{self.name} cannot be read ({cause:.160}). {advice}.") from None
 
     def _streamed(self, scan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
@@ -96,9 +134,17 @@ class _FileTable(Table):
 
 class _Parquet(_FileTable):
     @cached_property
-    def headings(self) -> list[str]:
+    def _schema(self) -> pl.Schema:
         with self._reading():
-            return pl.scan_parquet(self._file.content, glob=False).collect_schema().names()
+            return pl.scan_parquet(self._file.content, glob=False).collect_schema()
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return self._schema.names()
+
+    @property
+    def nested(self) -> list[str]:
+        return [name for name, kind in self._schema.items() if kind.is_nested() or kind in (pl.Binary, pl.Duration)]
 
     def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
         scan = pl.scan_parquet(self._file.content, glob=False, hive_partitioning=False)
@@ -106,44 +152,73 @@ class _Parquet(_FileTable):
             yield [batch[self.headings[position]] for position in positions]
 
 
-class _Delimited(_FileTable):
-    @cached_property
-    def _header(self) -> tuple[str, int, list[str]]:
-        """The separator, the lines up to and including the header, and the headings."""
-        lines = self._file.head(_HEAD_BYTES).split("\n")[: _MOST_TITLE_LINES + 1]
-        if any("\r" in line.rstrip("\r") for line in lines[:1]):
-            raise UserError(f"{self.name} ends its lines with a carriage return alone. Save it as a usual CSV.")
-        with self._reading():
-            readings = [
-                (separator, [next(csv.reader([line.replace("\r", "")], delimiter=separator), []) for line in lines])
-                for separator in _SEPARATORS
-            ]
-        found = [(separator, _header_row(rows), rows) for separator, rows in readings]
-        separator, at, rows = max(found, key=lambda one: _filled(one[2][one[1]]))
-        return separator, at + 1, _headings(rows[at], self.name)
+class _Report(_FileTable):
+    """A file of text cells that may have been laid out for people to read."""
 
-    @property
-    def headings(self) -> list[str]:
-        return self._header[2]
+    @abstractmethod
+    def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """The rows below the header, in these columns, which are named by their positions."""
 
     def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+        first = next(at for at, heading in enumerate(self.headings) if heading)
+        read = sorted({first, *positions})
+        begins_with_id = is_id(self.headings[first], self._patient_column)
+        for cells in self._cells(read):
+            rows, others = records(cells, [self.headings[at] for at in read], begins_with_id=begins_with_id)
+            if others:
+                self._remark(f"totals, rules or footers were passed over, such as {others[0]!r:.60}.")
+            yield [rows[str(position)] for position in positions]
+
+
+class _Header(NamedTuple):
+    separator: str
+    line_end: str
+    lines_above: int
+    cells: list[str]
+
+
+class _Delimited(_Report):
+    _advice = "Look for a stray quote, or export it again"
+
+    @cached_property
+    def _header(self) -> _Header:
+        lines = list(islice(io.StringIO(self._file.head(_LINE_BYTES), newline=""), MOST_TITLE_LINES + 1)) or [""]
+        line_end = "\r" if lines[0].endswith("\r") else "\n"
+        found = []
+        for separator in _SEPARATORS:
+            reader, rows, starts = csv.reader(lines, delimiter=separator), [], [0]
+            with suppress(csv.Error):  # With the wrong separator, a long line is one cell, and too long.
+                for row in reader:
+                    rows.append(row)
+                    starts.append(reader.line_num)
+            at = header_row(rows, self._patient_column)
+            found.append(_Header(separator, line_end, starts[at], rows[at] if rows else []))
+        return max(found, key=lambda header: (names_an_id(header.cells, self._patient_column), width(header.cells)))
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return headings_of(self._header.cells, self.name)
+
+    def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
         """One column past the last is read too: polars notices neither a stray quote nor a spare cell otherwise."""
-        separator, header_lines, headings = self._header
+        separator, headings = self._header.separator, self.headings
+        self._check_last_line(positions)
         scan = pl.scan_csv(
             self._file.content,
             glob=False,
             has_header=False,
             separator=separator,
+            eol_char=self._header.line_end,
             # OMOP's vocabulary is published with tabs, and with quotation marks as plain characters.
             quote_char=None if (separator, headings[0].lower()) == ("\t", "concept_id") else '"',
-            skip_lines=header_lines - 1,
+            skip_lines=self._header.lines_above,
             schema={str(number): pl.String for number in range(len(headings) + 1)},
             missing_columns="insert",
             extra_columns="ignore",
             truncate_ragged_lines=True,
             null_values=[""],
         )
-        for number, batch in enumerate(self._streamed(scan.select(pl.nth(sorted({*positions, len(headings)}))))):
+        for number, batch in enumerate(self._streamed(scan.select(pl.nth(*positions, len(headings))))):
             rows = batch[1:] if number == 0 else batch
             if (spare := rows[:, -1]).null_count() < len(rows) and len(
                 long := rows.filter(spare.str.strip_chars() != "")
@@ -152,53 +227,80 @@ class _Delimited(_FileTable):
                     f"{self.name}: the row with {' '.join(filter(None, long.row(0)))!r:.100} has more cells "
                     "than the header. Put quotes around a cell that holds the separator."
                 )
-            yield [rows[str(position)] for position in positions]
+            yield rows.drop(spare.name)
+
+    def _check_last_line(self, positions: Sequence[int]) -> None:
+        """A file that was cut off has no final line break. But nor have some whole ones."""
+        line = self._file.unended_line(_LINE_BYTES)
+        if line.count('"') % 2 or not line.strip(f" {self._header.separator}"):  # Polars finds an unclosed quote.
+            return
+        cells = re.sub(r'"[^"]*"', "", line).split(self._header.separator)
+        if re.match(TOTAL, cells[0]) or re.fullmatch(r"\(\d+ rows?.*\)", line):
+            return
+        if any(self.headings[len(cells) :]):
+            raise UserError(
+                f"{self.name} seems cut short: its last line, {line!r:.60}, has fewer cells than the header. "
+                "Copy it again, or end that line with a line break if it is whole."
+            )
+        if len(cells) - 1 in positions:
+            self._remark("its last line has no line break. If the file was cut short, so is its last value.")
 
 
-class _Workbook(_FileTable):
+class _Workbook(_Report):
     @cached_property
-    def _sheet(self) -> tuple[list[str], pl.DataFrame]:
+    def _sheet(self) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
+        """The headings, the cells below them as text, and the same cells with null for what is not a number."""
         if self._file.size > _MOST_WORKBOOK_BYTES:
             raise too_large(self.name, _MOST_WORKBOOK_BYTES)
         with self._reading():
             book = fastexcel.read_excel(self._file.content)
-            sheets = [book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names]
-            filled = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
-            if len(filled) != 1:
-                raise UserError(f"{self.name} has {len(filled)} sheets with a table. Keep one table in each file.")
-            cells = filled[0].to_polars()
-        rows = [[cell or "" for cell in row] for row in cells.head(_MOST_TITLE_LINES + 1).rows()]
-        at = _header_row(rows)
-        return _headings(rows[at], self.name), cells[at + 1 :]
+            sheets = {
+                name: book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names
+            }
+            cells = sheets[name := self._table_among(sheets)]
+            numbers = book.load_sheet(name, header_row=None, dtypes="boolean").to_polars()
+        if len(cells) == _SHEET_ROWS:
+            raise UserError(f"{self.name} fills its sheet to the last row, so it was likely cut off. Export it as CSV.")
+        at, row = self._header_of(cells)
+        return headings_of(row, self.name), cells[at + 1 :], numbers[at + 1 :]
+
+    def _header_of(self, cells: pl.DataFrame) -> tuple[int, list[str]]:
+        rows = [[cell or "" for cell in row] for row in cells.head(MOST_TITLE_LINES + 1).rows()]
+        return (at := header_row(rows, self._patient_column)), rows[at]
+
+    def _table_among(self, sheets: dict[str, pl.DataFrame]) -> str:
+        """A sheet of notes has no ids, or only one column."""
+        filled = [name for name, cells in sheets.items() if len(cells)]
+        tables = (
+            [name for name in filled if names_an_id(self._header_of(sheets[name])[1], self._patient_column)]
+            or [name for name in filled if min(sheets[name].shape) > 1]
+            or filled
+        )
+        if not tables:
+            raise UserError(f"{self.name} has only empty sheets.")
+        if len(tables) > 1:
+            raise UserError(f"{self.name} has several tables: {', '.join(tables):.200}. Keep one in each file.")
+        if len(filled) > 1:
+            self._remark(f"of its sheets, only {tables[0]!r} was read.")
+        return tables[0]
 
     @property
     def headings(self) -> list[str]:
         return self._sheet[0]
 
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
-        for batch in self._sheet[1].iter_slices(_CELLS_PER_BATCH // len(self.headings)):
-            yield [batch[:, position] for position in positions]
+    def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        _, cells, numbers = self._sheet
+        texts = pl.DataFrame({str(at): cells[:, at] for at in positions})
+        yield from texts.select(
+            _unmistakable(pl.col(str(at)), numbers[:, at].is_not_null()) for at in positions
+        ).iter_slices(_CELLS_PER_BATCH // len(self.headings))
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _header_row(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is mostly words and nearly as full as any. A title has fewer cells, and data has numbers."""
-    rows = rows[: _MOST_TITLE_LINES + 1]
-    fullest = max(map(_filled, rows), default=0)
-    for at, row in enumerate(rows):
-        words = sum(any(map(str.isalpha, cell)) for cell in row)
-        is_remark = row and row[0].startswith("#") and len(row[0].split()) > 2
-        if 4 * _filled(row) >= 3 * fullest and 2 * words > _filled(row) and not is_remark:
-            return at
-    return 0
-
-
-def _headings(row: Sequence[str], source: str) -> list[str]:
-    if not _filled(row):
-        raise UserError(f"{source} has no header line. It is empty or damaged.")
-    if len(row) > _MOST_COLUMNS:
-        raise UserError(f"{source} has more than {_MOST_COLUMNS:,} columns. Export it as a long table.")
-    return [cell.strip() for cell in row]
+def _unmistakable(text: pl.Expr, is_number: pl.Series) -> pl.Expr:
+    """A workbook's typed cells, spelt so that they are not taken for something else."""
+    # With a fourth decimal, a point cannot mark thousands.
+    number = text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0")
+    # A spreadsheet keeps 15 digits. With an exponent, a longer id is refused as rounded.
+    rounded = pl.format("{}.{}e+{}", text.str.head(1), text.str.slice(1), text.str.len_bytes() - 1)
+    clock = text.str.strip_prefix("1899-12-31 ")  # The day that a time of day alone is given.
+    return pl.when(~is_number).then(clock).when(text.str.contains(r"^\d{16,}$")).then(rounded).otherwise(number)

@@ -34,7 +34,10 @@ _OF_HOSPITAL_STAY = ["subject_id", _HOSPITAL_STAY]
 
 def read(source: Source) -> Iterator[Feed]:
     tables = source.tables(["patient"], list(_READERS))
-    stays = _unit_stays(tables["patient"], source.mapping)
+    try:
+        stays = _unit_stays(tables["patient"], source.mapping)
+    except UserError as error:
+        raise UserError(f"patient: {error}") from None
     source.findings.remarks.append("eICU has no dates, so the time between a patient's hospital stays is made up.")
     yield Feed("patient", _stay_events(stays))
     time_line = _TimeLine(stays.select(_STAY, "subject_id", "admitted", "unit_start"), source.mapping)
@@ -55,7 +58,7 @@ def _unit_stays(tables: list[Table], mapping: Mapping) -> pl.DataFrame:
         for rows in (table.read([*ids, *_OFFSETS], _DETAILS) for table in tables)
     ).unique()
     if len(twice := rows.filter(pl.col(_STAY).is_duplicated() & pl.col(_STAY).is_not_null())):
-        raise UserError(f"The table patient has two different rows for the unit stay {twice[_STAY][0]}. Remove one.")
+        raise UserError(f"It has two different rows for the unit stay {twice[_STAY][0]}. Remove one.")
     rows = rows.rename({"uniquepid": "subject_id"}).with_columns(
         pl.col("hospitaldischargestatus", "unitdischargestatus").str.to_lowercase(),
         # Without an id for its hospital stay, a unit stay has one of its own.

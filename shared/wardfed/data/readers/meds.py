@@ -63,7 +63,7 @@ def read(source: Source) -> Iterator[Feed]:
 
 def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list[pl.DataFrame]) -> Batches:
     optional = ["numeric_value", "text_value", "unit", *_IDS.values()]
-    for rows in open_table(shard).batches(["subject_id", "time", "code"], optional):
+    for rows in open_table(shard, source.findings.remarks).batches(["subject_id", "time", "code"], optional):
         rows = rows.with_columns(pl.col("code").cast(pl.String).fill_null(""))
         rows = rows.join(codes.readings(rows["code"].unique()), on="code")
         is_unmapped = pl.col("event").is_null()
@@ -101,8 +101,9 @@ class _Codes:
         self._has_mimic_items = "mimic" in _dataset_name(metadata.get("dataset.json")).lower()
         self._parents: dict[str, list[str]] = {}
         self._known: dict[str, _Reading] = {}
-        if (file := metadata.get("codes.parquet")) and (table := open_table(file)).has("code", "parent_codes"):
-            pairs = table.read(["code", "parent_codes"])
+        file = metadata.get("codes.parquet")
+        if file and (table := open_table(file, source.findings.remarks)).has("code", "parent_codes"):
+            pairs = table.read(["code", "parent_codes"], nested=True)
             if pairs["parent_codes"].dtype == pl.List:
                 pairs = pairs.with_columns(pl.col("parent_codes").list.unique()).explode("parent_codes")
             self._parents = dict(pairs.drop_nulls().group_by("code").agg(pl.col("parent_codes").sort()).iter_rows())

@@ -23,7 +23,7 @@ _TIME = pl.Datetime("us")
 
 
 def _is_among(column: str, spellings: list[str]) -> pl.Expr:
-    return pl.col(column).cast(pl.String).is_in(spellings)
+    return pl.col(column).cast(pl.String).str.strip_chars().is_in(spellings)
 
 
 @dataclass(frozen=True, repr=False)

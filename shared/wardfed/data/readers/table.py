@@ -1,6 +1,8 @@
 """Plain tables. A long one has a row for each value; a wide one has a column for each variable."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,8 +11,10 @@ import polars as pl
 from wardfed.data import spelling
 from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
 from wardfed.data.findings import UNREADABLE_TIME
+from wardfed.data.readers.rows import number_or_text
 from wardfed.data.source import Feed, Source, coded
 from wardfed.data.source_files import source_files
+from wardfed.data.table_layout import TOTAL
 from wardfed.data.tables import Table, open_table, table_name
 from wardfed.dictionary.schema import Entry
 from wardfed.errors import UserError
@@ -21,6 +25,7 @@ _USUAL_NAMES = {
     "patient": ["patient_id", "subject_id", "person_id", "patient_nbr", "patient_number", "patient", "subject", "mrn"],
     "example": ["encounter_id", "stay_id", "visit_id", "admission_id", "hadm_id", "record_id", "id"],
     "time": ["time", "date_time", "timestamp", "chart_time", "event_time", "date", *_SECONDS],
+    "date": ["date"],
     "code": ["code", "loinc", "loinc_code", "item_id", "variable", "parameter", "concept", "measurement", "test"],
     "value": ["value", "numeric_value", "value_num", "result"],
     "unit": ["unit", "units", "value_uom", "uom"],
@@ -36,6 +41,7 @@ class _Roles:
     patient: str | None
     example: str | None
     time: str | None
+    date: str | None
     code: str | None
     value: str | None
     unit: str | None
@@ -48,6 +54,8 @@ class _Roles:
             found[role] = next((name for name in ([named] if named else usual) if table.has(name)), None)
         if not (found["code"] and found["value"]):
             found |= dict.fromkeys(("code", "value", "unit"))
+        if not found["time"] or plain_name(found["time"]) == plain_name(found["date"] or ""):
+            found |= {"time": found["time"] or found["date"], "date": None}
         return cls(**found)
 
 
@@ -55,7 +63,8 @@ def read(source: Source) -> Iterator[Feed]:
     files = source_files(
         source.path, lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name)
     )
-    tables = {table: _Roles.of(table, source) for table in map(open_table, files)}
+    opened = (open_table(file, source.findings.remarks, source.mapping.table.patient) for file in files)
+    tables = {table: _Roles.of(table, source) for table in opened}
     if not tables:
         raise UserError(f"{source.path} holds no table: no .csv, .tsv, .txt, .parquet or .xlsx file.")
     for role in _USUAL_NAMES:
@@ -83,9 +92,16 @@ class _Reading:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         roles = self.roles
-        keys = {"subject_id": roles.patient or roles.example, "example": roles.example, "time": roles.time}
+        keys = {
+            "subject_id": roles.patient or roles.example,
+            "example": roles.example,
+            "time": roles.time,
+            "date": roles.date,
+        }
         if not keys["subject_id"] and roles.code:
             raise UserError("A long table needs a patient column. Name it in the mapping, as table.patient.")
+        if not keys["subject_id"]:
+            self._refuse_row_as_header()
         if roles.code and roles.value:
             cells = {
                 "code": roles.code,
@@ -94,25 +110,47 @@ class _Reading:
                 "text": self.table.has("text_value") and "text_value",
             }
         else:
-            taken = {plain_name(name or "") for name in keys.values()} | {""}
+            if nested := self.table.nested:
+                self._remark(f"these columns hold no plain values, and were passed over: {', '.join(nested):.1000}.")
+            taken = {plain_name(name or "") for name in (*keys.values(), *nested)} | {""}
             cells = {f"cell {heading}": heading for heading in self.table.headings if plain_name(heading) not in taken}
         columns = {role: name for role, name in (keys | cells).items() if name}
         absent = {role: pl.lit(None, pl.String) for role in keys | cells if role not in columns}
-        names, seen = list(dict.fromkeys(columns.values())), 0
+        names, seen, timeless = list(dict.fromkeys(columns.values())), 0, 0
+        if not names:
+            raise UserError("It has no column with a name and plain values.")
         # Rows without a time are numbered within each patient, which takes the whole table.
         for batch in self.table.batches(names) if roles.time or roles.code else [self.table.read(names)]:
             rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
             if not keys["subject_id"]:
+                _refuse_total(batch[:, 0])
                 rows = rows.with_columns(subject_id=pl.int_range(seen + 1, seen + 1 + len(rows)))
             seen += len(rows)
             rows = self._timed(rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"])))
+            timeless += rows["time"].null_count() - rows["dropped"].count() if roles.time else 0
             yield from self._long(rows) if roles.code else self._wide(rows)
         if not seen:
             raise UserError("It has a header and no rows.")
+        if timeless:
+            self._remark(f"rows without a time ({timeless:,}) hold at all times. Fill in cells that were merged.")
+
+    def _remark(self, text: str) -> None:
+        self.source.findings.remarks.append(f"{self.table.name}: {text}")
+
+    def _refuse_row_as_header(self) -> None:
+        mapping = self.source.mapping
+        for heading in () if mapping.table.one_row_per_patient else self.table.headings:
+            if re.fullmatch(r"-?\d[\d.,:/ T-]*", heading) and not mapping.dictionary.meaning(heading):
+                raise UserError(
+                    f"It seems to have no header: its first row has {heading!r:.40}, and names no patient column. "
+                    "Add a header, or set table.patient or table.one_row_per_patient in the mapping."
+                )
 
     def _timed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """With `dropped`, where the time is unreadable. A row of a timed table that has none is left timeless."""
         mapping, written = self.source.mapping, rows["time"]
+        if self.roles.date and plain_name(self.roles.time or "") not in _SECONDS:
+            written = _with_date(written, rows["date"])
         if self.roles.time:
             if seconds := _SECONDS.get(plain_name(self.roles.time)):
                 offset = pl.lit(spelling.numbers(written, mapping) * seconds)
@@ -126,7 +164,8 @@ class _Reading:
             if is_unreadable.any() and rows["time"].null_count() == len(rows):
                 raise UserError(
                     f"The column {self.roles.time!r} holds {written.filter(is_unreadable)[0]!r:.40}, "
-                    "which is not a date. For time since admission, name the column hours, minutes or days."
+                    "which is not a date. Format it as one or, for time since admission, "
+                    "name the column hours, minutes or days."
                 )
             return rows.with_columns(dropped=pl.when(is_unreadable).then(pl.lit(UNREADABLE_TIME)))
         rows = rows.with_columns(dropped=pl.lit(None, pl.String), time=pl.lit(None, pl.Datetime("us")))
@@ -148,13 +187,17 @@ class _Reading:
 
     def _long(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         code = pl.lit(spelling.texts(rows["code"]))
-        value = pl.coalesce(pl.lit(spelling.texts(rows["value"])), "text") if rows["text"].count() else pl.col("value")
         outcomes = [code for code in spelling.texts(rows["code"]).drop_nulls().unique() if self._is_outcome(code)]
-        yield rows.with_columns(
+        events = rows.with_columns(
             code=coded("mimic", code) if plain_name(self.roles.code or "") == "itemid" else code,
             time=pl.when(code.is_in(outcomes)).then(AFTERWARDS).otherwise("time"),
-            value=value,
         )
+        if not rows["text"].count():
+            yield events
+        elif rows["value"].dtype.is_numeric():
+            yield from number_or_text(events, "value", "text")
+        else:
+            yield events.with_columns(value=pl.coalesce(pl.lit(spelling.texts(rows["value"])), "text"))
         if not self.any_is_timed:
             yield rows.select("subject_id", "time", code=pl.lit(self.source.mapping.table.row_event)).unique()
 
@@ -165,17 +208,23 @@ class _Reading:
             yield rows.select(
                 *keys, code=pl.lit(self.source.mapping.table.row_event), value=spelling.identifiers(rows["example"])
             )
-        for column in (name for name in rows.columns if name.startswith("cell ")):
-            code, unit = self._code_and_unit(column.removeprefix("cell "))
-            filled = rows.select(*keys, value=column, code=pl.lit(code), unit=pl.lit(unit, pl.String))
-            filled = filled.filter(spelling.texts(filled["value"]).is_not_null())
-            if dictionary.variables.get(dictionary.name_of(code), Entry()).moment and self._holds_times(
-                filled["value"]
-            ):
-                filled = filled.with_columns(time="value").drop("value")
-            elif self._is_outcome(code):
-                filled = filled.with_columns(time=AFTERWARDS)
-            yield from filled.iter_slices(_CELLS_PER_BATCH)
+        # Columns of one kind go together, since a step for each of thousands would take minutes.
+        kinds: dict[tuple[pl.DataType, bool, bool], list[tuple[str, str, str | None]]] = defaultdict(list)
+        for cells in (cells for cells in rows if cells.name.startswith("cell ")):
+            code, unit = self._code_and_unit(cells.name.removeprefix("cell "))
+            entry = dictionary.variables.get(dictionary.name_of(code))
+            is_moment = bool(entry and entry.moment) and self._holds_times(cells)
+            kinds[cells.dtype, is_moment, self._is_outcome(code)].append((cells.name, code, unit))
+        for (_, is_moment, is_outcome), columns in kinds.items():
+            named = pl.DataFrame(columns, dict.fromkeys(("variable", "code", "unit"), pl.String), orient="row")
+            for part in rows.iter_slices(_CELLS_PER_BATCH // len(columns)):
+                filled = part.unpivot(named["variable"].to_list(), index=keys).drop_nulls("value")
+                filled = filled.filter(spelling.texts(filled["value"]).is_not_null())
+                filled = filled.join(named, on="variable", maintain_order="left").drop("variable")
+                if is_moment:
+                    yield filled.with_columns(time="value").drop("value")
+                else:
+                    yield filled.with_columns(time=AFTERWARDS) if is_outcome else filled
 
     def _holds_times(self, cells: pl.Series) -> bool:
         """A column `death` may hold dates, or only 0 and 1."""
@@ -190,9 +239,26 @@ class _Reading:
     def _code_and_unit(self, heading: str) -> tuple[str, str | None]:
         """As in `Glucose (mmol/L)`."""
         dictionary = self.source.mapping.dictionary
-        match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", heading[:200])
+        match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", unicodedata.normalize("NFKC", heading[:200]))
         if match and (
             dictionary.knows_unit(match[2]) or dictionary.variables.get(dictionary.name_of(match[1]), Entry()).unit
         ):
             return match[1], match[2]
         return heading, None
+
+
+def _with_date(time: pl.Series, date: pl.Series) -> pl.Series:
+    """Joins a time of day to its date. A full time needs none."""
+    clock, day = pl.lit(spelling.texts(time)), pl.lit(spelling.texts(date)).str.replace(r"[ T]0?0:00[:0.]*$", "")
+    return pl.select(
+        pl.when(clock.str.contains(r"^\d\d?:"))
+        .then(pl.concat_str(day, clock, separator=" ", ignore_nulls=True))
+        .otherwise(clock.fill_null(day))
+    )[:, 0]
+
+
+def _refuse_total(cells: pl.Series) -> None:
+    """Without ids, a total at the foot would pass for one more patient."""
+    text = spelling.texts(cells)
+    if text.tail(1).str.contains(TOTAL).any() and (text == text[-1]).sum() == 1:
+        raise UserError(f"Its last row begins with {text[-1]!r}. Remove the row, or add a patient column.")
