@@ -82,6 +82,7 @@ def _pooled_trees(study: Study, pooled: Examples, unseen: Examples) -> NDArray[n
         regressor = HistGradientBoostingRegressor(**settings).fit(pooled.summaries, np.log(pooled.labels))
         predictions = np.exp(regressor.predict(unseen.summaries))
     else:
+        pooled = pooled.take(np.arange(0, len(pooled), 4 if study.task.is_hourly else 1))  # Hours are much alike.
         classifier = HistGradientBoostingClassifier(**settings).fit(pooled.summaries, pooled.labels)
         predictions = classifier.predict_proba(unseen.summaries)[:, 1]
     return predictions

@@ -67,6 +67,14 @@ def test_a_site_does_not_guess_who_the_patient_is(tmp_path):
     assert records.cohort(study_for(3), source).tally.patients == 1
 
 
+def test_an_opt_out_is_never_matched_against_row_numbers(tmp_path):
+    (tmp_path / "people.csv").write_text("study_no,x\n2,3\n5,4\n")
+    (tmp_path / "mapping.toml").write_text("table.one_row_per_patient = true")
+    (tmp_path / "no.csv").write_text("patient_id\n2\n")
+    with pytest.raises(UserError, match="no ids to match"):
+        Records(tmp_path, DataSet(path="people.csv", format="table", mapping="mapping.toml", opt_out="no.csv"))
+
+
 def test_an_opt_out_under_a_patients_other_id_counts(tmp_path):
     mimic4_to_omop(made_up.write_mimic4(tmp_path / "mimic"), tmp_path / "omop")
     people = pl.read_csv(path := next(path for path in (tmp_path / "omop").iterdir() if path.stem.lower() == "person"))
@@ -75,6 +83,7 @@ def test_an_opt_out_under_a_patients_other_id_counts(tmp_path):
     source = DataSet(path="omop", format="omop", opt_out="no.csv")
     cohort = Records(tmp_path, source).cohort(study_for(3), source)
     assert cohort.examples.ids.tolist() == ["1000", *map(str, range(1003, 1008))]
+    assert "other_id" not in cohort.tally.unused
 
 
 def five_formats(tmp_path, real):

@@ -217,6 +217,21 @@ def test_a_fault_is_named_with_its_file(tmp_path, content, message):
     assert "records.csv" in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("patient_id,x\n007,1\n", "patient_id,y\n7,1\n", "'007' and '7' could be one patient"),
+        ("patient_id,mrn,x\n1,2,3\n", "mrn,y\n2,1\n", "different columns, mrn and patient_id"),
+        ("patient_id,x\n1,1\n", "patient_id,death\n1,0\n2,2020-01-05\n", "both dates and other values"),
+    ],
+)
+def test_doubt_about_who_is_who_is_refused(tmp_path, first, second, message):
+    (tmp_path / "first.csv").write_text(first)
+    (tmp_path / "second.csv").write_text(second)
+    with pytest.raises(UserError, match=message):
+        read_events(tmp_path, "table")
+
+
 def test_faults_in_several_files_are_named_together(tmp_path):
     (tmp_path / "first.csv").write_text(WIDE.replace("92.5", "92,5"))
     (tmp_path / "second.csv").write_text(dated("%d/%m/%Y")(WIDE))

@@ -147,6 +147,7 @@ def test_a_long_stay_does_not_change_how_other_patients_are_clipped():
     others = [row for patient in range(500) for row in stays(patient, 2)]
     state = replace(State.initial(study), weights=busy_weights(study))
     network, one = state.load_into(Network(study)), build_examples(events_of(*stays(0, 2)), study)
+    network.head.weight.data *= 30
     network.wide.bias.data += 0.01 - network(torch.from_numpy(one.summaries), torch.from_numpy(one.tokens))[0].data
     state, gradient = replace(state, weights=get_weights(network)), Plan.of(study).sums[1]
     without, with_patient = (

@@ -8,6 +8,7 @@ import polars as pl
 
 from wardfed.data.delimited import read_rows
 from wardfed.data.source_files import TextFile
+from wardfed.data.spelling import comparable_id
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -30,7 +31,7 @@ def read_opt_outs(path: Path) -> pl.Series:
         cell.str.contains(r"[\s,;|\"=<>*\p{C}]"),
         f"{{{COLUMN}!r:.40}} is not one plain id. Write one id on each row, and nothing else in its column.",
     )
-    return rows.frame.select(_comparable(cell)).to_series().unique()
+    return rows.frame.select(comparable_id(cell)).to_series().unique()
 
 
 def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
@@ -41,7 +42,7 @@ def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
     others = events.filter(pl.col("code") == "other_id").select("subject_id", known_as="text_value")
     return (
         pl.concat([own, others])
-        .filter(_comparable(pl.col("known_as")).is_in(opt_outs.implode()))["subject_id"]
+        .filter(comparable_id(pl.col("known_as")).is_in(opt_outs.implode()))["subject_id"]
         .unique()
     )
 
@@ -54,10 +55,3 @@ def _refuse_ids_above_header(file: TextFile) -> None:
             return
         if any(len(cell.split()) == 1 for cell in cells):
             raise UserError(f"{file.name}, line {number}: this could be an id. Move it below the header, or remove it.")
-
-
-def _comparable(patient_id: pl.Expr) -> pl.Expr:
-    """Spreadsheets change letter case, drop leading zeros and add `.0`. In doubt, a patient is left out."""
-    return (
-        patient_id.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "${1}")
-    )

@@ -49,6 +49,13 @@ def identifiers(cells: pl.Series) -> pl.Series:
     return text.to_frame().select(pl.when(cell.str.contains(r"\w")).then(plain)).to_series()
 
 
+def comparable_id(patient_id: pl.Expr) -> pl.Expr:
+    """Spreadsheets change letter case, drop leading zeros and add `.0`."""
+    return (
+        patient_id.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "${1}")
+    )
+
+
 def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:
     if cells.dtype != pl.String:
         values = cells.cast(pl.Float64) if cells.dtype.is_numeric() or cells.dtype == pl.Boolean else None

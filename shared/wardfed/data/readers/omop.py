@@ -208,20 +208,20 @@ class _Records:
         concept, source_concept, word = f"{name}_concept_id", f"{name}_source_concept_id", f"{name}_source_value"
         optional = [source_concept, word, f"{name}_time", "unit_concept_id", "unit_source_value"]
         optional += ["value_as_string", "value_as_concept_id", "value_source_value"]
-        count = midnights = 0
+        count, midnights, concepts = 0, 0, self._concepts.of_results()
         for rows in self._dated(name, name, [concept, "value_as_number"], optional):
             codes = [
                 code
                 for column in (concept, source_concept)
                 for code in (
                     coded("omop", pl.col(column)),
-                    coded("loinc", pl.lit(self._concepts.code(rows[column], "LOINC"))),
+                    coded("loinc", pl.lit(concepts.code(rows[column], "LOINC"))),
                 )
             ]
-            ucum = pl.lit(self._concepts.code(rows["unit_concept_id"]))
+            ucum = pl.lit(concepts.code(rows["unit_concept_id"]))
             # A unit that CONCEPT lacks must not pass for no unit, which would mean the usual one.
             units = [ucum, pl.col("unit_source_value"), coded("omop", pl.col("unit_concept_id"))]
-            answer = self._concepts.name(rows["value_as_concept_id"])
+            answer = concepts.name(rows["value_as_concept_id"])
             rows = rows.select(
                 "subject_id",
                 "dropped",

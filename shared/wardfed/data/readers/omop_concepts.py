@@ -14,20 +14,23 @@ _VOCABULARIES, _DOMAINS = ["LOINC", "UCUM"], ["Meas Value", "Unit", "Gender"]
 
 class Concepts:
     def __init__(self, tables: Iterable[Table], used: Iterable[str]) -> None:
-        wanted = (
-            pl.col("vocabulary_id").is_in(_VOCABULARIES)
-            | pl.col("domain_id").is_in(_DOMAINS)
-            | pl.col("concept_id").is_in(pl.Series(list(used), dtype=pl.String).implode())
-        )
-        kept = [pl.DataFrame(schema=dict.fromkeys(["concept_id", *_FIELDS], pl.String))]
+        is_of_kind = pl.col("vocabulary_id").is_in(_VOCABULARIES) | pl.col("domain_id").is_in(_DOMAINS)
+        wanted = is_of_kind | pl.col("concept_id").is_in(pl.Series(list(used), dtype=pl.String).implode())
+        kept = [pl.DataFrame(schema={**dict.fromkeys(["concept_id", *_FIELDS], str), "is_of_kind": bool})]
         for table in tables:
             for batch in table.batches(["concept_id", *_FIELDS], ["domain_id"]):
                 rows = batch.with_columns(
                     spelling.identifiers(batch["concept_id"]).alias("concept_id"),
                     *(spelling.texts(batch[name]).alias(name) for name in (*_FIELDS, "domain_id")),
                 )
-                kept.append(rows.filter(wanted).select("concept_id", *_FIELDS))
+                kept.append(rows.filter(wanted).select("concept_id", *_FIELDS, is_of_kind=is_of_kind))
         self._rows = pl.concat(kept).sort(pl.all()).unique("concept_id", keep="first")
+
+    def of_results(self) -> "Concepts":
+        """Only those kept by kind. Whether another is there depends on other patients' rows."""
+        fewer = Concepts([], [])
+        fewer._rows = self._rows.filter("is_of_kind")
+        return fewer
 
     def name(self, ids: pl.Series) -> pl.Series:
         return self._field(ids, "concept_name", "")

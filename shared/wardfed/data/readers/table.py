@@ -74,13 +74,30 @@ def read(source: Source) -> Iterator[Feed]:
         if others := [table.name for table, roles in tables.items() if not roles.patient]:
             source.findings.remarks.append(f"Passed over, for want of a patient column: {', '.join(others)}.")
         tables = {table: roles for table, roles in tables.items() if roles.patient}
+        if len(columns := {roles.patient or "" for roles in tables.values()}) > 1:
+            raise UserError(
+                f"The tables in {source.path} name the patient by different columns, {' and '.join(sorted(columns))}. "
+                "Give all one column of the same ids, and name it in the mapping as table.patient."
+            )
     elif len(tables) > 1:
         raise UserError(f"The tables in {source.path} have no patient column to join them by. Name it in the mapping.")
     else:
         source.findings.patients_are_guessed = not source.mapping.table.one_row_per_patient
     any_is_timed = any(roles.time for roles in tables.values())
+    ids = [pl.Series(dtype=pl.String)]
     for table, roles in tables.items():
-        yield Feed(table.name, _Reading(source, table, roles, any_is_timed).batches())
+        yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids).batches())
+    _refuse_twin_ids(pl.concat(ids).drop_nulls().unique().sort(), source)
+
+
+def _refuse_twin_ids(ids: pl.Series, source: Source) -> None:
+    """If 007 and 7 are one person, ε would not hold for them."""
+    plain = ids.to_frame("id").with_columns(plain=spelling.comparable_id(pl.col("id")))
+    if len(twins := plain.filter(pl.col("plain").is_duplicated()).sort("plain", "id")["id"]):
+        raise UserError(
+            f"In {source.path}, the ids {twins[0]!r:.40} and {twins[1]!r:.40} could be one patient. "
+            "Spell each id one way."
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +106,7 @@ class _Reading:
     table: Table
     roles: _Roles
     any_is_timed: bool
+    ids: list[pl.Series]  # Each batch adds its own.
 
     def batches(self) -> Iterator[pl.DataFrame]:
         roles = self.roles
@@ -102,6 +120,7 @@ class _Reading:
             raise UserError("A long table needs a patient column. Name it in the mapping, as table.patient.")
         if not keys["subject_id"]:
             self._refuse_row_as_header()
+            self.source.findings.ids_are_row_numbers = True
         if roles.code and roles.value:
             cells = {
                 "code": roles.code,
@@ -127,6 +146,7 @@ class _Reading:
                 rows = rows.with_columns(subject_id=pl.int_range(seen + 1, seen + 1 + len(rows)))
             seen += len(rows)
             rows = self._timed(rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"])))
+            self.ids.append(rows["subject_id"].unique())
             timeless += rows["time"].null_count() - rows["dropped"].count() if roles.time else 0
             yield from self._long(rows) if roles.code else self._wide(rows)
         if not seen:
@@ -227,8 +247,16 @@ class _Reading:
                     yield filled.with_columns(time=AFTERWARDS) if is_outcome else filled
 
     def _holds_times(self, cells: pl.Series) -> bool:
-        """A column `death` may hold dates, or only 0 and 1."""
-        return cells.dtype.is_temporal() or bool(spelling.texts(cells).str.contains(r"\d{4}|\d[./-]\d+[./-]").any())
+        """A column `death` may hold dates, or only 0 and 1. With both, one row would decide how the rest are read."""
+        text = spelling.texts(cells).drop_nulls()
+        is_time = text.str.contains(r"\d{4}|\d[./-]\d+[./-]")
+        if is_time.any() and not is_time.all():
+            raise UserError(
+                f"The column {cells.name.removeprefix('cell ')!r} holds both dates and other values, such as "
+                f"{text.filter(is_time)[0]!r:.40} and {text.filter(~is_time)[0]!r:.40}. "
+                "Leave cells without a date empty."
+            )
+        return bool(is_time.any())
 
     def _is_outcome(self, code: str) -> bool:
         """A stay's outcome is often repeated on each of its rows, long before it was known."""
