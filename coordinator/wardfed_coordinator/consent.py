@@ -65,7 +65,12 @@ def _task_in_words(task: Task) -> str:
     before = f" and the {task.lookback_hours:,} hours before it" * bool(task.lookback_hours)
     gap = f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
     ends = f" Follow-up ends at {', '.join(task.end_events)}." * bool(task.end_events)
-    return f"{what}, {when}{before}.{gap} The outcome is looked for over {task.horizon_hours:,} hours.{ends}"
+    horizon = f" The outcome is looked for over {task.horizon_hours:,} hours."
+    if task.label != "value":
+        horizon += f" Its values {', '.join(map(repr, task.negative))} do not count." * bool(task.negative)
+    elif task.is_hourly:
+        horizon = ""
+    return f"{what}, {when}{before}.{gap}{horizon}{ends}"
 
 
 def _variables_in_words(study: Study) -> str:

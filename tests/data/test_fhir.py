@@ -198,6 +198,13 @@ def test_a_reference_that_is_not_one_patient_makes_none(store):
         store(patient(), patient("q"), pulse(subject=to("Patient?identifier=007")))
 
 
+def test_two_people_under_one_id_are_refused_and_a_link_by_a_shared_identifier_holds(store):
+    with pytest.raises(UserError, match="Two different Patient resources"):
+        store(patient(), patient(birthDate="1901-01-01"))
+    link = [{"type": "replaced-by", "other": {"identifier": {"system": "urn:mrn", "value": "007"}}}]
+    assert store(patient(), patient("old", link=link)).frame()["subject_id"].unique().to_list() == ["p"]
+
+
 def test_a_full_url_holds_within_its_bundle(store):
     def own(id, value):
         entries = [
@@ -330,7 +337,14 @@ def test_no_wrong_type_crashes(store, wrong):
     whole["entry"][0]["fullUrl"] = "urn:uuid:1"
     variants = [variant for one in (*RECORD, whole) for variant in spoilt(one, wrong)]
     apart = [variant | {"id": f"v{number}"} for number, variant in enumerate(variants)]
-    findings = store(*RECORD, *variants, *apart).findings
+    resources = [*RECORD, *variants, *apart]
+    for number, one in enumerate(copy.deepcopy(resources)):
+        entries = one.get("entry") if isinstance(one.get("entry"), list) else []
+        for resource in (one, *(entry.get("resource") for entry in entries if isinstance(entry, dict))):
+            if isinstance(resource, dict):  # Differing copies under one id must be versions of it.
+                resource["meta"] = {"versionId": str(number)}
+        resources[number] = one
+    findings = store(*resources).findings
     assert findings.read.total() == findings.kept.total() + findings.dropped.total()
 
 

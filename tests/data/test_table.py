@@ -221,6 +221,7 @@ def test_a_fault_is_named_with_its_file(tmp_path, content, message):
     ("first", "second", "message"),
     [
         ("patient_id,x\n007,1\n", "patient_id,y\n7,1\n", "'007' and '7' could be one patient"),
+        ("patient_id,x\n007A,1\n", "patient_id,y\n'7a,1\n", "could be one patient"),
         ("patient_id,mrn,x\n1,2,3\n", "mrn,y\n2,1\n", "different columns, mrn and patient_id"),
         ("patient_id,x\n1,1\n", "patient_id,death\n1,0\n2,2020-01-05\n", "both dates and other values"),
     ],
@@ -230,6 +231,17 @@ def test_doubt_about_who_is_who_is_refused(tmp_path, first, second, message):
     (tmp_path / "second.csv").write_text(second)
     with pytest.raises(UserError, match=message):
         read_events(tmp_path, "table")
+
+
+def test_a_note_is_never_taken_for_the_header_nor_a_footer_for_a_patient(tmp_path):
+    note = "fever; cough; admission for covid; on oxygen; stable"
+    records = read(tmp_path, f"patient_id,time,note\n1,2024-03-14,{note}\n2,2024-03-14,well\n2 rows selected.\n")
+    assert (records.texts("note"), len(records.of("row"))) == ([note, "well"], 2)
+
+
+def test_a_mapping_cannot_give_a_variable_a_second_name():
+    with pytest.raises(UserError, match=r"Write variables\.note"):
+        Mapping.checked({"variables": {"notes": {"names": ["Freitext"]}}}, "The mapping")
 
 
 def test_faults_in_several_files_are_named_together(tmp_path):

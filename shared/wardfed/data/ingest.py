@@ -1,6 +1,7 @@
 """From a reader's rows to events: codes mapped, cells parsed, units converted, and every row accounted for."""
 
 import polars as pl
+import polars.selectors as cs
 
 from wardfed.data import findings as found
 from wardfed.data import spelling
@@ -21,6 +22,7 @@ _MEANING = pl.Schema(
         "is_name": pl.Boolean(),
     }
 )
+_COLUMNS = ("subject_id", "code", "time", "value", "otherwise", "unit", "dropped")
 _MOST_UNMAPPED_CODES = 100_000
 _MOST_PROBLEMS = 20
 
@@ -48,12 +50,14 @@ class _Batch:
         self._mapping, self._dictionary, self._findings = source.mapping, source.mapping.dictionary, source.findings
         self._table = table
         absent = {name: pl.lit(None, pl.String) for name in ("time", "value", "unit", "dropped") if name not in rows}
-        self._rows = rows.with_columns(**absent)
+        self._prefix = f"{rows['system'][0]}/" if "system" in rows and len(rows) else ""
+        self._rows = rows.with_columns(**absent).select(cs.by_name(_COLUMNS, require_all=False))
 
     def events(self) -> pl.DataFrame:
         self._findings.read[self._table] += len(self._rows)
         for reason in self._rows["dropped"].drop_nulls().unique():
             self._drop(pl.col("dropped") == reason, reason)
+        self._rows = self._rows.drop("dropped")
         self._map_codes()
         self._parse_cells()
         self._translate_words()
@@ -74,18 +78,22 @@ class _Batch:
         ignored = {code.casefold() for code in self._mapping.ignore}
         self._rows = self._rows.with_columns(pl.col("code").cast(pl.String).fill_null(""))
         meanings: list[tuple[str, Meaning]] = []
-        for code, count in self._rows["code"].value_counts().iter_rows():
+        for written, count in self._rows["code"].value_counts().iter_rows():
+            code = self._prefix + written
             if code.casefold() not in ignored and (meaning := self._dictionary.meaning(code)):
-                meanings.append((code, meaning))
+                meanings.append((written, meaning))
                 continue
             self._findings.dropped[self._table, found.UNMAPPED] += count
             if code in self._findings.unmapped or len(self._findings.unmapped) < _MOST_UNMAPPED_CODES:
                 self._findings.unmapped[code] += count
         known = pl.DataFrame([(code, *meaning) for code, meaning in meanings], _MEANING, orient="row")
-        self._rows = self._rows.filter(pl.col("code").is_in(known["code"].implode())).join(known, on="code")
+        # In one chunk, the joins that follow take a sixth of the time.
+        self._rows = self._rows.filter(pl.col("code").is_in(known["code"].implode())).rechunk().join(known, on="code")
 
     def _parse_cells(self) -> None:
         rows = self._rows
+        if "otherwise" in rows:
+            rows = rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
         is_text = rows["variable"].is_in([name for name, entry in self._dictionary.variables.items() if entry.text])
         number = spelling.numbers(rows["value"].set(is_text, None) if is_text.any() else rows["value"], self._mapping)
         # A name's cell keeps its text as well, since 250.01 may be a diagnosis.
@@ -130,7 +138,7 @@ class _Batch:
 
     def _convert_units(self) -> None:
         """To the dictionary's unit. A name without a unit stays as it is, to be read in the study's."""
-        keys = ["code", "unit"]
+        keys, self._rows = ["code", "unit"], self._rows.rechunk()
         pairs = self._rows.select(*keys, "variable", "usual_unit", "overrule").unique(keys)
         plans: list[tuple[object, ...]] = []
         for (code, written, name, usual, overrule), stated in zip(
@@ -144,7 +152,7 @@ class _Batch:
                 conversion = self._dictionary.conversion(name, unit, entry.unit) or (None, None)
                 plans.append((code, written, entry.unit or None, *conversion))
         schema = {"code": str, "unit": str, "target": str, "times": float, "plus": float}
-        self._rows = self._rows.join(pl.DataFrame(plans, schema, orient="row"), on=keys, nulls_equal=True)
+        self._rows = self._rows.join(pl.DataFrame(plans, schema, orient="row"), on=keys, nulls_equal=True, how="left")
         strange = self._drop(pl.col("times").is_null(), found.UNKNOWN_UNIT)
         for name, unit, count in strange.group_by("variable", pl.coalesce("unit", "usual_unit")).len().iter_rows():
             self._findings.unknown_units[name, unit] += count

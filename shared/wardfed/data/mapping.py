@@ -44,6 +44,8 @@ class Mapping(Entries):
     @model_validator(mode="after")
     def _keeps_built_in_units(self) -> Self:
         for name, entry in self.variables.items():
+            if (usual := built_in().name_of(name)) != name:
+                raise ValueError(f"variables.{name}: the dictionary calls this {usual}. Write variables.{usual}")
             known = built_in().variables.get(name)
             if known and "unit" in entry.model_fields_set and entry.unit != known.unit:
                 raise ValueError(

@@ -41,22 +41,22 @@ class Readings:
         frame = values.select("window", "variable", "hour", "numeric_value").drop_nulls()
         frame = frame.sort(pl.col("window") * len(numbers) + pl.col("variable"), "hour", "numeric_value")
         columns = [column.to_numpy() for column in frame]
-        found = cls(*columns).where(changes(*columns))
+        found, is_new = cls(*columns), changes(*columns)
 
         def count_in(counter: Counter[str], variables: Integers) -> None:
             counter.update(dict(zip(names, np.bincount(variables).tolist(), strict=False)))
 
         low, high = np.array([number.plausible for number in numbers], dtype=np.float32).T
         is_plausible = (found.value >= low[found.variable]) & (found.value <= high[found.variable])
-        kept = found.where(is_plausible)
+        kept = found.where(is_new & is_plausible)
         value = kept.value.astype(np.float64)
         is_log = np.array([number.log for number in numbers])[kept.variable]
         value[is_log] = np.log(np.maximum(value[is_log], 1e-300))
         middle, width = np.array([number.reference for number in numbers]).T
         with np.errstate(over="ignore"):
             value = (value - middle[kept.variable]) / width[kept.variable]
-        count_in(tally.values, found.variable)
-        count_in(tally.implausible, found.variable[~is_plausible])
+        count_in(tally.values, found.variable[is_new])
+        count_in(tally.implausible, found.variable[is_new & ~is_plausible])
         count_in(tally.extreme, kept.variable[np.abs(value) > MOST_WIDTHS])
         return cls(kept.window, kept.variable, kept.hour, value.clip(-MOST_WIDTHS, MOST_WIDTHS).astype(np.float32))
 
@@ -85,7 +85,7 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
     for at, (name, static) in enumerate(study.variables.static.items()):
         if static.knots:
             firsts = np.append(basics["first"], -np.inf)[of_static[:, at]]
-            table[:, layout.knots[name]] = ramps(firsts, static.scaled_knots)
+            table[:, layout.knots[name]] = static.weight * ramps(firsts, static.scaled_knots)
     if layout.series.keys() & {"recent", "renewed"}:
         waited = (timeline.hours[:, None] - np.append(ends.hour, -np.inf)[of_series]).astype(np.float32)
         recent = table[:, layout.series["measured"]] * np.exp(-waited / _RECENT_HOURS)

@@ -50,6 +50,8 @@ class Feed(NamedTuple):
 
     A batch has `subject_id` and `code`, and may have `time`, `value`, `unit` and `dropped`. Cells may be
     as the source spells them. `code` is SYSTEM/CODE or a name, and `dropped` is null or why not to use the row.
+    To spare work on rows that map to nothing, a batch may give its one `system` apart, and an `otherwise` that stands
+    in for a null `value`.
     """
 
     table: str

@@ -51,9 +51,8 @@ def identifiers(cells: pl.Series) -> pl.Series:
 
 def comparable_id(patient_id: pl.Expr) -> pl.Expr:
     """Spreadsheets change letter case, drop leading zeros and add `.0`."""
-    return (
-        patient_id.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "${1}")
-    )
+    text = patient_id.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "").str.strip_chars().str.to_lowercase()
+    return text.str.replace(r"^'?0*(\w)", "${1}").str.replace(r"^(\d+)\.0+$", "${1}")
 
 
 def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:

@@ -65,7 +65,8 @@ def records(rows: pl.DataFrame, headings: Sequence[str], *, begins_with_id: bool
     A total or a footer is known only by standing where an id should: elsewhere, "Total" may be an answer.
     """
     labels = rows[:, 0]
-    if not ((labels < "0") | (labels >= ":")).any():  # All begin with a digit, as in most large tables.
+    # All begin with a digit, as in most large tables, and the last are no footer such as "2 rows selected".
+    if not ((labels < "0") | (labels >= ":")).any() and not labels.tail(MOST_TITLE_LINES).str.contains(" ").any():
         return rows, []
     label = labels.str.strip_chars(_PADDING)
     repeats = label.str.to_lowercase() == headings[0].lower()

@@ -193,7 +193,9 @@ class _Delimited(_Report):
                     starts.append(reader.line_num)
             at = header_row(rows, self._patient_column)
             found.append(_Header(separator, line_end, starts[at], rows[at] if rows else []))
-        return max(found, key=lambda header: (names_an_id(header.cells, self._patient_column), width(header.cells)))
+        # The earliest, since with a wrong separator a later row's prose can look like a header.
+        with_ids = [header for header in found if names_an_id(header.cells, self._patient_column)]
+        return max(with_ids or found, key=lambda header: (-header.lines_above * bool(with_ids), width(header.cells)))
 
     @cached_property
     def headings(self) -> list[str]:

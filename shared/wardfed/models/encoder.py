@@ -54,6 +54,11 @@ class NoteEncoder:
             )
             self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
             _check_plain(json.loads(self._tokenizer.to_str()), config.vocab_size, self._tokenizer.get_vocab())
+            if (
+                self._tokenizer.num_special_tokens_to_add(False) > 2
+                or config.max_position_embeddings < _PIECE_TOKENS // 2
+            ):
+                raise ValueError("it would cut a note into too many pieces")
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
             self._embed("a trial " * _PIECE_TOKENS)

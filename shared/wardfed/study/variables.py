@@ -59,8 +59,9 @@ class Static(Number):
     def _knots_rise(self) -> Self:
         if len(self.knots) == 1 or (self.log and min(self.knots, default=1) <= 0):
             raise ValueError("knots are two or more values, above 0 with log = true")
-        if not all(1e-6 < high - low < 1e6 for low, high in pairwise(self.scaled_knots)):
-            raise ValueError("each knot must lie above the one before")
+        knots = self.scaled_knots
+        if not all(low >= -MOST_WIDTHS and low + 1e-6 < high <= MOST_WIDTHS for low, high in pairwise(knots)):
+            raise ValueError("knots must rise, within three widths of normal from its middle")
         return self
 
 

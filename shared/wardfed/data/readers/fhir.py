@@ -7,6 +7,7 @@ encounters, and last for all that is too much to hold.
 import base64
 import calendar
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -95,7 +96,8 @@ class _Records:
                 self._unplaced.append(("visit", NO_ID if patient else UNKNOWN_PATIENT))
                 continue
             self._encounters.add(entry.id, entry.resource, patient)
-            key, version = (patient, entry.id), recency(entry.resource)
+            # The checksum settles a tie, which the order of the files must not.
+            key, version = (patient, entry.id), (*recency(entry.resource), zlib.crc32(repr(entry.resource).encode()))
             if key not in newest or newest[key][0] < version:
                 newest[key] = version, None if _never_happened(entry.resource) else reader.visit(entry.id, entry)
         self._unplaced += [("visit", MARKED_WRONG) for _, visit in newest.values() if visit is None]

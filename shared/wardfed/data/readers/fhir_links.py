@@ -1,7 +1,6 @@
 """What FHIR references point to, and which Patient resources are one person."""
 
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
@@ -55,7 +54,7 @@ class Catalogue(Directory):
         super().__init__(kind)
         self.without_id = 0
         self._elements = elements
-        self._versions: dict[str, dict[tuple[str, int, int], Entry]] = {}
+        self._versions: dict[str, dict[tuple[str, int], Entry]] = {}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._versions)
@@ -65,7 +64,12 @@ class Catalogue(Directory):
             self.without_id += 1
             return
         self.add(entry.id, entry.resource)
-        self._versions.setdefault(entry.id, {})[recency(entry.resource)] = entry.only(*self._elements)
+        version, held = recency(entry.resource), entry.only(*self._elements)
+        if self._versions.setdefault(entry.id, {}).setdefault(version, held).resource != held.resource:
+            raise UserError(
+                f"Two different {self._kind} resources have the id {entry.id!r:.70} and the same version. "
+                "Give one export, in which each id stands for one resource."
+            )
 
     def versions(self, id: str | None) -> list[Entry]:
         """The newest first."""
@@ -73,17 +77,22 @@ class Catalogue(Directory):
         return [held[version] for version in sorted(held, reverse=True)]
 
     def find(self, reference: object, entry: Entry) -> Entry | None:
-        return next(iter(self.versions(self.id(reference, entry))), None)
+        """Bundles may each bring their own copy of a resource."""
+        found = [newest for id in sorted(self.ids(reference, entry)) for newest in self.versions(id)[:1]]
+        if any(one.resource != found[0].resource for one in found):
+            raise UserError(
+                f"The resource {entry.id!r:.70} refers to several different {self._kind} resources at once."
+            )
+        return next(iter(found), None)
 
 
-def recency(resource: Json) -> tuple[str, int, int]:
-    """Orders the versions of a resource. The checksum settles a tie, which the order of the files must not."""
+def recency(resource: Json) -> tuple[str, int]:
+    """Orders the versions of a resource."""
     meta = part(resource.get("meta"))
     version = (text(meta.get("versionId")) or "")[:18]
     return (
         text(meta.get("lastUpdated")) or "",
         int(version) if version.isdecimal() else 0,
-        zlib.crc32(repr(resource).encode()),
     )
 
 
@@ -96,7 +105,7 @@ class Patients:
         replaced: set[str] = set()
         for id, entry in ((one, version) for one in records for version in catalogue.versions(one)):
             for link in parts(entry.resource.get("link")):
-                if other := self._catalogue.id(link.get("other"), entry):
+                for other in self._catalogue.ids(link.get("other"), entry) - {id}:
                     linked[id].add(other)
                     linked[other].add(id)
                     kind = text(link.get("type"))

@@ -12,7 +12,7 @@ from wardfed.data.events import ALIVE, DIED
 from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import Batches, dropping, end_of_day, named, number_or_text, timed
-from wardfed.data.source import Feed, coded
+from wardfed.data.source import Feed
 from wardfed.data.tables import Table
 from wardfed.errors import UserError
 
@@ -67,7 +67,7 @@ class Records:
             if error:
                 rows = dropping(rows, _is_among(error, _YES), MARKED_WRONG).drop(error)
             rows = rows.rename({"charttime": "time", "valueuom": "unit", "itemid": "code"})
-            for part in number_or_text(rows.with_columns(code=coded("mimic", pl.col("code"))), number, "value"):
+            for part in number_or_text(rows.with_columns(system=pl.lit("mimic")), number, "value"):
                 yield part.drop("valuenum", strict=False)
 
     def diagnoses(self, table: Table, code: str) -> Batches:

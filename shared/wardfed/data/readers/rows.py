@@ -38,7 +38,7 @@ def named(rows: pl.DataFrame, code: str, text: str) -> pl.DataFrame:
 def number_or_text(rows: pl.DataFrame, number: str, text: str) -> Batches:
     """Sets `value`. The text stands in for a missing number, so that it is counted as unreadable."""
     if rows[number].dtype == pl.String:
-        yield rows.with_columns(value=pl.coalesce(number, pl.col(text).cast(pl.String)))
+        yield rows.with_columns(value=number, otherwise=pl.col(text).cast(pl.String))
         return
     # Apart, since a typed number that became text would be subject to the mapping's decimal mark.
     has_number = pl.col(number).cast(pl.Float64).is_not_nan().fill_null(False)
