@@ -1,5 +1,7 @@
-"""From a MIMIC-IV export to the features of `icu-mortality`, beside a plain pandas version, and at scale.
+"""From a MIMIC-IV export to the features of `icu-mortality`, beside pandas, and at scale.
 
+`ratio` is for events to features, and `ratio_from_file` includes reading. Each is to the faster of two ways in pandas:
+its own parser in chunks, and pyarrow's on the whole table.
 Each measurement runs in its own process, so that peak memory is its own. Times leave out the imports.
 """
 
@@ -21,39 +23,45 @@ from benchmarks.chart_export import write_export
 
 class Result(NamedTuple):
     seconds: float
+    features_seconds: float
     gigabytes: float
     arrays: list[Any]
 
 
 def run(options: Namespace) -> dict[str, Any]:
-    compared, larger, repeats = (2_000_000, [], 1) if options.quick else (10_000_000, [30_000_000, 100_000_000], 3)
+    compared = 10_000_000
+    larger, repeats = ([], 1) if options.quick else ([30_000_000, 100_000_000], 5)
     sizes = []
     for rows in (compared, *larger):
         with tempfile.TemporaryDirectory() as folder:
             write_export(Path(folder), rows)
             if rows == compared:
-                pairs = [[_apart(side, folder) for side in ("wardfed", "pandas")] for _ in range(repeats)]
-                _check_equal(*pairs[0])
-                ours, theirs = (_typical([pair[side] for pair in pairs]) for side in (0, 1))
-                peer = {"seconds": round(theirs.seconds, 2), "gigabytes": round(theirs.gigabytes, 2)}
-                ratio = round(theirs.seconds / ours.seconds, 2)
+                turns = [[_apart(side, folder) for side in ("wardfed", "pandas", "pyarrow")] for _ in range(repeats)]
+                ours, plain, pyarrow = (_typical(list(results)) for results in zip(*turns, strict=True))
+                for theirs in (plain, pyarrow):
+                    _check_equal(ours, theirs)
+                comparison = {
+                    "pandas": _figures(plain),
+                    "pandas_with_pyarrow": _figures(pyarrow),
+                    "ratio_from_file": round(min(plain.seconds, pyarrow.seconds) / ours.seconds, 2),
+                    "ratio": round(min(plain.features_seconds, pyarrow.features_seconds) / ours.features_seconds, 2),
+                }
             else:
                 ours = _apart("wardfed", folder)
-        sizes.append(
-            {
-                "rows": rows,
-                "patients": len(ours.arrays[0]),
-                "seconds": round(ours.seconds, 2),
-                "seconds_per_million": round(1e6 * ours.seconds / rows, 3),
-                "gigabytes": round(ours.gigabytes, 2),
-            }
-        )
+        sizes.append({"rows": rows, "patients": len(ours.arrays[0]), **_figures(ours)})
         print(sizes[-1], flush=True)
-    return {"wardfed": sizes, "pandas": peer, "ratio": ratio}
+    return {"wardfed": sizes, **comparison}
+
+
+def _figures(result: Result) -> dict[str, float]:
+    return {name: round(getattr(result, name), 2) for name in ("seconds", "features_seconds", "gigabytes")}
 
 
 def _typical(results: list[Result]) -> Result:
-    return results[0]._replace(seconds=median(result.seconds for result in results))
+    return results[0]._replace(
+        seconds=median(result.seconds for result in results),
+        features_seconds=median(result.features_seconds for result in results),
+    )
 
 
 def _check_equal(ours: Result, theirs: Result) -> None:
@@ -72,21 +80,28 @@ def _measure(side: str, folder: Path) -> Result:
     from wardfed.study.loading import load_study
 
     study = load_study("icu-mortality")
-    if side == "pandas":
-        from benchmarks.ingest_in_pandas import features
+    if side != "wardfed":
+        from benchmarks.ingest_in_pandas import events, features
 
         started = time.perf_counter()
-        arrays = features(folder, study)
+        tables = events(folder, study, pyarrow=side == "pyarrow")
+        read = time.perf_counter()
+        arrays = features(*tables, study)
     else:
         from wardfed.data.features import build_examples
         from wardfed.data.formats import read_events
+        from wardfed.data.store import EVENTS_IN_MEMORY
 
         started = time.perf_counter()
-        examples = build_examples(read_events(folder, "mimic-iv").parts(), study)
+        store = read_events(folder, "mimic-iv")
+        # Events that fit in memory are at hand before the clock starts, as they are for pandas.
+        parts = list(store.parts()) if store.findings.kept.total() <= EVENTS_IN_MEMORY else store.parts()
+        read = time.perf_counter()
+        examples = build_examples(parts, study)
         order = np.argsort(ids := examples.ids.astype(np.int64))
         arrays = [ids[order], examples.labels[order], examples.summaries[order], examples.tokens[order]]
-    seconds = time.perf_counter() - started
-    return Result(seconds, _peak_bytes() / 1e9, arrays)
+    ended = time.perf_counter()
+    return Result(ended - started, ended - read, _peak_bytes() / 1e9, arrays)
 
 
 def _peak_bytes() -> int:

@@ -1,4 +1,4 @@
-"""The same features as an analyst would build them: typed columns, pyarrow's parser, early filters, no row loops.
+"""The same features as an analyst would build them: typed columns, early filters, no row loops.
 
 It knows only the generated export's items and units, and checks and counts nothing.
 """
@@ -19,8 +19,11 @@ _FAHRENHEIT, _FIO2_PERCENT, _GCS = 223761, 223835, 198
 _HOUR = pd.Timedelta(hours=1)
 
 
-def features(folder: Path, study: Study) -> list[Any]:
-    cohort, readings = _cohort(folder), _chart(folder, study)
+def events(folder: Path, study: Study, *, pyarrow: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return _cohort(folder), _chart(_wanted_rows(folder, pyarrow), study)
+
+
+def features(cohort: pd.DataFrame, readings: pd.DataFrame, study: Study) -> list[Any]:
     readings = readings.merge(cohort[["subject_id", "intime"]], on="subject_id")
     readings["hour"] = (readings["charttime"] - readings["intime"]).dt.total_seconds() / 3600
     ages = cohort[["subject_id"]].assign(variable=study.variables.names.index("age"), hour=0.0, valuenum=cohort["age"])
@@ -85,14 +88,21 @@ def _cohort(folder: Path) -> pd.DataFrame:
     return cohort[cohort["dischtime"] >= cohort["intime"] + 48 * _HOUR].reset_index(drop=True)
 
 
-def _chart(folder: Path, study: Study) -> pd.DataFrame:
-    chart = pd.read_csv(
-        folder / "chartevents.csv",
-        engine="pyarrow",
-        usecols=["subject_id", "charttime", "itemid", "valuenum"],
-        dtype={"subject_id": "int64", "itemid": "int32", "valuenum": "float64"},
+def _wanted_rows(folder: Path, pyarrow: bool) -> pd.DataFrame:
+    """pandas' own parser reads in chunks, as a table of this size needs. pyarrow's is faster, but holds it whole."""
+    path, items = folder / "chartevents.csv", [item[0] for item in ITEMS]
+    columns: dict[str, Any] = {
+        "usecols": ["subject_id", "charttime", "itemid", "valuenum"],
+        "dtype": {"subject_id": "int64", "itemid": "int32", "valuenum": "float64"},
+    }
+    chunks = (
+        [pd.read_csv(path, engine="pyarrow", **columns)] if pyarrow else pd.read_csv(path, chunksize=10**6, **columns)
     )
-    chart = chart[chart["itemid"].isin([item[0] for item in ITEMS])]
+    chart: pd.DataFrame = pd.concat(chunk[chunk["itemid"].isin(items)] for chunk in chunks)
+    return chart.assign(charttime=pd.to_datetime(chart["charttime"], format="ISO8601"))
+
+
+def _chart(chart: pd.DataFrame, study: Study) -> pd.DataFrame:
     parts = chart[chart["itemid"].isin(_GCS_PARTS)].groupby(["subject_id", "charttime", "itemid"])["valuenum"].min()
     scores = parts.groupby(level=[0, 1]).sum(min_count=3).dropna().reset_index().assign(itemid=_GCS)
     chart = pd.concat([chart, scores], ignore_index=True)

@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 def benchmark(*arguments):
     output = subprocess.check_output([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, text=True)
+    print(output)
     return json.loads(output.splitlines()[-1])
 
 
@@ -21,7 +22,7 @@ def test_dp_step_agrees_with_opacus():
 
 
 def test_ingest_agrees_with_pandas():
-    assert benchmark("ingest", "--quick")["wardfed"][0]["patients"] > 300
+    assert benchmark("ingest", "--quick")["wardfed"][0]["patients"] > 1000
 
 
 @pytest.mark.long

@@ -39,9 +39,8 @@ def split_events(events: pl.DataFrame, study: Study, rule: SplitRule, tally: Tal
             site = _by_label(cohort["label"].to_numpy(), sites, rule.concentration, random)
         case "by":
             site = _by_column(events, cohort, sites, rule.column)
-    placed = events.join(cohort.select("subject_id", site=pl.Series(site)), on="subject_id")
-    shares = placed.partition_by("site", as_dict=True, include_key=False)
-    return [shares.get((number,), events.clear()) for number in range(sites)]
+    placed = events["subject_id"].replace_strict(cohort["subject_id"], site, default=None, return_dtype=pl.UInt8)
+    return [events.filter(placed == number) for number in range(sites)]
 
 
 def _by_label(

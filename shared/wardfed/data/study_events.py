@@ -44,6 +44,9 @@ class StudyEvents:
         tally.present.update(name for name in study.variables.names if built_in().key(name) in found_keys)
         self._numbers = study.variables.series | study.variables.static
         self._tally_unusable(tally)
+        task = study.task
+        self._few = {built_in().key(name) for name in (*task.end_events, task.index_event, task.outcome, "birth")}
+        self._milestones = self._with_keys(events, self._few)  # Asked for often, and so set apart in one pass.
 
     def _tally_unusable(self, tally: Tally) -> None:
         names = {built_in().key(name): name for name in self._numbers}
@@ -65,7 +68,10 @@ class StudyEvents:
 
     def named(self, *names: str) -> pl.DataFrame:
         keys = set(map(built_in().key, names))
-        return self._events.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in keys]))
+        return self._with_keys(self._milestones if keys <= self._few else self._events, keys)
+
+    def _with_keys(self, events: pl.DataFrame, keys: set[str]) -> pl.DataFrame:
+        return events.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in keys]))
 
     def in_slices(self, windows: pl.DataFrame) -> list[pl.DataFrame]:
         """Runs of rows, at least one. A patient's windows may overlap, and so hold each event many times."""
@@ -99,13 +105,14 @@ class StudyEvents:
             "times": float,
             "plus": float,
         }
-        hour = pl.when(pl.col("time").is_null() & pl.col("timeless")).then(0.0).otherwise(_hours("start", "time"))
         found = (
             self._events.lazy()
-            .join(pl.LazyFrame(plans, schema, orient="row"), on=["code", "unit"], nulls_equal=True)
             .join(windows.lazy().select("subject_id", "window", "start"), on="subject_id")
-            .with_columns(hour=hour)
-            .filter(pl.col("hour").is_between(-pl.col("lookback"), task.window_hours))
+            .with_columns(hour=_hours("start", "time"))
+            .filter((pl.col("hour") <= task.window_hours).fill_null(True))
+            .join(pl.LazyFrame(plans, schema, orient="row"), on=["code", "unit"], nulls_equal=True)
+            .with_columns(hour=pl.col("hour").fill_null(pl.when("timeless").then(0.0)))
+            .filter(pl.col("hour") >= -pl.col("lookback"))
             .select(
                 "window",
                 "variable",

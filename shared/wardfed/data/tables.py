@@ -33,7 +33,7 @@ from wardfed.naming import plain_name
 _SUFFIX = re.compile(r"(?i)\.(?:(?:csv|tsv|psv|txt)(?:\.gz)?|parquet|xlsx)$")
 _SEPARATORS = ",;\t|"
 _LINE_BYTES = 2**20  # Searched for the header, and for the last line.
-_CELLS_PER_BATCH = 4_000_000
+_CELLS_PER_BATCH = 5_000_000
 _SHEET_ROWS = 2**20
 _MOST_WORKBOOK_BYTES = 256 * 2**20
 
