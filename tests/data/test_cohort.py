@@ -136,7 +136,7 @@ def test_age_categories_codes_and_notes_worked_by_hand():
     assert row[layout.knots["age"]].tolist() == [1, 0.5]
     assert row[layout.static["first"]].tolist() == [(90 - 60) / 40, 0]
     assert (row[layout.levels["ward"]].tolist(), row[layout.levels["diagnosis"]].tolist()) == ([0, 1], [1, 0, 0, 0, 0])
-    assert (row[layout.embedding].tolist(), row[layout.has_notes].tolist()) == ([4 * 3, 4], [1])
+    assert (row[layout.embedding].tolist(), row[layout.has_notes].tolist()) == ([2 * 3, 2], [1])
 
 
 def test_values_are_converted_to_the_studys_unit():

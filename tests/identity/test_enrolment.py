@@ -34,7 +34,7 @@ class World:
         self.at("c", "consortium", "init", "test", "--aggregator", "127.0.0.1:9")
 
     def init(self, name, folder=None):
-        options = "--data", self.root, "--ledger-head", f"heads/{folder or name}"
+        options = "--data", self.root, "--format", "table", "--ledger-head", f"heads/{folder or name}"
         self.at(folder or name, "site", "init", f"c/{name}.invitation", *options)
 
     def secrets(self):

@@ -100,7 +100,7 @@ class Notes(Settings):
     width: int = Field(ge=1, le=4096)
     code: EventCode = "note"
     lookback_hours: Lookback | None = None
-    weight: Weight = 4.0
+    weight: Weight = 2.0  # Each step moves all of the many columns at once, so a higher weight makes training unsteady.
 
 
 class Variables(Settings):
