@@ -31,7 +31,7 @@ def predict(
 
     model, tally = TrainedModel.load(model_folder), Tally()
     study = model.study
-    model.network()
+    model.check_trained()
     check_replaceable(out, study.task)
     embed = encoder_for(study, encoder)
     events = read_events(data, format_name, labelled=False, mapping=Mapping.at(mapping))

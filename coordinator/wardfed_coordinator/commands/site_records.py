@@ -85,7 +85,7 @@ def finetune(
 
     config = (site := SiteFolder(folder)).config()
     model = TrainedModel.load(site.models / wanted if (site.models / wanted).is_dir() else Path(wanted))
-    model.network()
+    model.check_trained()
     name = chosen_data_set(config.data_sets, data_set)
     source = config.data_sets[name]
     install_encoder(site.path, model.study, source, encoder)

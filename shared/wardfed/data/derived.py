@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from wardfed.data.events import ALIVE, DIED, UNKNOWN, as_events, happened
+from wardfed.data.events import ALIVE, DIED, UNKNOWN, as_events, happened, is_midnight
 from wardfed.dictionary.lookup import Dictionary
 
 _CODE, _TIME, _VALUE = pl.col("code"), pl.col("time"), pl.col("numeric_value")
@@ -34,8 +34,7 @@ def _with_stay_ends(events: pl.DataFrame) -> pl.DataFrame:
     # A source may give the date as well as the time. The latest is the most precise.
     deaths = events.filter(_CODE == "death", happened()).group_by("subject_id").agg(death=_TIME.max())
     death, admitted, status = pl.col("death"), pl.col("admitted"), pl.col("text_value")
-    is_date_only = death == death.dt.truncate("1d")
-    left = pl.when(_TIME.dt.truncate("1d") == _TIME).then(_TIME + pl.duration(hours=23, minutes=59)).otherwise(_TIME)
+    left = pl.when(is_midnight(_TIME)).then(_TIME + pl.duration(hours=23, minutes=59)).otherwise(_TIME)
     in_stay = (death <= left) & (death >= admitted.dt.truncate("1d")).fill_null(True)
     died = (
         pl.when(status.is_in([DIED, ALIVE]))
@@ -51,7 +50,7 @@ def _with_stay_ends(events: pl.DataFrame) -> pl.DataFrame:
         )
         .join(deaths, on="subject_id", how="left")
         .with_columns(died=died)
-        .with_columns(time=pl.when(pl.col("died") & in_stay & ~is_date_only).then(death).otherwise(_TIME))
+        .with_columns(time=pl.when(pl.col("died") & in_stay & ~is_midnight(death)).then(death).otherwise(_TIME))
     )
     stated = events.filter(_CODE == "death_in_hospital")
     outcomes = ends.join(stated, on="subject_id", how="anti").select(

@@ -36,3 +36,8 @@ def happened() -> pl.Expr:
     """False for an event that says that it did not happen, as 0 does in a column `death`."""
     says_no = pl.col("text_value").str.to_lowercase().is_in(["no", "n", "false"])
     return ~((pl.col("numeric_value") == 0) | says_no).fill_null(False)
+
+
+def is_midnight(time: pl.Expr) -> pl.Expr:
+    """Which is how a date without a time of day reads."""
+    return time == time.dt.truncate("1d")

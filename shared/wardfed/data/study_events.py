@@ -54,7 +54,7 @@ class StudyEvents:
             if (name := names.get(self._keys[code])) and not self._conversion(name, unit):
                 tally.unknown_units[name, unit] += count
         unread = self._events.filter(pl.col("numeric_value").is_null(), pl.col("text_value").is_not_null())
-        unread = unread.filter(pl.col("code").is_in([code for code, key in self._keys.items() if key in names]))
+        unread = self._with_keys(unread, set(names))
         for code, text, count in unread.group_by("code", pl.col("text_value").str.head(40)).len().iter_rows():
             tally.unreadable[names[self._keys[code]], text] += count
 

@@ -48,9 +48,12 @@ class TrainedModel:
     def digest(self) -> bytes:
         return digest_of("model", self.study.digest, self.weights)
 
-    def network(self) -> Network:
+    def check_trained(self) -> None:
         if not self.study.trains:
             raise UserError(f"{self.study.name} trained no model. Its findings are in summary.json.")
+
+    def network(self) -> Network:
+        self.check_trained()
         network = Network(self.study)
         network.load_state_dict(safetensors.torch.load(self.weights))
         return network

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.events import is_midnight
 from wardfed.data.findings import NO_PATIENT, NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import is_database
 from wardfed.data.readers import visits
@@ -147,7 +148,7 @@ class _Records:
         whole = self._periods("visit_occurrence", "visit", went_to)
         yield whole.select("subject_id", "time", "dropped", code=pl.lit("visit"), value="id")
         details = self._periods("visit_detail", "visit_detail", ["visit_occurrence_id"])
-        is_timed = ~_is_midnight(pl.col("start")) | ~_is_midnight(pl.col("end"))
+        is_timed = ~is_midnight(pl.col("start")) | ~is_midnight(pl.col("end"))
         self._with_clocks = pl.concat([rows.filter(is_timed)["subject_id"] for rows in (whole, details)]).unique()
         ended = self._at_latest(pl.col("end"), pl.col("end_has_clock"))
         self._visit_ends = whole.group_by("subject_id", visit_occurrence_id="id").agg(visit_end=ended.max())
@@ -231,7 +232,7 @@ class _Records:
                 value="value_as_number",
                 words=pl.coalesce("value_as_string", answer, "value_source_value"),
             )
-            count, midnights = count + len(rows), midnights + len(rows.filter(_is_midnight(_TIME)))
+            count, midnights = count + len(rows), midnights + len(rows.filter(is_midnight(_TIME)))
             has_number = _VALUE.is_not_null()
             yield rows.filter(has_number).drop("words")
             yield rows.filter(~has_number).with_columns(value="words").drop("words")
@@ -297,10 +298,6 @@ def _each(
 
 def _has_clock(written: pl.Series) -> pl.Series:
     return written.str.contains(":", literal=True)
-
-
-def _is_midnight(time: pl.Expr) -> pl.Expr:
-    return time == time.dt.truncate("1d")
 
 
 def _texts(rows: pl.DataFrame, code: str, value: pl.Expr, time: pl.Expr) -> pl.DataFrame:

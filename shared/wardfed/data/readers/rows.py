@@ -6,6 +6,7 @@ from datetime import timedelta
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.events import is_midnight
 from wardfed.data.findings import NO_TIME, NO_VALUE, UNREADABLE_TIME
 
 Batches = Iterator[pl.DataFrame]
@@ -48,4 +49,4 @@ def number_or_text(rows: pl.DataFrame, number: str, text: str) -> Batches:
 
 def end_of_day(time: pl.Expr) -> pl.Expr:
     """Midnight stands for a date alone. What happened on that day is sure to be known only at its end."""
-    return pl.when(time == time.dt.truncate("1d")).then(time + REST_OF_DAY).otherwise(time)
+    return pl.when(is_midnight(time)).then(time + REST_OF_DAY).otherwise(time)
