@@ -7,18 +7,22 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from wardfed.errors import UserError
+from wardfed.learning.feasibility import estimates
+from wardfed.learning.in_process import noised_total, train_in_process
+from wardfed.learning.plan import Plan
+from wardfed.models.inputs import Examples, summary_width, token_shape
 from wardfed.privacy.randomness import LARGEST_NORMAL
 from wardfed.securesum.grid import LEAST_STEPS_PER_SHARE, NoisyGrid
+from wardfed.study.loading import template_path
+from wardfed_coordinator.simulation.members import load_study_for
 
 
-@given(st.floats(1e-3, 1e9), st.floats(0, 1e4), st.integers(2, 128))
-def test_a_grid_cannot_wrap_and_keeps_the_noise_coarse_enough(bound, deviation, sites):
-    try:
-        grid = NoisyGrid.for_roster(bound=bound, deviation=deviation, sites=sites, colluders=1)
-    except UserError:
-        assert deviation < bound / 1000
-        return
-    assert sites * round((bound + LARGEST_NORMAL * grid.share_deviation) / grid.step) < 2**31
+@given(st.floats(1e-3, 1e9), st.just(0.0) | st.floats(1e-6, 1e4), st.integers(2, 128))
+def test_a_grid_keeps_the_noise_coarse_enough_and_has_room_for_all_sites_if_it_can(bound, deviation, sites):
+    grid = NoisyGrid.for_roster(bound=bound, deviation=deviation, sites=sites, colluders=1)
+    at_once = sites if deviation == 0 or deviation > bound / 1000 else 1
+    assert at_once * round((grid.bound + LARGEST_NORMAL * grid.share_deviation) / grid.step) < 2**31
+    assert grid.bound == bound or grid.bound > 2**27 * grid.share_deviation
     assert math.log2(grid.step).is_integer()
     assert grid.share_deviation == 0 or grid.share_deviation >= LEAST_STEPS_PER_SHARE * grid.step
 
@@ -45,8 +49,29 @@ def test_a_large_count_and_a_small_gradient_both_survive():
     assert gradient == pytest.approx(0.001, rel=0.15)
 
 
-def test_too_few_sites_and_too_fine_a_noise_are_refused():
+def test_too_few_sites_are_refused():
     with pytest.raises(UserError, match="colluders"):
         NoisyGrid.for_roster(bound=1, deviation=1, sites=2, colluders=2)
-    with pytest.raises(UserError, match="most_patients_per_site"):
-        NoisyGrid.for_roster(bound=1e9, deviation=1, sites=100, colluders=1)
+
+
+@pytest.mark.parametrize("sites", [3, 20, 128])
+@pytest.mark.parametrize("name", ["feasibility", "icu-mortality", "diabetes"])
+def test_by_default_every_sum_carries_sites_of_eight_million_patients(name, sites):
+    for private_sum in {one.release.name: one for one in Plan.of(load_study_for(name, [], sites)).sums}.values():
+        large = np.array([8e6 * private_sum.clip_norm])
+        total = noised_total(private_sum, [large] * 3 + [np.zeros(1)] * (sites - 3))
+        assert total == pytest.approx(3 * large, abs=10 * private_sum.full_deviation)
+
+
+def test_feasibility_counts_a_site_that_is_larger_than_its_study_expects(tmp_path):
+    text = template_path("icu-mortality").read_text().replace("[privacy]", "[privacy]\nmost_patients_per_site = 100000")
+    (path := tmp_path / "study.toml").write_text(text)
+    study = load_study_for("feasibility", [f"about={path}"], 3)
+    patients = np.arange(290_000)
+    summaries, tokens = (
+        np.zeros((len(patients), *shape), np.float32) for shape in ([summary_width(study)], token_shape(study))
+    )
+    large = Examples(patients.astype(object), patients, summaries, tokens, (patients % 1000 < 85).astype(np.float32))
+    found = estimates(train_in_process(Plan.of(study), [large, *[large.take(patients[:0])] * 2]), 3)
+    assert found["patients"]["estimate"] == pytest.approx(290_000, abs=500)
+    assert found["outcome"]["death_in_hospital"]["estimate"] == pytest.approx(0.085, abs=0.002)

@@ -1,4 +1,4 @@
-"""Turns a site's vector into noised integers whose total over all sites cannot wrap."""
+"""Turns a site's vector into noised integers, on a grid that leaves room for the total over all sites."""
 
 import math
 from dataclasses import dataclass
@@ -26,13 +26,11 @@ class NoisyGrid:
             raise UserError(f"{sites} sites cannot hide anything from {colluders} colluders. Add sites.")
         share = deviation / math.sqrt(sites - colluders)
         reach = sites * (bound + LARGEST_NORMAL * share)
-        _, exponent = math.frexp(reach / (2**31 - sites))
-        step = math.ldexp(1.0, exponent)
+        step = _power_of_two_above(reach / (2**31 - sites))
         if 0 < share < LEAST_STEPS_PER_SHARE * step:
-            raise UserError(
-                f"With {sites} sites the noise is too fine for the 32-bit grid of the secure sum. "
-                "Lower privacy.most_patients_per_site or privacy.epsilon."
-            )
+            # Not all sites can be that large at once. A total that wraps has cost no privacy, since it is noised.
+            step = _power_of_two_above(share / LEAST_STEPS_PER_SHARE) / 2
+            bound = min(bound, (2**31 - 1) * step - LARGEST_NORMAL * share)
         return cls(bound, share, step)
 
     def encode(self, vector: NDArray[np.float64]) -> NDArray[np.int32]:
@@ -46,3 +44,7 @@ class NoisyGrid:
 
     def decode(self, total: NDArray[np.int32]) -> NDArray[np.float64]:
         return np.multiply(total, self.step, dtype=np.float64)
+
+
+def _power_of_two_above(value: float) -> float:
+    return math.ldexp(1.0, math.frexp(value)[1])

@@ -70,6 +70,8 @@ def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     other = read_toml(_path_of(about, folder))
     if "about" in other:
         raise UserError(f"about = {about!r} is itself a feasibility study. Name the study that is to be trained.")
+    if isinstance(privacy := other.get("privacy"), dict):
+        privacy.pop("most_patients_per_site", None)  # How many there are is what it asks.
     return _merged(other, {"name": f"feasibility of {other.get('name')}"[:60].strip()} | table)
 
 

@@ -88,7 +88,7 @@ class Privacy(Settings):
     least_sites: int | None = Field(default=None, ge=2, le=MOST_SITES)
     statistics_share: float = Field(default=0.03, ge=1e-3, le=0.5)
     statistics_norm: float = Field(default=20.0, ge=1e-3, le=1e3)
-    most_patients_per_site: int = Field(default=100_000, ge=1, le=10**9)
+    most_patients_per_site: int = Field(default=10_000_000, ge=1, le=10**9)
 
 
 class Subgroups(Settings):
