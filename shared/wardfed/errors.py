@@ -69,7 +69,7 @@ _MEANINGS = {
     Code.AWAITING_APPROVAL: "it has not approved this study yet",
     Code.UNKNOWN_RUN: "it has not been sent this run's proposal",
     Code.OUT_OF_ORDER: "a message was repeated or out of order",
-    Code.BAD_ROSTER: "the roster is too small, or is not the one agreed",
+    Code.BAD_ROSTER: "the roster is too small, is not the one agreed, or has changed too often",
     Code.FAILED_CHECK: "the encrypted sum failed its checks on opening",
     Code.SITE_LOST: "it is not connected",
     Code.TOO_SLOW: "it did not answer within the deadline",

@@ -77,6 +77,13 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
         draft.replace(path)
 
 
+def link_file(path: Path, existing: Path) -> None:
+    """A second name for a file, which is on disk on return."""
+    with _naming(path), _descriptor_of(path.parent) as descriptor:
+        path.hardlink_to(existing)
+        os.fsync(descriptor)
+
+
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """One holder at a time, across processes. Without `wait`, a second one gets BlockingIOError."""

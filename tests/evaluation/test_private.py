@@ -63,7 +63,7 @@ def test_each_sum_reads_only_the_population_that_it_is_charged_to(examples, algo
         ("train", vectors(training.take(np.arange(20, len(training))), held_out)),
         ("holdout", vectors(training, held_out.take(np.arange(20, len(held_out))))),
     ):
-        changed = [not np.array_equal(one, other) for one, other in zip(whole, fewer, strict=True)]
+        changed = [not np.allclose(one, other, atol=1e-4) for one, other in zip(whole, fewer, strict=True)]
         assert changed == [private_sum.release.population == population for private_sum in plan.sums]
 
 

@@ -54,9 +54,10 @@ def test_the_clipped_sum_equals_a_float64_loop_on_the_cpu(device, case):
     examples = random_examples(study, 12)
     exact = LocalData(study, examples, CPU)
     last_sum(study)[1].load_into(exact.network).double()
-    alone = (batch for patient in np.arange(12)[:, None] for batch in exact.batches.of(patient, tile=1))
+    alone = (batch for patient in np.arange(12)[:, None] for batch in exact.batches.of(patient))
     doubled = (batch._make(part.double() for part in batch) for batch in alone)
-    assert_near(contribution(study, examples, device), looped_sum(exact.network, map(exact.losses, doubled), 1.0))
+    expected = looped_sum(exact.network, map(exact.losses, doubled), last_sum(study)[0].gradient_norm)
+    assert_near(contribution(study, examples, device), expected, tolerance=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")

@@ -16,7 +16,6 @@ from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.models import batches
 from wardfed.privacy import clipping, precision
-from wardfed.privacy.layer_gradients import Explicit, Factored
 
 META = torch.device("meta")
 aten = torch.ops.aten
@@ -76,8 +75,8 @@ def test_features_are_sent_once_and_then_only_the_state_indices_and_noise(gpu, a
         gpu.sent, gpu.fetched = [], []
         private_sum.contribute(state, local)
     weights, noise = len(state.weights), [len(state.weights)] * (algorithm == "fedavg")
-    # The 100 patients fill seven tiles.
-    assert gpu.sent == [weights, len(state.scales), len(state.centre), *[112, 112, *noise] * steps]
+    # The 100 patients fill two tiles.
+    assert gpu.sent == [weights, len(state.scales), len(state.centre), *[128, 128, *noise] * steps]
     assert gpu.fetched == [weights, *noise]
 
 
@@ -116,13 +115,6 @@ def test_a_full_pass_fits_the_memory_that_a_gpu_is_checked_for(gpu, task, model)
     with LiveBytes() as live:
         clipping.clipped_gradient_sum(local.network, lambda: local.losses(batch), 1.0)
     assert device._BYTES_FOR_A_PASS / 16 < live.peak < device._BYTES_FOR_A_PASS
-
-
-@pytest.mark.parametrize("part", [Explicit(torch.ones(3, 4)), Factored(torch.ones(3, 2, 4), torch.ones(3, 2, 4))])
-def test_zeroing_nobody_changes_nothing(part):
-    """A GPU does this in every pass."""
-    weights = torch.rand(3)
-    assert part.zeroed_unless(weights >= 0).weighted_sum(weights).equal(part.weighted_sum(weights))
 
 
 def test_clipping_turns_reduced_precision_off_again():

@@ -117,6 +117,7 @@ def test_patients_of_unequal_length_are_each_clipped_whole(kind):
         HOURLY, {"series": {"x": X}}, model={"kind": kind}, training={"sample_rate": 1.0, "clip_norm": 1.5}
     )
     state, examples = replace(State.initial(study), weights=busy_weights(study)), ragged(study)
+    private_sum = Plan.of(study).sums[1]
     network, expected, norms = state.load_into(Network(study)), 0, []
     for own in split(examples, 12):
         summaries, tokens, labels = (torch.from_numpy(part)[None] for part in (own.summaries, own.tokens, own.labels))
@@ -125,11 +126,9 @@ def test_patients_of_unequal_length_are_each_clipped_whole(kind):
         )
         gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(network.parameters()))])
         norms.append(gradient.norm().item())
-        expected += gradient.numpy() * min(1, 1.5 / norms[-1])
+        expected += gradient.numpy() * min(1, private_sum.gradient_norm / norms[-1])
     assert min(norms) < 1.5 < max(norms)
-    np.testing.assert_allclose(
-        Plan.of(study).sums[1].contribute(state, LocalData(study, examples, CPU)), expected, atol=1e-4
-    )
+    np.testing.assert_allclose(private_sum.contribute(state, LocalData(study, examples, CPU)), expected, atol=1e-4)
 
 
 def test_a_long_stay_does_not_change_how_other_patients_are_clipped():

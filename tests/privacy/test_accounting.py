@@ -11,6 +11,7 @@ from wardfed.learning.plan import Plan
 from wardfed.privacy import accounting
 from wardfed.privacy.accounting import epsilon_of, least_multiplier
 from wardfed.privacy.releases import Release
+from wardfed_coordinator.simulation.members import load_study_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:opacus", "ignore::RuntimeWarning:opacus")
 
@@ -100,6 +101,24 @@ def test_extreme_studies_get_a_bound(extreme):
     assert 0 < epsilon_of(plan.privacy.releases, plan.privacy.delta) <= plan.study.privacy.epsilon
 
 
-def test_a_study_that_the_grid_cannot_carry_is_refused_in_the_plan():
-    with pytest.raises(UserError, match="most_patients_per_site"):
-        Plan.of(study_for(100, "privacy.most_patients_per_site=1000000000"))
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("icu-mortality", []),
+        ("icu-mortality", ["training.algorithm=fedavg"]),
+        ("icu-mortality", ["privacy.epsilon=0.01", "privacy.delta=1e-7"]),
+        ("icu-mortality", ["privacy.epsilon=8", "training.sample_rate=0.01"]),
+        ("diabetes", []),
+        ("feasibility", []),
+    ],
+)
+def test_a_sites_workloads_fit_in_the_stated_epsilon_and_need_the_spare_weight(name, overrides):
+    plan = Plan.of(load_study_for(name, overrides, 5))
+    stated, workloads = plan.privacy, [one for one in plan.site_releases if one.name == "workload"]
+    assert {one.population for one in workloads} == {one.population for one in stated.releases}
+    assert (
+        epsilon_of(stated.releases, stated.delta) - 0.01
+        < epsilon_of(plan.site_releases, stated.delta)
+        <= stated.epsilon
+    )
+    assert epsilon_of(stated.releases + workloads, stated.delta) > epsilon_of(stated.releases, stated.delta)

@@ -167,3 +167,24 @@ def test_one_patient_stays_in_the_bound_whichever_factor_takes_the_weight(widths
 def test_rounding_does_not_shrink_the_norm_of_a_long_row():
     rows = torch.full((1, 900_000), 0.1)
     assert Explicit(rows).squared_norms().item() == pytest.approx(rows.double().square().sum().item(), rel=2e-6)
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_factor_that_underflows_cannot_hide_a_large_gradient(tokens):
+    layer, tiny = nn.Linear(200, 200, bias=False), torch.full((1, tokens, 200), 2e-23)
+    total = clipped_gradient_sum(layer, lambda: (5e17 * layer(tiny)).sum((1, 2)), 1e-3)
+    assert 0 < total.norm() <= 1e-3
+
+
+def test_one_patient_does_not_change_how_the_others_sum_is_rounded():
+    """Each patient's tokens all but cancel, so that the sum's rounding is large beside it."""
+    torch.manual_seed(0)
+    layer, token = nn.Linear(200, 200, bias=False), 300 * torch.randn(200)
+    tokens = torch.stack([token] * 8 + [torch.randn(200) - token] * 8).expand(512, 16, 200)
+    direction = torch.randn(200)
+
+    def total(weights):
+        return clipped_gradient_sum(layer, lambda: (layer(tokens) @ direction).sum(1) * weights, 1.0)
+
+    first = (torch.arange(512) == 0).float()
+    assert (total(torch.ones(512)) - total(1 - first) - total(first)).norm() < 1e-6

@@ -24,8 +24,12 @@ class BoostedScores:
         grown = self._added.ravel() != 0
         return self._statistics == state.statistics and bool((state.leaves == self._added.ravel())[grown].all())
 
+    def missing(self, state: State) -> NDArray[np.intp]:
+        """The state's trees that are not in the scores yet."""
+        return np.flatnonzero((state.leaves.reshape(self._added.shape) != self._added).any(1))
+
     def catch_up(self, state: State) -> None:
         leaves = state.leaves.reshape(self._added.shape)
-        for tree in np.flatnonzero((leaves != self._added).any(1)).tolist():
+        for tree in self.missing(state).tolist():
             self.scores += (leaves[tree] - self._added[tree])[self.leaves_reached(tree)]
         self._added = leaves

@@ -12,7 +12,7 @@ import torch
 
 from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
-from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.private_sum import PrivateSum, SumOfGradients
 from wardfed.learning.state import State, Vector
 from wardfed.models.weights import get_weights
 from wardfed.privacy.randomness import gaussian_noise
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Far beyond any useful change of one weight in one round.
 _MOST_CHANGE = 64.0
+_MANY_PATIENTS = 100_000
 
 
 class NoisyCount(PrivateSum):
@@ -45,7 +46,7 @@ class NoisyCount(PrivateSum):
         return replace(state, patients=np.maximum(total, 1.0))
 
 
-class AveragedUpdate(PrivateSum):
+class AveragedUpdate(SumOfGradients):
     """Sums each site's weighted change of the model, followed by the weight."""
 
     shared_deviation = 0.0
@@ -59,8 +60,7 @@ class AveragedUpdate(PrivateSum):
         anchors = [parameter.detach().clone() for parameter in parameters]
         for _ in range(self.release.count):
             optimizer.zero_grad()
-            clipped_sum = local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm)
-            parts = clipped_sum.split([parameter.numel() for parameter in parameters])
+            parts = self.gradient_sum(local).split([parameter.numel() for parameter in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.grad = part.view_as(parameter).to(parameter)
             optimizer.pre_step()
@@ -69,8 +69,8 @@ class AveragedUpdate(PrivateSum):
                 assert parameter.grad is not None
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.training.proximal)
             optimizer.original_optimizer.step()
-        # The total only scales the weights for the grid, so a public bound serves if the count was lost.
-        patients = float(state.patients[0]) or self.study.privacy.most_patients_per_site
+        # The total only scales the weights for the grid, so a guess serves if the count was lost.
+        patients = float(state.patients[0]) or min(_MANY_PATIENTS, self.study.privacy.most_patients_per_site)
         weight = min(1.0, local.noisy_count / patients)
         return np.append(weight * (get_weights(local.network) - start), weight)
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
-from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.private_sum import SumOfGradients
 from wardfed.learning.state import State, Vector
 
 
 @dataclass(frozen=True)
-class GradientSum(PrivateSum):
+class GradientSum(SumOfGradients):
     learning_rate: float
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         state.load_into(local.network)
-        return local.sampled_gradient_sum(self.release.sample_rate, self.clip_norm).cpu().numpy()
+        return self.gradient_sum(local).cpu().numpy()
 
     def advance(self, state: State, total: Vector) -> State:
         # Adam ignores the gradient's scale, so the sum needs no division by a number of patients.

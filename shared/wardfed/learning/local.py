@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wardfed.learning.boosted_scores import BoostedScores
+from wardfed.learning.passes import Passes
 from wardfed.learning.state import State
 from wardfed.models.batches import Batch, Batches
 from wardfed.models.heads import patient_losses
@@ -15,6 +17,8 @@ from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
 from wardfed.privacy.clipping import clipped_gradient_sum
 from wardfed.privacy.randomness import poisson_sample
+from wardfed.privacy.releases import Population
+from wardfed.privacy.workload import Workload
 from wardfed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -26,9 +30,12 @@ class LocalData:
         self, study: Study, examples: Examples, device: torch.device, held_out: Examples | None = None
     ) -> None:
         """Only the evaluation may read `held_out`, and it may read nothing else."""
-        self.examples = examples.labelled()
-        self.held_out = examples.take(np.zeros(0, np.intp)) if held_out is None else held_out.labelled()
-        self.batches = Batches(study, self.examples, device)
+        self.frozen = examples.labelled()  # With those who have been left out since.
+        self.is_present = np.ones(len(self.frozen), np.bool_)
+        self._held_out = examples.take(np.zeros(0, np.intp)) if held_out is None else held_out.labelled()
+        self._left_out: set[str] = set()
+        self.batches = Batches(study, self.frozen, device)
+        self.workloads: dict[Population, Workload] = {}  # Set by `Plan.prepare`, from charged releases.
         self.noisy_count = 1.0  # Set by `fedavg`, from a charged release.
         self.optimizer: SecureNoiseOptimizer | None = None  # Kept by `fedavg` between rounds.
         self._boosted: BoostedScores | None = None
@@ -38,15 +45,45 @@ class LocalData:
     def network(self) -> Network:
         return Network(self._study).to(self._device)
 
+    @property
+    def examples(self) -> Examples:
+        """Of the training patients."""
+        return self.frozen if self.is_present.all() else self.frozen.take(self.is_present)
+
+    @property
+    def held_out(self) -> Examples:
+        return self._held_out.take(self._rows_present(self._held_out))
+
+    def leave_out(self, patient_ids: set[str]) -> None:
+        """From all later sums. It moves no features, so that it takes next to no time."""
+        self._left_out |= patient_ids
+        self.is_present = self._rows_present(self.frozen)
+
+    def _rows_present(self, examples: Examples) -> NDArray[np.bool_]:
+        is_left_out = np.fromiter(map(self._left_out.__contains__, examples.patient_ids[examples.starts()]), np.bool_)
+        return np.repeat(~is_left_out, examples.sizes())
+
+    def population(self, name: Population) -> Examples:
+        return self.examples if name == "train" else self.held_out
+
     def sampled_gradient_sum(self, sample_rate: float, clip_norm: float) -> Tensor:
         """The clipped sum, in float64, over a fresh Poisson sample of patients, each with all their examples."""
         patients = poisson_sample(self.batches.patients, sample_rate)
+        patients = patients[self.is_present[self.batches.starts[patients]]]
         size = sum(parameter.numel() for parameter in self.network.parameters())
         total = torch.zeros(size, dtype=torch.float64, device=self._device)
-        # An empty sample gives zeros, and takes as long as a sample of one.
-        for batch in self.batches.of(patients) if len(patients) else [self.batches.nobody()]:
-            total += clipped_gradient_sum(self.network, partial(self.losses, batch), clip_norm)
+        for batch in Passes(self.batches, self.workloads.get("train")).of(patients, sample_rate):
+            total += self._clipped_sum(clip_norm, batch)
         return total
+
+    @cached_property
+    def gradient_seconds(self) -> float:
+        """What one `sampled_gradient_sum` takes on this device, when nothing else is running."""
+        training, passes = self._study.training, Passes(self.batches, self.workloads["train"])
+        return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm))
+
+    def _clipped_sum(self, clip_norm: float, batch: Batch) -> Tensor:
+        return clipped_gradient_sum(self.network, partial(self.losses, batch), clip_norm)
 
     def losses(self, batch: Batch, *, with_trees: bool = False) -> Tensor:
         """The network learns on its own, so that its vote is a second opinion."""
@@ -57,11 +94,16 @@ class LocalData:
         """The summaries as the model sees them, on the CPU."""
         return state.load_into(Network(self._study)).inputs(torch.from_numpy(self.examples.summaries))
 
+    def trees_ahead(self, state: State) -> int | None:
+        """How many trees `boosted` would have to add, or None if it would begin afresh."""
+        return len(self._boosted.missing(state)) if self._boosted and self._boosted.suits(state) else None
+
     def boosted(self, state: State) -> BoostedScores:
+        """For the rows of `frozen`."""
         if not (self._boosted and self._boosted.suits(state)):
             network = state.load_into(Network(self._study))
             assert network.forest is not None
-            inputs = network.inputs(torch.from_numpy(self.examples.summaries))
+            inputs = network.inputs(torch.from_numpy(self.frozen.summaries))
             self._boosted = BoostedScores(network.forest, inputs, state)
         self._boosted.catch_up(state)
         return self._boosted

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import safetensors.numpy
 
@@ -24,8 +25,9 @@ from wardfed.models.inputs import summary_width
 from wardfed.models.network import Network
 from wardfed.models.saved import TrainedModel
 from wardfed.models.weights import parameter_count
-from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share
+from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share, with_spare_release
 from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.privacy.workload import WORKLOAD, Workload
 from wardfed.securesum.checks import block_count
 from wardfed.study.schema import Study
 
@@ -82,7 +84,29 @@ class Plan:
         """For each sum, the number of ciphertexts that carry it."""
         return [block_count(private_sum.length) for private_sum in self.sums]
 
+    @cached_property
+    def site_releases(self) -> list[Release]:
+        """What one site really gives away: the sums, at its patients' true weight, and each population's workload.
+
+        Together they cost no more than `privacy` states. So a site hides its timing without the others' help.
+        """
+        if self.privacy is None:
+            return []
+        spare = {one.release.name: one.sensitivity / one.heaviest for one in self.sums}
+        releases = []
+        for population in dict.fromkeys(one.population for one in self.privacy.releases):
+            stated = [one for one in self.privacy.releases if one.population == population]
+            releases += with_spare_release(stated, spare, WORKLOAD, self.privacy.epsilon, self.privacy.delta)
+        return releases
+
     def prepare(self, local: LocalData) -> LocalData:
+        """Makes the draws that last for a run. They are charged, so a site makes them once."""
+        most = self.study.task.examples_per_patient
+        local.workloads = {
+            one.population: Workload.noised(local.population(one.population).sizes(), most, one.noise_multiplier)
+            for one in self.site_releases
+            if one.name == WORKLOAD
+        }
         for private_sum in _distinct(self.sums):
             private_sum.prepare(local)
         return local

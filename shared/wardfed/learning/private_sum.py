@@ -4,14 +4,23 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from torch import Tensor
+
 from wardfed.learning.local import LocalData
 from wardfed.learning.state import State, Vector
+from wardfed.models.inputs import summary_width
+from wardfed.privacy.clipping import GRADIENT_ROUNDING
 from wardfed.privacy.releases import Release
+from wardfed.privacy.workload import ROW_VALUES, seconds_for
 from wardfed.securesum.grid import NoisyGrid
 from wardfed.study.schema import Study
 
-# A pass is summed in float32. Among 100,000 like patients, one more has moved the total 2^-12 past the clip norm.
-_WITH_ROUNDING = 1 + 2.0**-10
+# Noise is sized for this much more than a patient can weigh. The difference pays for the site's workload.
+_SPARE = 1 + 2.0**-10
+_FLOAT64_ROUNDING = 1 + 2.0**-20
+# Gradients spare more, which costs no measurable accuracy and makes the padding of every round a third as large.
+_GRADIENT_SHARE = 1 - 2.0**-7
+_GRADIENT_LEEWAY = 1.25
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class PrivateSum(ABC):
     clip_norm: float  # The most that one patient weighs, before noise.
 
     one_off: ClassVar[bool] = False  # It has no second chance, so it waits longer for its roster.
+    has_fixed_work: ClassVar[bool] = False  # It does as much for a blank slot as for a patient.
 
     def prepare(self, local: LocalData) -> None:  # noqa: B027
         """Runs once for a run, at every site, even at one that will miss this sum."""
@@ -33,6 +43,10 @@ class PrivateSum(ABC):
     @abstractmethod
     def advance(self, state: State, total: Vector) -> State: ...
 
+    def seconds(self, state: State, local: LocalData) -> float:
+        """The time that `contribute` is given. It must follow from the workload, and not from the patients."""
+        return seconds_for(local.workloads[self.release.population].rows * (summary_width(self.study) + ROW_VALUES))
+
     @property
     def bound(self) -> float:
         """The public bound on each coordinate of a contribution."""
@@ -40,7 +54,13 @@ class PrivateSum(ABC):
 
     @property
     def sensitivity(self) -> float:
-        return self.clip_norm * _WITH_ROUNDING
+        """What the noise is sized for."""
+        return self.clip_norm * _SPARE
+
+    @property
+    def heaviest(self) -> float:
+        """The most that a patient really moves a contribution."""
+        return self.clip_norm * _FLOAT64_ROUNDING
 
     @property
     def full_deviation(self) -> float:
@@ -56,3 +76,24 @@ class PrivateSum(ABC):
         return NoisyGrid.for_roster(
             bound=self.bound, deviation=self.shared_deviation, sites=sites, colluders=self.study.privacy.colluders
         )
+
+
+class SumOfGradients(PrivateSum):
+    """Its contribution is made of `release.count` clipped gradient sums."""
+
+    has_fixed_work = True
+
+    @property
+    def gradient_norm(self) -> float:
+        return self.clip_norm * _GRADIENT_SHARE
+
+    @property
+    def heaviest(self) -> float:
+        return self.gradient_norm * GRADIENT_ROUNDING
+
+    def gradient_sum(self, local: LocalData) -> Tensor:
+        return local.sampled_gradient_sum(self.release.sample_rate, self.gradient_norm)
+
+    def seconds(self, state: State, local: LocalData) -> float:
+        """The leeway covers what equal work can still differ by, as through the caches."""
+        return _GRADIENT_LEEWAY * self.release.count * local.gradient_seconds

@@ -8,9 +8,11 @@ import torch
 
 from wardfed.evaluation.measurement import Measurement
 from wardfed.learning.local import LocalData
+from wardfed.learning.passes import Passes
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.models.batches import Batches
+from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
 from wardfed.models.saved import TrainedModel
 from wardfed.privacy.releases import PrivacyStatement
@@ -21,10 +23,22 @@ class ScoreHistograms(PrivateSum):
     one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        # A score on a bin's edge could otherwise cross it for want of another patient, and all like it too.
-        batches = Batches(self.study, local.held_out, torch.device("cpu"), singly=True)
-        outputs = batches.outputs(state.load_into(Network(self.study))).numpy().astype(np.float64)
-        return Measurement(self.study).of(local.held_out, outputs, clipped=math.isfinite(self.clip_norm))
+        batches, passes = self._passes(held_out := local.held_out, local)
+        outputs = batches.outputs(state.load_into(Network(self.study)), passes.of(np.arange(batches.patients), 1.0))
+        clipped = math.isfinite(self.clip_norm)
+        return Measurement(self.study).of(held_out, outputs.numpy().astype(np.float64), clipped=clipped)
+
+    @torch.inference_mode()
+    def seconds(self, state: State, local: LocalData) -> float:
+        nobody = local.frozen.take(np.zeros(0, np.intp))
+        network, (_, passes) = Network(self.study), self._passes(nobody, local)
+        scoring = passes.rehearsed_seconds(1.0, lambda batch: network(batch.summaries, batch.tokens))
+        return 2 * scoring + super().seconds(state, local)
+
+    def _passes(self, examples: Examples, local: LocalData) -> tuple[Batches, Passes]:
+        """As in training: a score on a bin's edge must not cross it for want of another patient."""
+        batches = Batches(self.study, examples, torch.device("cpu"))
+        return batches, Passes(batches, local.workloads.get("holdout"))
 
     def advance(self, state: State, total: Vector) -> State:
         return replace(state, scores=total)

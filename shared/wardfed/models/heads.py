@@ -32,7 +32,9 @@ def predictions(task: Task, outputs: Tensor) -> Tensor:
 def scaled_labels(task: Task, labels: Tensor) -> Tensor:
     """In widths of the typical range from its middle."""
     middle, width = typical_range(task)
-    return (((labels.clamp(min=0).log() if task.log else labels) - middle) / width).clamp(-MOST_WIDTHS, MOST_WIDTHS)
+    # `xlogy` has no vector kernel on the CPU, so a label's last bit does not depend on its place among the others.
+    values = torch.xlogy(1, labels.clamp(min=0)) if task.log else labels
+    return ((values - middle) / width).clamp(-MOST_WIDTHS, MOST_WIDTHS)
 
 
 def unscaled_labels(task: Task, scaled: Tensor) -> Tensor:

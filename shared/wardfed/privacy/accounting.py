@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from dp_accounting import ComposedDpEvent, GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
 from dp_accounting.gaussian_mechanism import get_sigma_gaussian
@@ -55,6 +55,25 @@ def multiplier_for_share(share: float, epsilon: float, delta: float) -> float:
     """
     whole_budget = float(get_sigma_gaussian(epsilon, delta))
     return max(_LEAST_MULTIPLIER, math.ceil(_HUNDREDTHS * whole_budget / math.sqrt(share)) / _HUNDREDTHS)
+
+
+def with_spare_release(
+    stated: Sequence[Release], spare: Mapping[str, float], name: str, epsilon: float, delta: float
+) -> list[Release]:
+    """One population's releases, each with `spare` times its stated noise, and one more that uses what this frees."""
+    true = [one.model_copy(update={"noise_multiplier": one.noise_multiplier * spare[one.name]}) for one in stated]
+    multiplier = (_precision(stated) - _precision(true)) ** -0.5
+    while multiplier < _MOST_MULTIPLIER:
+        releases = [*true, Release(name=name, population=stated[0].population, noise_multiplier=multiplier)]
+        if epsilon_of(releases, delta) <= epsilon:
+            return releases
+        multiplier *= 1.5
+    raise UserError(f"ε = {epsilon:g} leaves nothing for the {name}. Raise privacy.epsilon.")
+
+
+def _precision(releases: Sequence[Release]) -> float:
+    """1/z² of one Gaussian mechanism that costs about as much."""
+    return sum(one.count * (one.sample_rate / one.noise_multiplier) ** 2 for one in releases)
 
 
 def least_multiplier(releases_at: Callable[[float], Sequence[Release]], epsilon: float, delta: float) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,8 +20,10 @@ PatientLosses = Callable[[], Tensor]
 # A parameter's gradients, and each patient's squared norm of them.
 _Measured = tuple[PatientGradients, Tensor]
 
-# Clipping slightly inside the bound leaves room for float32 rounding in the norms.
+# Clipping slightly inside the bound leaves room for the usual rounding of a norm.
 _INSIDE = 1 - 2.0**-18
+# The most by which a gradient can still exceed its bound: a norm's longest float32 sum has 2,048 terms.
+GRADIENT_ROUNDING = 1 + 2.0**-12
 
 
 def clipped_row_sum(rows: NDArray[np.floating], clip_norm: float) -> NDArray[np.float64]:
@@ -30,7 +32,7 @@ def clipped_row_sum(rows: NDArray[np.floating], clip_norm: float) -> NDArray[np.
 
 
 def clipped_gradient_sum(network: nn.Module, losses: PatientLosses, clip_norm: float) -> Tensor:
-    """The sum of each patient's clipped gradient, flat, in the order of `network.parameters()`."""
+    """The sum of each patient's clipped gradient, flat and in float64, in the order of `network.parameters()`."""
     use_full_float32()
     gradients = _in_one_pass(network, losses) or _from_opacus(network, losses)
     return _clipped_sum([gradients[parameter] for parameter in network.parameters()], clip_norm)
@@ -41,15 +43,12 @@ def _measured(part: PatientGradients) -> _Measured:
 
 
 def _clipped_sum(parts: list[_Measured], clip_norm: float) -> Tensor:
-    norms = torch.stack([squared_norms for _, squared_norms in parts]).sum(0).sqrt()
-    finite = norms.isfinite()
-    kept: Iterable[PatientGradients] = (part for part, _ in parts)
-    # A weight of zero would not do: 0 × NaN is NaN. On a GPU, to ask first would stall every pass.
-    if not (norms.is_cpu and finite.all()):
-        kept, norms = (part.zeroed_unless(finite) for part, _ in parts), norms.where(finite, 0)
+    """A patient who is not finite gets no weight. Nothing here branches on that, since the time would show it."""
+    norms = torch.stack([squared_norms for _, squared_norms in parts]).double().sum(0).sqrt()
     bound = clip_norm * _INSIDE
     weights = torch.ones_like(norms) if math.isinf(bound) else bound / norms.clamp(min=bound)
-    return torch.cat([part.weighted_sum(weights) for part in kept])
+    weights = weights.where(norms.isfinite(), 0)
+    return torch.cat([part.weighted_sum(weights) for part, _ in parts])
 
 
 def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Measured] | None:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Tokens that cancel each other can make a ghost norm come out too small in float32. This share of the
-# norm without cancellation is added back, so that rounding never lets a patient past the bound.
-_ROUNDING_MARGIN = 2.0**-17
+_UNIT_ROUNDOFF = 2.0**-24
+_LEAST_NORMAL = 2.0**-126  # A smaller product may come out as zero.
+_CASCADE_STEPS = 64  # More than the roundings that one term meets in `sum`.
 # `vector_norm` adds in sequence, and its error grows with the row. `sum` adds in a cascade.
 _LONGEST_PLAIN_NORM = 2048
 
@@ -27,10 +27,7 @@ class Explicit:
         return norms.square_()
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return weights @ self.rows
-
-    def zeroed_unless(self, keep: Tensor) -> "Explicit":
-        return Explicit(self.rows.where(keep[:, None], 0))
+        return weights @ _finite_float64(self.rows)
 
 
 @dataclass(frozen=True)
@@ -41,22 +38,29 @@ class Factored:
     backprops: Tensor
 
     def squared_norms(self) -> Tensor:
+        """Never too small, though a factor underflows or tokens cancel: the worst rounding is added back."""
+        factors = self.inputs, self.backprops
         if self.inputs.shape[1] == 1:
-            return Explicit(self.inputs[:, 0]).squared_norms() * Explicit(self.backprops[:, 0]).squared_norms()
-        overlaps = self.backprops.bmm(self.backprops.mT).mul_(self.inputs.bmm(self.inputs.mT))
+            inputs, backprops = (Explicit(one[:, 0]).squared_norms() + one.shape[2] * _LEAST_NORMAL for one in factors)
+            return inputs * backprops
+        inputs, backprops = (one.bmm(one.mT) for one in factors)
+        for products, factor in zip((inputs, backprops), factors, strict=True):
+            products.diagonal(dim1=1, dim2=2).add_(2 * factor.shape[1] * factor.shape[2] * _LEAST_NORMAL)
+        overlaps = backprops.mul_(inputs)
         uncancelled = overlaps.diagonal(dim1=1, dim2=2).sqrt().sum(1).square_()
-        return overlaps.sum((1, 2)).clamp_(min=0).add_(uncancelled, alpha=_ROUNDING_MARGIN)
+        roundings = self.inputs.shape[2] + self.backprops.shape[2] + _CASCADE_STEPS
+        return overlaps.sum((1, 2)).clamp_(min=0).add_(uncancelled, alpha=roundings * _UNIT_ROUNDOFF)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        inputs, backprops, weights = self.inputs, self.backprops, weights.view(-1, 1, 1)
-        if inputs.shape[2] < backprops.shape[2]:  # Either factor can take the weights, and the narrower is less work.
-            inputs = inputs * weights
-        else:
-            backprops = backprops * weights
+        inputs, backprops = _finite_float64(self.inputs), _finite_float64(self.backprops)
+        # Either factor can take the weights, and the narrower is less work.
+        (inputs if inputs.shape[2] < backprops.shape[2] else backprops).mul_(weights.view(-1, 1, 1))
         return backprops.flatten(0, 1).T.mm(inputs.flatten(0, 1)).flatten()
 
-    def zeroed_unless(self, keep: Tensor) -> "Factored":
-        return Factored(self.inputs.where(keep[:, None, None], 0), self.backprops.where(keep[:, None, None], 0))
+
+def _finite_float64(values: Tensor) -> Tensor:
+    """A copy. In float32 one patient would change how the others' sum is rounded, and 0 × NaN would be NaN."""
+    return values.to(torch.float64, copy=True).nan_to_num_(0, 0, 0)
 
 
 PatientGradients = Explicit | Factored

@@ -44,6 +44,10 @@ def gaussian_noise(deviation: float, count: int) -> NDArray[np.float64]:
     return noise
 
 
+def fresh_permutation(count: int) -> NDArray[np.intp]:
+    return np.argsort(fresh_uniforms(count))
+
+
 def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:
     """The indices of a batch that holds each patient independently with probability `rate`."""
     return np.flatnonzero(fresh_uniforms(population) < rate)

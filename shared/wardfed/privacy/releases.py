@@ -4,12 +4,14 @@ from typing import Literal
 
 from wardfed.settings import Settings
 
+Population = Literal["train", "holdout"]
+
 
 class Release(Settings):
     """`count` Gaussian mechanisms, each on its own Poisson sample of one population."""
 
     name: str
-    population: Literal["train", "holdout"] = "train"
+    population: Population = "train"
     noise_multiplier: float
     sample_rate: float = 1.0
     count: int = 1

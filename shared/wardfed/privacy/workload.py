@@ -1,0 +1,62 @@
+"""A noised upper bound on a site's patients. Its reply times follow from that bound, and not from the patients."""
+
+import functools
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from wardfed.privacy.randomness import LARGEST_NORMAL, gaussian_noise
+
+WORKLOAD = "workload"  # The name of its release.
+
+# The chance that a sample outgrows its capacity. Over the longest run it stays under a thousandth of the least δ.
+_OVERFLOW = 2.0**-64
+# Several times what array work takes on a usual CPU.
+_LEAST_SECONDS, _SECONDS_PER_VALUE = 0.02, 40e-9
+ROW_VALUES = 16  # A row's own bookkeeping takes about as long as this many values.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """At most `patients[i]` patients have a padded length of 2^i examples."""
+
+    patients: tuple[int, ...]
+
+    @classmethod
+    def exact(cls, sizes: NDArray[np.intp], most_examples: int = 1) -> "Workload":
+        """From each patient's number of examples. It hides nothing."""
+        lengths = (most_examples - 1).bit_length() + 1
+        return cls(tuple(np.bincount(length_exponents(sizes), minlength=lengths).tolist()))
+
+    @classmethod
+    def noised(cls, sizes: NDArray[np.intp], most_examples: int, deviation: float) -> "Workload":
+        """A Gaussian mechanism, in which a patient adds 1 to one count. The margin exceeds any noise."""
+        counts = np.array(cls.exact(sizes, most_examples).patients)
+        bounds = np.ceil(counts + gaussian_noise(deviation, len(counts)) + LARGEST_NORMAL * deviation)
+        return cls(tuple(map(int, bounds)))
+
+    @property
+    def rows(self) -> int:
+        return sum(count << exponent for exponent, count in enumerate(self.patients))
+
+    def capacities(self, sample_rate: float) -> list[int]:
+        """For each length, how many patients a Poisson sample can be trusted to stay within."""
+        return [_capacity(count, sample_rate) for count in self.patients]
+
+
+def seconds_for(values: int) -> float:
+    """An allowance for work that goes through so many values a few times."""
+    return _LEAST_SECONDS + _SECONDS_PER_VALUE * values
+
+
+def length_exponents(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Of the powers of two to which patients are padded. Each further length would need a margin of its own."""
+    return np.frexp(sizes - 1)[1].astype(np.intp)
+
+
+@functools.lru_cache(256)
+def _capacity(patients: int, sample_rate: float) -> int:
+    return bisect_left(range(patients), True, key=lambda most: bdtrc(most, patients, sample_rate) <= _OVERFLOW)
