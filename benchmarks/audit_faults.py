@@ -9,6 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 from wardfed.learning import local
+from wardfed.learning.passes import Passes
 from wardfed.models.inputs import Examples
 from wardfed.privacy.clipping import clipped_gradient_sum
 from wardfed.privacy.randomness import gaussian_noise
@@ -20,6 +21,7 @@ NO_CLIPPING = "gradients not clipped"
 NO_SAMPLING = "everyone in every batch"
 BY_STAY = "each stay taken for a patient"
 NO_COLLUDER = "shares sized without the colluder"
+NO_PADDING = "no blank slots and no waiting"
 
 
 def _quarter_noise() -> ExitStack:
@@ -27,6 +29,14 @@ def _quarter_noise() -> ExitStack:
     for module in ("securesum.grid", "privacy.optimizer"):
         target = f"wardfed.{module}.gaussian_noise"
         patches.enter_context(patch(target, lambda deviation, count: gaussian_noise(deviation / 4, count)))
+    return patches
+
+
+def _no_padding() -> ExitStack:
+    patches = ExitStack()
+    patches.enter_context(patch.object(Passes, "of", lambda passes, patients, _: passes._batches.of(patients)))
+    patches.enter_context(patch.object(Passes, "rehearsed_seconds", lambda *_: 0.0))
+    patches.enter_context(patch("wardfed_client.pacing.sleep", lambda _: None))
     return patches
 
 
@@ -44,4 +54,5 @@ FAULTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     BY_STAY: lambda: patch.object(Examples, "starts", lambda rows: np.arange(len(rows))),
     NO_SAMPLING: lambda: patch.object(local, "poisson_sample", lambda patients, _: np.arange(patients)),
     NO_COLLUDER: _shares_for_all,
+    NO_PADDING: _no_padding,
 }

@@ -13,20 +13,23 @@ from scipy.stats import binom
 
 from benchmarks.audit import QUICK_CASES, QUICK_CHANCE, Case, audit
 from benchmarks.audit_bounds import gaussian_bound, general_bound, one_run_bound
-from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_SAMPLING, NONE, QUARTER
+from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE
+from benchmarks.audit_rounding import settings_on_the_edge
 
 EPSILON, DELTA = 1.6, 1e-5
 SIGMA = get_sigma_gaussian(EPSILON, DELTA)
 
 
 def named(case):
-    return f"{case.algorithm}, {case.fault}"
+    return f"{case.attack}, {case.fault}"
 
 
 @pytest.mark.parametrize("case", QUICK_CASES, ids=named)
-def test_the_claim_stands_and_a_quarter_of_the_noise_is_caught(case):
+def test_the_claim_stands_and_a_planted_fault_is_caught(case):
+    if case.attack == "rounding" and not settings_on_the_edge():
+        pytest.skip("this CPU's vector and scalar kernels agree")
     result = audit(case, QUICK_CHANCE)
-    assert (result["bound"] > result["claimed"]) == (case.fault == QUARTER), result
+    assert (result["bound"] > result["claimed"]) == (case.fault != NONE), result
     assert result["claimed"] == pytest.approx(EPSILON, abs=0.01)
 
 
@@ -39,6 +42,7 @@ def test_the_claim_stands_and_a_quarter_of_the_noise_is_caught(case):
         Case("fedsgd", BY_STAY, 8),
         Case("trees", BY_STAY, 8),
         Case("fedsgd", NO_COLLUDER, 150),
+        Case("timing", NO_PADDING, 100),
     ],
     ids=named,
 )
@@ -46,6 +50,12 @@ def test_other_faults_are_caught(case):
     """Only a miss fails here, so the bound may be a tighter one."""
     result = audit(case, 0.01)
     assert result["bound"] > result["claimed"], result
+
+
+@pytest.mark.long
+def test_reply_times_do_not_show_one_patient():
+    result = audit(Case("timing", NONE, 100), QUICK_CHANCE)
+    assert result["bound"] < result["claimed"], result
 
 
 @pytest.mark.long
