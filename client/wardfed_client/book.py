@@ -19,8 +19,11 @@ class Account:
     proposed: entries.Proposed
     data_set: str | None = None  # Set once its cost is reserved.
     approval: entries.Approved | None = None  # The one that it uses up, unless a rule approved it.
+    is_refundable: bool = True
+    is_bounded: bool = False  # Its workload has been drawn.
     last_charge: entries.Charged | None = None
     charges: int = 0
+    readmissions: int = 0
     finished: entries.Finished | None = None
     closed: bool = False
     stopped: Code | None = None  # By this site.
@@ -40,8 +43,12 @@ class Account:
 
     @property
     def holds_reservation(self) -> bool:
-        """A reservation is freed only if nothing was sent."""
-        return not self.carried and (self.is_running or self.charges > 0)
+        """For good, since the time of even the first answer shows the run's workload."""
+        return not self.carried and (self.is_running or self.charges > 0 or not self.is_refundable)
+
+    def readmits(self, roster: Collection[str]) -> bool:
+        """Whether the roster has a site that the last attempt's lacked."""
+        return self.last_charge is not None and not set(roster) <= set(self.last_charge.roster)
 
 
 @dataclass
@@ -103,8 +110,21 @@ class Book:
         approval = self.decisions.get(proposed.study_digest)
         if not isinstance(approval, entries.Approved) or approval.coordinator != proposed.coordinator:
             return None
-        used = sum(account.approval is approval and account.holds_reservation for account in self.accounts.values())
-        return approval if used < approval.runs else None
+        return approval if self._has_runs_left(approval) else None
+
+    def live_approvals(self) -> list[entries.Approved]:
+        """Those under which a run can still begin, or is running."""
+        approvals = (one for one in self.decisions.values() if isinstance(one, entries.Approved))
+        in_use = (account.approval for account in self.accounts.values() if account.is_running)
+        return [*filter(self._has_runs_left, approvals), *filter(None, in_use)]
+
+    def refused_studies(self) -> list[Study | None]:
+        """None for one of which only the digest has outlived a loss."""
+        known = {account.proposed.study_digest: account for account in self.accounts.values()}
+        return [known[digest].study if digest in known else None for digest in self.memory().refused_studies]
+
+    def _has_runs_left(self, approval: entries.Approved) -> bool:
+        return approval.runs > sum(one.approval is approval and one.holds_reservation for one in self.accounts.values())
 
     def lacks_model(self, account: Account) -> bool:
         agreed = account.data_set is not None or self.unused_approval(account.proposed) is not None
@@ -122,6 +142,11 @@ class Book:
                 account = self.accounts[event.run]
                 account.data_set = event.data_set
                 account.approval = None if event.by_rule else self.unused_approval(account.proposed)
+                account.is_refundable = event.refundable
+            case entries.Bounded():
+                account = self.accounts[event.run]
+                account.is_bounded, account.is_refundable = True, False
+                self._note_release(account)
             case entries.Charged():
                 self._charge(self.accounts[event.run], event)
             case entries.Finished():
@@ -132,8 +157,12 @@ class Book:
                 self._start_afresh(event)
 
     def _charge(self, account: Account, charged: entries.Charged) -> None:
+        account.readmissions += account.is_bounded and account.readmits(charged.roster)
         account.last_charge = charged
         account.charges += 1
+        self._note_release(account)
+
+    def _note_release(self, account: Account) -> None:
         if account.data_set and account.proposed.cost.unit != PATIENT:
             self.unbounded.add(account.data_set)
 

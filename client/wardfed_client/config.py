@@ -13,6 +13,7 @@ from wardfed.settings import AnyCase, Settings
 from wardfed_proto.endpoints import Address
 
 CONFIG_FILE = "site.toml"
+OPT_OUT_FILE = "opt-out.csv"
 
 DataSetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 
@@ -34,16 +35,11 @@ class DataSet(Settings):
     mapping: str | None = None
     notes: bool = True
     screen: ScreenSettings | None = None
-    opt_out: str | None = None
+    opt_out: Annotated[str, Field(min_length=1)] | Literal[False] = OPT_OUT_FILE
     epsilon_per_run: float = Field(default=3.0, gt=0)
     delta_per_run: float = Field(default=1e-5, gt=0, lt=1)
     epsilon: float = Field(default=8.0, gt=0)
     delta: float = Field(default=1e-4, gt=0, lt=1)
-
-    @property
-    def source(self) -> tuple[str, str, str | None, ScreenSettings | None]:
-        """What is read when the site starts."""
-        return self.path, self.format, self.mapping, self.screen
 
 
 class Rule(Settings):

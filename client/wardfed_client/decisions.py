@@ -1,16 +1,23 @@
 """What a person at the hospital decides: whom to trust, and which studies to allow. Each goes into the ledger."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Collection, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.enrolment import own_member
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.study.schema import Study
 from wardfed_client import entries
 from wardfed_client.book import Account, Book
+from wardfed_client.encoders import installed_encoder
 from wardfed_client.folder import SiteFolder, TrustedMembers
+
+if TYPE_CHECKING:
+    from wardfed_client.records import Cohort
 
 _LEAST_DIGEST_DIGITS = 8
 
@@ -71,14 +78,27 @@ def check_approvable(folder: SiteFolder, book: Book, account: Account, data_set:
         raise UserError(f"This site cannot take part: {refusal}. {fix}") from None
 
 
-def approve(folder: SiteFolder, run: str, data_set: str, runs: int, by: str) -> None:
-    with folder.ledger.held() as book:
-        account = book.accounts[run]
-        check_approvable(folder, book, account, data_set)
-        digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
-        folder.ledger.append(
-            entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
-        )
+def approve(folder: SiteFolder, run: str, data_set: str, runs: int, by: str, shown: Cohort | None = None) -> None:
+    """Its runs will use the examples that were `shown`, or else those of this moment, whatever becomes of the files."""
+    account = (book := folder.ledger.read()).accounts[run]
+    digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
+    approval = entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
+    check_approvable(folder, book, account, data_set)
+    keep_approval(folder, approval, shown or present_cohort(folder, account.study, data_set))
+
+
+def keep_approval(folder: SiteFolder, approval: entries.Approved, cohort: Cohort) -> None:
+    with folder.work.drafting(cohort.frozen().to_bytes()) as draft, folder.ledger.held() as book:
+        token = folder.work.keep_approved(draft, cohort.data_set)
+        folder.ledger.append(approval.model_copy(update={"cohort": token}))
+        folder.work.sweep(book)
+
+
+def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:
+    from wardfed_client.records import Records  # It brings polars.
+
+    settings = folder.config().data_sets[data_set]
+    return Records(folder.path, settings).cohort(study, installed_encoder(folder.path, study, settings))
 
 
 def refuse(folder: SiteFolder, wanted: str, kind: Literal["declined", "withdrawn"], by: str) -> Account:
@@ -88,5 +108,5 @@ def refuse(folder: SiteFolder, wanted: str, kind: Literal["declined", "withdrawn
         digest = account.proposed.study_digest
         if not isinstance(book.decisions.get(digest), entries.Refused):
             folder.ledger.append(entries.Refused(kind=kind, study_digest=digest, by=by))
-        folder.sweep(book)
+        folder.work.sweep(book)
         return account

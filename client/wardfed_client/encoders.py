@@ -35,7 +35,8 @@ def install_copy(site: Path, notes: Notes, source: str | None) -> None:
 
 
 def installed_encoder(site: Path, study: Study, data_set: DataSet) -> NoteEncoder | None:
+    if not ((notes := study.embedded_notes) and data_set.notes):
+        return None
     from wardfed.models.encoder import NoteEncoder
 
-    notes = study.embedded_notes
-    return NoteEncoder(EncoderFiles(encoder_folder(site, notes)).checked(notes)) if notes and data_set.notes else None
+    return NoteEncoder(EncoderFiles(encoder_folder(site, notes)).checked(notes))

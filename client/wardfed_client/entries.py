@@ -84,6 +84,7 @@ class Approved(Settings):
     data_set: str
     runs: int
     by: str
+    cohort: str | None = None  # A random name for the examples that were shown. Version 1 kept none.
 
 
 class Refused(Settings):
@@ -99,6 +100,15 @@ class Reserved(Settings):
     run: str
     data_set: str
     by_rule: bool
+    refundable: bool = True  # Only in version 1, where a run that uploaded nothing cost nothing.
+
+
+class Bounded(Settings):
+    """The run's workload has been drawn, once. `releases` are all that this site gives away, within the run's cost."""
+
+    kind: Literal["bounded"] = "bounded"
+    run: str
+    releases: list[Release]
 
 
 class Charged(Settings):
@@ -135,6 +145,17 @@ class Closed(Settings):
 
 
 Event = Annotated[
-    Created | Reconciled | Trusted | Proposed | Approved | Refused | Reserved | Charged | Sent | Finished | Closed,
+    Created
+    | Reconciled
+    | Trusted
+    | Proposed
+    | Approved
+    | Refused
+    | Reserved
+    | Bounded
+    | Charged
+    | Sent
+    | Finished
+    | Closed,
     Field(discriminator="kind"),
 ]

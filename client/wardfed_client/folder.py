@@ -1,7 +1,6 @@
 """A site's folder. The service and the `site` commands share nothing else, so each works without the other."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +21,7 @@ from wardfed_client.config import CONFIG_FILE, SiteConfig
 from wardfed_client.journal import Journal
 from wardfed_client.ledger import Ledger
 from wardfed_client.policy import Judge
+from wardfed_client.work_folder import WorkFolder
 
 _HEAD_VARIABLE = "WARDFED_SITE_LEDGER_HEAD"
 
@@ -55,7 +55,7 @@ class SiteFolder:
             raise UserError(f"{path} is not a site's folder: it has no {CONFIG_FILE}. Give --dir, or run `site init`.")
         self.path = path.resolve()
         self.trusted_path = self.path / "trusted.toml"
-        self.work = self.path / "work"
+        self.work = WorkFolder(self.path / "work")
         self.models = self.path / "models"
         self.tuned = self.path / "tuned"  # Not private, and so apart from the models that the site sends.
         self._environment = environment
@@ -100,10 +100,4 @@ class SiteFolder:
                 f"The ledger has spending on the data set {unknown[0]!r}, which {CONFIG_FILE} no longer names. "
                 "A new name would start its budget afresh. Restore the name, or list it in retired_data_sets."
             )
-        return Judge(config, self.trust(), book)
-
-    def sweep(self, book: Book) -> None:
-        """Deletes the working files, which are patient data, of every run that has ended."""
-        for path in self.work.glob("*/"):
-            if not (path.name in book.accounts and book.accounts[path.name].is_running):
-                shutil.rmtree(path, ignore_errors=True)
+        return Judge(config, self.trust(), book, self.work)

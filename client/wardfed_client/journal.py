@@ -22,7 +22,7 @@ from wardfed.identity.signatures import signature_on, verify
 from wardfed.settings import Settings
 from wardfed_client.entries import Event, Memory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE entries (number INTEGER PRIMARY KEY, body TEXT NOT NULL, signature BLOB NOT NULL) STRICT;
@@ -74,6 +74,10 @@ class Chain:
     database: sqlite3.Connection
     key: ec.EllipticCurvePrivateKey
 
+    @property
+    def version(self) -> int:
+        return int(self.database.execute("PRAGMA user_version").fetchone()[0])
+
     def after(self, tip: Tip, *, every_signature: bool = False) -> Iterator[tuple[Entry, Tip]]:
         """The last signature alone vouches for the whole chain, but checking each names the entry at fault."""
         (last,) = self.database.execute("SELECT max(number) FROM entries").fetchone()
@@ -101,6 +105,8 @@ class Chain:
         time = datetime.now(UTC).isoformat(timespec="seconds")
         body = Entry(number=tip.number + 1, time=time, previous=tip.digest, event=event).model_dump_json()
         signature = signature_on(self.key, _ENTRY_TOPIC, body.encode())
+        if self.version < FORMAT_VERSION:  # Version 1's entries stay as they are, and are read as before.
+            self.database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self.database.execute("INSERT INTO entries VALUES (?, ?, ?)", (tip.number + 1, body, signature))
         return Tip(tip.number + 1, _digest(body.encode()))
 
@@ -128,9 +134,9 @@ class Journal:
         try:
             with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True, isolation_level=None)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
-                if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                if (chain := Chain(database, self.key)).version > FORMAT_VERSION:
                     raise UserError(f"The ledger {self.path} was written by a newer wardfed. Upgrade wardfed.")
-                yield Chain(database, self.key)
+                yield chain
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF in _DAMAGE:
                 raise Unsound(f"{self.path} is damaged") from None

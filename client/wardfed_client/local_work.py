@@ -32,7 +32,7 @@ class LocalModel:
         """The patients who may be trained on, and those whom the run held out here, if that is known."""
         site, study, source = self._site, self.model.study, self._site.config().data_sets[self._data_set]
         install_encoder(site.path, study, source, encoder)
-        cohort = Records(site.path, source).cohort(study, source, installed_encoder(site.path, study, source))
+        cohort = Records(site.path, source).cohort(study, installed_encoder(site.path, study, source))
         if self.run is None:
             return cohort.examples, cohort.examples.take(cohort.examples.starts()[:0])
         if cohort.findings.ids_are_row_numbers:

@@ -11,14 +11,16 @@ from wardfed.errors import Code, Refusal
 from wardfed.identity.certificates import Identity
 from wardfed.identity.signatures import Signed, Trust
 from wardfed.learning.checkpoint import Checkpoint
-from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.limits import most_readmissions
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.securesum.epoch import EpochKeys
 from wardfed.securesum.view import View
 from wardfed_client import metrics
+from wardfed_client.book import Account
 from wardfed_client.entries import Charged
 from wardfed_client.ledger import Ledger
+from wardfed_client.run_patients import RunPatients
 from wardfed_client.workspace import Workspace
 from wardfed_proto import logs
 
@@ -28,14 +30,16 @@ log = logging.getLogger(__name__)
 class Participation:
     """It holds at most two states: the one that its last attempt began from, and the one that came of it."""
 
-    def __init__(self, run: str, plan: Plan, local: LocalData, workspace: Workspace, ledger: Ledger) -> None:
+    def __init__(self, run: str, plan: Plan, patients: RunPatients, workspace: Workspace, ledger: Ledger) -> None:
         self.run = run
         self.checkpoints = workspace.checkpoints()
         self._plan = plan
-        self.local = local
+        self._patients = patients
+        self.local = patients.local
         self._workspace = workspace
         self._ledger = ledger
         self._study_digest = plan.study.digest
+        self._most_readmissions = most_readmissions(len(plan.study.members), len(plan.sums))
         self._agreement: KeyAgreement | None = None
         self._keys: EpochKeys | None = None
         self._roster_keys: dict[str, str | None] = {}  # So that ending a trust also ends the epoch.
@@ -75,7 +79,7 @@ class Participation:
             raise Refusal(Code.OUT_OF_ORDER)
         self._keys = agreement.join(offers, share)
 
-    def contribute(self, number: int, position: int, last_charge: Charged | None, trust: Trust) -> list[bytes]:
+    def contribute(self, number: int, position: int, account: Account, trust: Trust) -> list[bytes]:
         if self._keys is None or not max(position, self._last_upload) < number <= len(self._plan.sums):
             raise Refusal(Code.OUT_OF_ORDER)
         self._note_in_log(number)
@@ -92,8 +96,10 @@ class Participation:
             length=private_sum.length,
         )
         self._awaited = None
-        if last_charge and number <= last_charge.attempt:
-            noised = self._stored_vector(view, last_charge)
+        if account.last_charge and number <= account.last_charge.attempt:
+            noised = self._stored_vector(view, account.last_charge)
+        elif account.readmits(view.roster) and account.readmissions >= self._most_readmissions:
+            raise Refusal(Code.BAD_ROSTER)
         else:
             noised = self._draw(view, start)
         self._awaited, self._last_upload = (view, start), number
@@ -125,7 +131,8 @@ class Participation:
         private_sum = self._plan.sums[view.attempt - 1]
         try:
             with metrics.PHASES.labels("train").time():
-                noised = private_sum.grid(len(view.roster)).encode(private_sum.contribute(start.state, self.local))
+                contribution = self._patients.contribution(private_sum, start.state)
+                noised = private_sum.grid(len(view.roster)).encode(contribution)
             charge = Charged(
                 run=self.run,
                 attempt=view.attempt,

@@ -7,9 +7,11 @@ from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Trust
 from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
+from wardfed.study.schema import Study
 from wardfed_client.book import Account, Book
 from wardfed_client.config import SiteConfig
-from wardfed_client.entries import Reserved
+from wardfed_client.entries import Approved, Reserved
+from wardfed_client.work_folder import WorkFolder
 
 # Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
 _ROUNDING = 1 + 1e-9
@@ -20,6 +22,7 @@ class Judge:
     config: SiteConfig
     trust: Trust
     book: Book
+    work: WorkFolder
 
     def answer(self, account: Account) -> Code | None:
         """What the coordinator is told. None is a yes."""
@@ -39,12 +42,12 @@ class Judge:
             raise Refusal(Code.REPEATED_RUN)
         proposed = account.proposed
         approval = self.book.unused_approval(proposed)
-        if approval and approval.data_set in self.config.data_sets:
+        if approval and self._can_use(approval):
             self.check(account, approval.data_set)
-            return Reserved(run=proposed.run, data_set=approval.data_set, by_rule=False)
+            return Reserved(run=proposed.run, data_set=approval.data_set, by_rule=False, refundable=False)
         if data_set := self._data_set_by_rule(account):
             self.check(account, data_set)
-            return Reserved(run=proposed.run, data_set=data_set, by_rule=True)
+            return Reserved(run=proposed.run, data_set=data_set, by_rule=True, refundable=False)
         # A person is asked only about a study that could run.
         self.check(account, min(self.config.data_sets, key=lambda name: bool(self._cost_refusal(account, name))))
         raise Refusal(Code.AWAITING_APPROVAL)
@@ -66,6 +69,11 @@ class Judge:
         if not all(name in self.trust.fingerprints for name in study.members):
             raise Refusal(Code.UNTRUSTED_MEMBER)
 
+    def _can_use(self, approval: Approved) -> bool:
+        """Only on the very examples that were shown."""
+        data_set = self.config.data_sets.get(approval.data_set)
+        return data_set is not None and self.work.has_cohort(approval, data_set)
+
     def _cost_refusal(self, account: Account, data_set: str) -> Code | None:
         limits, cost = self.config.data_sets[data_set], account.proposed.cost
         if cost.epsilon > limits.epsilon_per_run or cost.delta > limits.delta_per_run:
@@ -75,7 +83,7 @@ class Judge:
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 
     def _data_set_by_rule(self, account: Account) -> str | None:
-        """A person sees any study that exposes updates, reads notes, or has a smaller unit, rules or given weights."""
+        """None for a study that a person must see."""
         rule, proposed, study = self.config.policy.approve_by_rule, account.proposed, account.study
         if (
             not rule
@@ -87,6 +95,16 @@ class Judge:
             or study.training.init
             or study.variables.notes
             or "note" in map(built_in().key, study.codes)
+            or any(_may_repeat(study, refused) for refused in self.book.refused_studies())
         ):
             return None
         return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None
+
+
+def _may_repeat(study: Study, refused: Study | None) -> bool:
+    """Any edit gives a new digest, and nothing says why the hospital refused. So one shared variable is enough."""
+    if refused is None:
+        return True
+    key, task = built_in().key, refused.task
+    refused_keys = set(map(key, [*refused.variables.names, *task.include, task.index_event, task.outcome]))
+    return not refused_keys.isdisjoint(map(key, study.codes))

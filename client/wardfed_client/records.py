@@ -1,5 +1,6 @@
 """A data set's records, without the patients who have opted out."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,25 +13,37 @@ from wardfed.data.check import Check
 from wardfed.data.features import build_examples
 from wardfed.data.formats import located, read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.opt_out import has_opted_out, read_opt_outs
+from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.data.readers.documents import DOCUMENT
 from wardfed.data.tally import Tally
 from wardfed.data.words import Encoder
 from wardfed.dictionary.lookup import built_in
-from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.files import replace_file
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
 from wardfed_client.config import DataSet
+from wardfed_client.frozen_cohort import FrozenCohort
 from wardfed_client.note_screen import NoteScreen, ScreenFault
+from wardfed_client.opt_outs import OptOutList, check_matchable
+from wardfed_client.pacing import doubled_to
+
+_LEAST_SECONDS = 2.0
+_SECONDS_PER_EVENT = 100e-9  # For each window that an event is tried against.
+_PASSES_OVER_EVENTS = 8
 
 
 @dataclass(frozen=True, repr=False)
 class Cohort(Check):
+    data_set: DataSet
     listed_opt_outs: int
     found_opt_outs: int
-    opt_outs_digest: bytes
+    aliases: pl.DataFrame
+
+    def frozen(self) -> FrozenCohort:
+        patients = pl.Series(self.examples.patient_ids[self.examples.starts()].tolist(), dtype=pl.String)
+        aliases = self.aliases.filter(pl.col("subject_id").is_in(patients.implode()))
+        return FrozenCohort(self.examples, aliases, has_ids=not self.findings.ids_are_row_numbers)
 
 
 class Records:
@@ -40,8 +53,7 @@ class Records:
     """
 
     def __init__(self, folder: Path, data_set: DataSet) -> None:
-        self.source = data_set.source
-        self._folder = folder
+        began, self._data_set = time.monotonic(), data_set
         self._screen = NoteScreen(folder, data_set.screen) if data_set.screen else None
         mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
@@ -58,20 +70,28 @@ class Records:
                 "would not hold. In the mapping file's [table], set patient to that column, or "
                 "one_row_per_patient = true if nobody has two rows."
             )
-        self._opt_outs(data_set)
+        self._opt_outs = OptOutList(folder, data_set).ids()
+        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
+        self._reading_seconds = time.monotonic() - began
 
-    def cohort(self, study: Study, data_set: DataSet, encoder: Encoder | None = None) -> Cohort:
-        """Reads the opt-out list anew, so that an addition counts from the next run."""
+    def seconds_for(self, study: Study) -> float:
+        """Ample time to read the records and place their events, whomever the study aims at."""
+        windows = study.task.most_examples if study.task.examples == "each" else 1
+        placing = _SECONDS_PER_EVENT * (_PASSES_OVER_EVENTS + windows) * sum(map(len, self._events.parts()))
+        return doubled_to(3 * self._reading_seconds + placing, _LEAST_SECONDS)
+
+    def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
         if self._events.findings.recordings_stand_for_patients and study.privacy.unit == PATIENT:
             raise UserError(
                 "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "
                 "the mapping file's [table], set one_row_per_patient = true if nobody has two recordings."
             )
-        listed, found, tally = self._opt_outs(data_set), [], Tally()
+        data_set, listed, aliases, tally = self._data_set, self._opt_outs, [], Tally()
         screen, screened = self._screen if "note" in map(built_in().key, study.codes) else None, Counter[bool]()
 
         def allowed(events: pl.DataFrame) -> pl.DataFrame:
-            found.append(len(opted_out := has_opted_out(listed, events)))
+            aliases.append(aliases_in(events))
+            opted_out = has_opted_out(listed, aliases[-1])
             notes = [code for code in events["code"].unique() if built_in().key(code) == "note"]
             events = events.filter(~pl.col("code").is_in(["other_id", *([] if data_set.notes else notes)]))
             events = events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
@@ -87,20 +107,9 @@ class Records:
         if screened:
             remark = f"The screen keeps out {screened[False]:,} of {screened.total():,} notes."
             findings = replace(findings, remarks=[*findings.remarks, remark])
-        return Cohort(study, examples, tally, findings, len(listed), sum(found), _digest(listed))
-
-    def opt_outs_digest(self, data_set: DataSet) -> bytes:
-        return _digest(self._opt_outs(data_set))
-
-    def _opt_outs(self, data_set: DataSet) -> pl.Series:
-        listed = read_opt_outs(self._folder / data_set.opt_out) if data_set.opt_out else pl.Series(dtype=pl.String)
-        if len(listed) and self._events.findings.ids_are_row_numbers:
-            raise UserError("The table has no ids to match the opt-out list by. In the mapping, set table.patient.")
-        return listed
-
-
-def _digest(opt_outs: pl.Series) -> bytes:
-    return digest_of("opt-outs", *opt_outs.sort())
+        everyone = pl.concat(aliases)
+        found = len(has_opted_out(listed, everyone))
+        return Cohort(study, examples, tally, findings, data_set, len(listed), found, everyone)
 
 
 @contextmanager

@@ -8,16 +8,14 @@ from wardfed.digests import digest_of
 from wardfed.files import write_secret
 from wardfed.identity.enrolment import Invitation, accept_invitation
 from wardfed.settings import Settings
-from wardfed_client.config import CONFIG_FILE, SiteConfig
+from wardfed_client.config import CONFIG_FILE, OPT_OUT_FILE, SiteConfig
 from wardfed_client.folder import SiteFolder, head_folder_of
-
-OPT_OUT_FILE = "opt-out.csv"
 
 _NOTES = {
     "ledger_head": "Keep this folder out of the backups of this one. It is how a restored ledger is noticed.",
     "least_sites": "The fewest sites with which a study may run a round.",
     "least_colluders": "How many sites, siding with the aggregator, a study must protect against.",
-    "opt_out": "Patients listed here are left out of every run that begins later.",
+    "opt_out": "Patients listed here are left out of every study, from its next upload.",
     "epsilon_per_run": "The most that one run may cost.",
     "epsilon": "The most that all runs on these records may cost together.",
 }

@@ -1,29 +1,26 @@
 """The running site: its records, and its part in each run from acceptance to the finished model."""
 
+import importlib
 import logging
 from collections import Counter
 from dataclasses import replace
 
-from wardfed.errors import Code, Refusal, UserError
-from wardfed.evaluation.holdout import split
-from wardfed.evaluation.secret import keep_holdout_secret, new_holdout_secret, read_holdout_secret
+from wardfed.errors import Code, Refusal
 from wardfed.history import History
 from wardfed.identity.certificates import Member, Role
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.device import choose_device
-from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
 from wardfed.models.saved import TrainedModel
 from wardfed.rates import RateLimit
 from wardfed_client import entries
 from wardfed_client.admission import decide, file_proposal, plan_of
 from wardfed_client.book import Account
-from wardfed_client.config import DataSet
-from wardfed_client.encoders import installed_encoder
 from wardfed_client.folder import SiteFolder
+from wardfed_client.pacing import taking
 from wardfed_client.participation import Participation
 from wardfed_client.records import Records, quoting_only_to_file
+from wardfed_client.run_patients import RunPatients
 from wardfed_client.workspace import Workspace
 from wardfed_proto.endorsements import Endorsements
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -34,11 +31,12 @@ log = logging.getLogger(__name__)
 MOST_FAILED_CHECKS = 8
 # Each is kept in the ledger for good.
 PROPOSALS_PER_HOUR, PROPOSALS_IN_A_BURST = 10, 100
+_RECALIBRATION_SECONDS = 0.1
 
 
 class Site:
     def __init__(self, folder: SiteFolder) -> None:
-        """Reads the records now, so that a fault in them is a local error and never an answer to a call."""
+        """Tries the records now, so that a fault in them shows before any study needs them."""
         self.folder = folder
         self.faulted: set[str] = set()  # A fault may depend on the batch, so it is not drawn again and again.
         self._failed_checks: Counter[str] = Counter()
@@ -47,7 +45,8 @@ class Site:
         config = folder.config()
         self._device = choose_device(config.device)
         with quoting_only_to_file(folder.path):
-            self._records = {name: Records(folder.path, data_set) for name, data_set in config.data_sets.items()}
+            for data_set in config.data_sets.values():
+                Records(folder.path, data_set)
 
     def begin(self, request: wire.Proposed) -> list[int]:
         """Accepts the run or takes it up again, and returns the positions of the states that the site holds."""
@@ -56,10 +55,7 @@ class Site:
         account = decide(self.folder, request.run, reserve=True)
         if account.finished:
             return [account.finished.history.position]
-        if not account.charges and not self._workspace(account).is_frozen:
-            self._in_hand = None
-            self._freeze(account)
-        return sorted(self.participation(request.run).checkpoints)
+        return sorted(self._take_up(request.run, may_begin=True)[0].checkpoints)
 
     def trusted_members(self, run: str) -> list[str]:
         members = self.folder.ledger.read().account(run).study.members
@@ -73,12 +69,7 @@ class Site:
         trust = self.folder.trust()
         if not trust.accepted(account.proposed.coordinator):
             raise Refusal(Code.UNTRUSTED_SIGNER)
-        # Nothing has left yet, so a newer opt-out list can still count. No answer shows that it changed.
-        if not account.charges and self._opt_outs_changed(account):
-            self._in_hand = None  # If the freeze fails half-way, the disk decides.
-            participation.local = self._freeze(account)
-            self._in_hand = participation, account
-        return participation.contribute(attempt.number, attempt.position, account.last_charge, trust)
+        return participation.contribute(attempt.number, attempt.position, account, trust)
 
     def open(self, total: wire.Total) -> bytes:
         try:
@@ -109,7 +100,7 @@ class Site:
         finished = account.finished
         if finished is None:
             last = self.participation(request.run).checkpoint(request.position)
-            finished = self._keep_model(request.run, _plan(account).model_from(last.state, last.history), last.history)
+            finished = self._keep_model(request.run, _model(_plan(account), last), last.history)
         weights = TrainedModel.load(self.folder.models / request.run).weights if request.with_content else b""
         return endorsements.of_model(bytes.fromhex(finished.model_digest), finished.history, weights, recipient)
 
@@ -133,11 +124,11 @@ class Site:
     def tidy(self) -> None:
         """Drops the features and keys of runs that have ended."""
         with self.folder.ledger.held() as book:
-            self.folder.sweep(book)
+            self.folder.work.sweep(book)
         if self._in_hand and not self._in_hand[1].is_running:
             self._in_hand = None
 
-    def _take_up(self, run: str) -> tuple[Participation, Account]:
+    def _take_up(self, run: str, *, may_begin: bool = False) -> tuple[Participation, Account]:
         """The ledger is read for every call, so that a withdrawal takes effect at once."""
         account = self.folder.ledger.read().running(run)
         if run in self.faulted:
@@ -147,43 +138,14 @@ class Site:
         # The very same account, and not only its name: a ledger that was replaced gives new ones.
         if self._in_hand is None or self._in_hand[1] is not account:
             self._in_hand = None
-            plan, workspace = _plan(account), self._workspace(account)
-            if not workspace.is_frozen and not account.charges:
+            plan, workspace = _plan(account), Workspace(self.folder.work.of_run(run))
+            if (is_new := not (account.charges or account.is_bounded)) and not may_begin:
                 raise Refusal(Code.OUT_OF_ORDER)
-            local = workspace.thaw(plan.study, self._device)
-            self._in_hand = Participation(run, plan, local, workspace, self.folder.ledger), account
+            patients = RunPatients(self.folder, account, plan, workspace, self._device)
+            self._in_hand = Participation(run, plan, patients, workspace, self.folder.ledger), account
+            if is_new:
+                log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
         return self._in_hand
-
-    def _freeze(self, account: Account) -> LocalData:
-        run, plan, workspace = account.proposed.run, _plan(account), self._workspace(account)
-        if run in self.faulted:
-            raise Refusal(Code.SITE_FAULT)
-        records, data_set = self._records_for(account)
-        encoder = installed_encoder(self.folder.path, plan.study, data_set)
-        with quoting_only_to_file(self.folder.path):
-            cohort = records.cohort(plan.study, data_set, encoder)
-        if not (key := self.folder.holdout_key(run)).exists():
-            keep_holdout_secret(key, new_holdout_secret())
-        training, held_out = split(cohort.examples, plan.study, read_holdout_secret(key))
-        local = plan.prepare(LocalData(plan.study, training, self._device, held_out))
-        workspace.freeze(local, Checkpoint(State.initial(plan.study), History()), cohort.opt_outs_digest)
-        log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
-        return local
-
-    def _opt_outs_changed(self, account: Account) -> bool:
-        records, data_set = self._records_for(account)
-        with quoting_only_to_file(self.folder.path):
-            return records.opt_outs_digest(data_set) != self._workspace(account).opt_outs_digest()
-
-    def _records_for(self, account: Account) -> tuple[Records, DataSet]:
-        assert account.data_set is not None
-        data_set, records = self.folder.config().data_sets.get(account.data_set), self._records.get(account.data_set)
-        if not (data_set and records and records.source == data_set.source):
-            raise UserError(f"The data set {account.data_set} has changed in the settings. Restart the site.")
-        return records, data_set
-
-    def _workspace(self, account: Account) -> Workspace:
-        return Workspace(self.folder.work / account.proposed.run)
 
     def _keep_model(self, run: str, model: TrainedModel, history: History) -> entries.Finished:
         finished = entries.Finished(run=run, model_digest=model.digest.hex(), history=history)
@@ -205,6 +167,13 @@ class Site:
         if recipient.name not in allowed.get(recipient.role, []):
             raise Refusal(Code.UNTRUSTED_SIGNER)
         return endorsements, recipient
+
+
+def _model(plan: Plan, last: Checkpoint) -> TrainedModel:
+    """It is recalibrated only if its evaluation is telling, which the time must not show the aggregator."""
+    importlib.import_module("wardfed.evaluation.estimates")
+    with taking(_RECALIBRATION_SECONDS):
+        return plan.model_from(last.state, last.history)
 
 
 def _plan(account: Account) -> Plan:

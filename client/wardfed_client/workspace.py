@@ -1,69 +1,77 @@
 """One run's working files, from which a restarted site goes on. They are patient data, and owner-only."""
 
 import secrets
-from collections.abc import Collection
-from contextlib import suppress
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from wardfed.arrays import pack, unpack
 from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
-from wardfed.files import make_private_folder, replace_file
+from wardfed.files import link_file, make_private_folder, replace_file
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.local import LocalData
-from wardfed.models.inputs import Examples
-from wardfed.study.schema import Study
+from wardfed.privacy.releases import Population
+from wardfed.privacy.workload import Workload
+from wardfed_client.frozen_cohort import FrozenCohort
+from wardfed_client.migrated_run import FEATURES_FILE, OPT_OUTS_FILE, CohortWithoutIds
 
-# tar, borg, restic and others can skip a folder that has this file. See bford.info/cachedir.
-_NO_BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n"
-_FEATURES = ("patients", "summaries", "tokens", "labels")
-_POPULATIONS = ("train", "holdout")
+_POPULATIONS: tuple[Population, ...] = get_args(Population)
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._features = folder / "features.safetensors"
-        self._opt_outs = folder / "opt-outs.safetensors"
+        self._cohort = folder / "cohort.safetensors"
+        self._draws = folder / "draws.safetensors"
         self._vector = folder / "vector.safetensors"
 
     @property
-    def is_frozen(self) -> bool:
-        return self._features.exists() and self._opt_outs.exists()
+    def has_cohort(self) -> bool:
+        return self._cohort.exists()
 
-    def freeze(self, local: LocalData, start: Checkpoint, opt_outs_digest: bytes) -> None:
-        for folder in (self._folder.parent, self._folder):
-            make_private_folder(folder)
-        replace_file(self._folder.parent / "CACHEDIR.TAG", _NO_BACKUP_TAG)
-        self._opt_outs.unlink(missing_ok=True)  # Written last, so that it never vouches for other features.
+    @property
+    def has_draws(self) -> bool:
+        return self._draws.exists()
+
+    def begin(self, start: Checkpoint) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        make_private_folder(self._folder)
         self.keep(start)
-        parts = dict(zip(_POPULATIONS, (local.examples, local.held_out), strict=True))
-        arrays = {f"{one}.{name}": getattr(examples, name) for one, examples in parts.items() for name in _FEATURES}
-        replace_file(self._features, pack(arrays | {"noisy_count": np.array([local.noisy_count])}))
-        replace_file(self._opt_outs, pack({"digest": np.frombuffer(opt_outs_digest, np.uint8)}))
 
-    def opt_outs_digest(self) -> bytes:
-        return self._arrays(self._opt_outs, "digest")[0].tobytes()
+    def keep_cohort(self, cohort: FrozenCohort) -> None:
+        replace_file(self._cohort, cohort.to_bytes())
 
-    def thaw(self, study: Study, device: torch.device) -> LocalData:
-        names = [f"{population}.{name}" for population in _POPULATIONS for name in _FEATURES]
-        count, *arrays = self._arrays(self._features, "noisy_count", *names)
-        parts = arrays[: len(_FEATURES)], arrays[len(_FEATURES) :]
-        training, held_out = (Examples(np.full(len(part[0]), None), *part) for part in parts)
-        local = LocalData(study, training, device, held_out)
+    def link_cohort(self, approved: Path) -> None:
+        link_file(self._cohort, approved)
+
+    def cohort(self) -> FrozenCohort | CohortWithoutIds:
+        with _reading():
+            if self.has_cohort:
+                return FrozenCohort.from_bytes(self._cohort.read_bytes())
+            files = self._folder / FEATURES_FILE, self._folder / OPT_OUTS_FILE
+            return CohortWithoutIds.from_bytes(*map(Path.read_bytes, files))
+
+    def keep_draws(self, local: LocalData) -> None:
+        """What was noised once for the whole run."""
+        workloads = {name: local.workloads.get(name, Workload(())) for name in _POPULATIONS}
+        arrays = {str(name): np.array(workload.patients, np.int64) for name, workload in workloads.items()}
+        replace_file(self._draws, pack({**arrays, "noisy_count": np.array([local.noisy_count])}))
+
+    def restore_draws(self, local: LocalData) -> None:
+        with _reading():
+            count, *bounds = unpack(self._draws.read_bytes(), "noisy_count", *_POPULATIONS)
         local.noisy_count = float(count[0])
-        return local
+        local.workloads = {name: Workload(tuple(one.tolist())) for name, one in zip(_POPULATIONS, bounds, strict=True)}
 
     def checkpoints(self) -> dict[int, Checkpoint]:
-        try:
+        with _reading():
             stored = [Checkpoint.from_bytes(path.read_bytes()) for path in self._folder.glob("state-*")]
-        except ValueError:
-            raise Refusal(Code.RUN_FILES_LOST) from None
         return {checkpoint.history.position: checkpoint for checkpoint in stored}
 
     def keep(self, checkpoint: Checkpoint) -> None:
@@ -89,9 +97,10 @@ class Workspace:
     def _state(self, position: int) -> Path:
         return self._folder / f"state-{position}.safetensors"
 
-    @staticmethod
-    def _arrays(path: Path, *names: str) -> list[NDArray[Any]]:
-        try:
-            return unpack(path.read_bytes(), *names)
-        except (FileNotFoundError, ValueError):
-            raise Refusal(Code.RUN_FILES_LOST) from None
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError):
+        raise Refusal(Code.RUN_FILES_LOST) from None

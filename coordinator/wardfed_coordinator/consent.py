@@ -46,15 +46,16 @@ def describe(account: Account, data_set: str, limits: DataSet, book: Book, cohor
             f"{', '.join(release.name for release in cost.releases)}. No record, exact count or error text. "
             f"{result} goes to {proposed.coordinator} and to the sites.",
             "Cost": f"ε = {cost.epsilon:g} and δ = {cost.delta:g} per {cost.unit}, for each run. {protection}",
-            **_warnings(study, data_set, book),
+            **_warnings(study, data_set, book, cohort),
             "Budget": _budget_in_words(cost.unit, data_set, limits, book),
             "Sites": f"{', '.join(study.members)}. A round needs at least {study.least_roster} of them.",
-            "Approval": f"For {runs} run{'s' * (runs > 1)} of exactly this study. `wardfed site withdraw` ends it.",
+            "Approval": f"For {runs} run{'s' * (runs > 1)} of exactly this study, on exactly these {units}, less "
+            "any who opt out later. A run that begins costs its whole ε. `wardfed site withdraw` ends it.",
         }
     )
 
 
-def _warnings(study: Study, data_set: str, book: Book) -> dict[str, str]:
+def _warnings(study: Study, data_set: str, book: Book, cohort: Cohort) -> dict[str, str]:
     unit, warnings = study.privacy.unit, {}
     if meaning := SMALLER_UNITS.get(unit):
         warnings["Unit"] = f"The unit is the {unit}, NOT the patient. {meaning}"
@@ -63,6 +64,11 @@ def _warnings(study: Study, data_set: str, book: Book) -> dict[str, str]:
         warnings["Unit"] = DOCUMENT_AS_UNIT
     if study.training.init:
         warnings["Start"] = "It starts from weights that the coordinator chose. This site cannot check their origin."
+    if len(cohort.examples.starts()) > (most := study.privacy.most_patients_per_site):
+        warnings["Too many"] = (
+            f"The study expects at most {most:,} at a site, so its results could be wrong. "
+            "Ask the coordinator to remove privacy.most_patients_per_site from it."
+        )
     if data_set in book.unbounded:
         warnings["No bound"] = no_bound(data_set) + " This ε limits only what this study adds." * (unit == PATIENT)
     return warnings

@@ -11,7 +11,7 @@ from wardfed.data.check import problems
 from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.opt_out import has_opted_out
+from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.data.row_order import in_order_of_rows
 from wardfed.data.tally import Tally
 from wardfed.dictionary.yes_no import other_spellings
@@ -179,7 +179,7 @@ def test_files_that_are_parts_of_a_table_keep_their_patients_apart(tmp_path):
     assert found == [("north.csv:1", "north.csv"), ("south.csv:1", "south.csv")]
     assert records.findings.patients_are_guessed
     events = read_events(tmp_path, None, mapping=mapping_of(table={"file_column": "hospital"})).frame()
-    assert sorted(has_opted_out(pl.Series(["1"]), events)) == ["north.csv:1", "south.csv:1"]
+    assert sorted(has_opted_out(pl.Series(["1"]), aliases_in(events))) == ["north.csv:1", "south.csv:1"]
 
 
 def test_headerless_files_are_sites_and_predictions_follow_the_rows(tmp_path):

@@ -152,7 +152,7 @@ def test_setting_a_site_up_again_does_not_forget_its_spending(running, head_is_d
 
 def test_a_newer_ledger_is_left_alone(idle):
     folder = idle.services.site(FIRST)
-    sql(folder, "PRAGMA user_version = 2")
+    sql(folder, "PRAGMA user_version = 3")
     with pytest.raises(UserError, match="newer wardfed"):
         folder.ledger.reconcile({}, "it")
 

@@ -1,11 +1,12 @@
 """Whether a site takes part: approvals, its policy and its budget."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from tests.support import refused, study_for
+from tests.support import refused, study_for, study_of
 from wardfed.errors import Code, UserError
 from wardfed.identity.authority import signing_request
 from wardfed.identity.certificates import Role
@@ -127,20 +128,26 @@ def test_a_rerun_within_the_budget_needs_its_own_approval_and_reserves_again(one
     assert one.spent(FIRST) == 2 * one.plan.privacy.epsilon
 
 
-def test_a_reservation_and_its_approval_come_back_only_if_nothing_was_sent(one):
+def test_beginning_spends_the_reservation_and_uses_up_the_approval(one):
+    one.services.configure(FIRST, data_sets={"records": {"epsilon": 8.0, "delta": 1e-4}})
     one.begin()
     one.ask(FIRST, calls.CLOSE)
-    assert one.spent(FIRST) == 0
-    one.run = "second"
-    upload_once(one)
-    one.ask(FIRST, calls.CLOSE)
     assert one.spent(FIRST) == one.plan.privacy.epsilon
+    with refused(Code.AWAITING_APPROVAL):
+        one.begin("second")
+
+
+def test_a_run_that_never_began_costs_nothing(one):
+    one.ask(FIRST, calls.PROPOSE, proposal=one.proposal())
+    one.ask(FIRST, calls.CLOSE)
+    assert one.spent(FIRST) == 0
+    one.begin("second")
 
 
 def test_a_withdrawal_stops_a_run_at_once_and_for_good(one):
     upload_once(one)
     decisions.refuse(one.folder, "run", "withdrawn", "it")
-    assert not (one.folder.work / "run").exists()
+    assert not (one.work(FIRST) / "run").exists()
     for call, fields in ((calls.CONTRIBUTE, {"number": 2}), (calls.OFFER, {"roster": one.names})):
         with refused(Code.WITHDRAWN):
             one.ask(FIRST, call, **fields)
@@ -199,7 +206,7 @@ def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
 
 
 def test_a_site_without_patients_answers_as_any_other(idle, events):
-    idle.sites[FIRST]._records["records"]._events.parts = lambda: [events.clear()]
+    idle.reapprove(FIRST, events.clear())
     idle.begin()
     idle.agree()
     idle.sum(1)
@@ -207,31 +214,32 @@ def test_a_site_without_patients_answers_as_any_other(idle, events):
     assert [answer for answer in answers[0] if answer[0] != "deal"] == answers[1]
 
 
-def frozen_patients(driver):
-    local = driver.sites[FIRST].participation("run").local
-    return len(local.examples) + len(local.held_out)
-
-
-def test_patients_who_opted_out_are_not_in_the_frozen_features(one):
-    ids = one.services.shares[0]["subject_id"].unique().to_list()
-    one.services.configure(FIRST, data_sets={"records": {"opt_out": "opt-out.csv"}})
-    (one.folder.path / "opt-out.csv").write_text("\n".join(["patient_id", *ids[:7], "unknown"]))
-    one.begin()
-    assert frozen_patients(one) == len(ids) - 7
-
-
-def test_an_unreadable_opt_out_list_stops_the_run_and_is_not_quoted_in_the_log(one, caplog):
-    one.services.configure(FIRST, data_sets={"records": {"opt_out": "opt-out.csv"}})
-    (one.folder.path / "opt-out.csv").write_text("patient_id\n1.23457E+11\n")
-    with refused(Code.SITE_FAULT):
-        one.begin()
-    assert "records-problem.txt" in caplog.text
-    assert "23457" not in caplog.text
+@pytest.mark.parametrize(
+    ("change", "is_alike"),
+    [
+        (['description="Death in hospital. "'], True),
+        (["name=other", "training.rounds=2", "task.outcome=hospital_expire_flag"], True),
+        (["task.outcome=sepsis"], True),
+        (None, False),
+    ],
+)
+def test_no_edit_gets_a_refused_study_past_the_rule_even_after_a_person_approves_another(one, change, is_alike):
+    rule = {"coordinators": [one.services.registry.identity().name], "data_set": "records", "most_epsilon": 2.0}
+    sizes = {"most_values_per_example": 10**4, "most_values_per_patient": 10**4}
+    one.services.configure(FIRST, policy={"approve_by_rule": rule} | sizes)
+    for one.run, plan in (("run", None), ("other", OTHER)):
+        one.ask(FIRST, calls.PROPOSE, proposal=one.proposal(plan))
+    decisions.refuse(one.folder, "run", "withdrawn", "it")
+    decisions.approve(one.folder, "other", "records", 1, "it")
+    one.run, unrelated = "edited", study_of({"window_hours": 0}, {"categories": {"ward": [1, 2]}}, 4)
+    proposal = one.proposal(Plan.of(study_for(4, "training.rounds=3", *change) if change else unrelated))
+    with refused(Code.AWAITING_APPROVAL) if is_alike else nullcontext():
+        one.ask(FIRST, calls.PROPOSE, proposal=proposal)
 
 
 def test_working_files_are_owner_only_and_tagged_against_backups(running):
     running.gather(1)
-    work = running.services.site(FIRST).work
+    work = running.work(FIRST)
     assert {path.stat().st_mode & 0o077 for path in [work, *work.rglob("*")]} == {0}
     assert (work / "CACHEDIR.TAG").read_text().startswith("Signature: 8a477f597d28d172789f06886806bc55")
 
@@ -262,18 +270,6 @@ def test_no_name_can_make_a_command_hit_another_study(one):
     for wanted in (digest[:12], "icu-mortality"):
         with pytest.raises(UserError, match="several studies"):
             decisions.refuse(one.folder, wanted, "withdrawn", "it")
-
-
-def test_a_patient_who_opts_out_before_the_first_upload_is_left_out(idle):
-    ids = idle.services.shares[0]["subject_id"].unique().to_list()
-    idle.services.configure(FIRST, data_sets={"records": {"opt_out": "opt-out.csv"}})
-    idle.begin()
-    idle.agree()
-    (idle.services.folder(FIRST) / "opt-out.csv").write_text(f"patient_id\n{ids[0]}\n")
-    idle.sum(1)
-    assert frozen_patients(idle) == len(ids) - 1
-    idle.restart(FIRST)
-    assert frozen_patients(idle) == len(ids) - 1
 
 
 def test_not_even_the_finished_model_leaves_after_a_withdrawal(running):

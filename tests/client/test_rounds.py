@@ -1,7 +1,5 @@
 """A site's side of the rounds: what it sends, what it sends again, and what it refuses."""
 
-import shutil
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,6 +11,7 @@ from tests.support import refused, study_for
 from wardfed.errors import CannotWrite, Code, UserError
 from wardfed.identity.enrolment import install_members
 from wardfed.learning.fedsgd import GradientSum
+from wardfed.limits import most_readmissions
 from wardfed_client import outgoing
 from wardfed_client.decisions import change_trust
 from wardfed_client.service import start_site
@@ -27,8 +26,8 @@ NAMES = FIRST, SECOND, THIRD, LAST = ["site-1", "site-2", "site-3", "site-4"]
 
 @pytest.mark.parametrize("sites", [3, 4])
 def test_what_leaves_real_sites_has_the_noise_planned_for_its_roster(idle, events, sites):
-    for site in idle.sites.values():
-        site._records["records"]._events.parts = lambda: [events.clear()]
+    for name in NAMES:
+        idle.reapprove(name, events.clear())
     idle.begin()
     idle.agree(NAMES[:sites])
     idle.sum(1)
@@ -97,16 +96,16 @@ def test_after_a_restart_the_same_attempt_gives_the_same_total_and_costs_nothing
 
 def test_a_stored_vector_that_is_not_the_charged_one_is_never_sent(running):
     running.gather(1)
-    workspace = Workspace(running.services.site(FIRST).work / "run")
+    workspace = Workspace(running.work(FIRST) / "run")
     workspace.keep_vector(workspace.vector(running.events(FIRST, "charged")[0].vector_digest) + 1)
     running.agree()
     with refused(Code.OUT_OF_ORDER):
         running.gather(1)
 
 
-def test_features_are_never_frozen_again_once_something_was_sent(running):
-    running.gather(1)
-    (running.services.site(FIRST).work / "run/features.safetensors").unlink()
+@pytest.mark.parametrize("lost", ["work/run/cohort.safetensors", "work/run/draws.safetensors", "holdout/run.key"])
+def test_nothing_is_frozen_or_drawn_twice_for_one_run(running, lost):
+    (running.services.folder(FIRST) / lost).unlink()
     running.restart(FIRST)
     with refused(Code.RUN_FILES_LOST):
         running.begin()
@@ -234,13 +233,20 @@ def test_ending_a_trust_stops_uploads_in_the_epoch_at_hand(running, how):
     assert len(running.sum(2)) == 1
 
 
-def test_features_frozen_anew_replace_those_in_memory(tmp_path, events):
-    driver = Driver(Services(tmp_path, study_for(2, "training.algorithm=fedavg", "training.rounds=1"), events))
+def test_a_site_cannot_be_readmitted_again_and_again_but_a_roster_may_always_shrink(tmp_path, events):
+    driver = Driver(Services(tmp_path, study_for(4, "training.rounds=14"), events))
     driver.begin()
-    before = driver.sites[FIRST].participation("run")
-    shutil.rmtree(driver.services.site(FIRST).work)
-    driver.begin()
-    assert driver.sites[FIRST].participation("run") is not before
+    allowed = most_readmissions(4, len(driver.plan.sums))
+    for pair in range(1 + allowed):
+        for number, roster in enumerate([NAMES, NAMES[1:]], start=1 + 2 * pair):
+            driver.agree(roster)
+            driver.gather(number, 0)
+    driver.restart(*NAMES)
+    driver.agree(NAMES)
+    with refused(Code.BAD_ROSTER):
+        driver.gather(number + 1, 0)
+    driver.agree(NAMES[1:])
+    assert len(driver.sum(number + 1, 0)) == 1
 
 
 def test_a_bad_row_is_quoted_in_a_private_file_and_not_in_the_error(idle):

@@ -90,8 +90,8 @@ def test_each_unit_has_its_own_total_of_the_same_size(site):
     assert totals == {"records/beat": site.plan.privacy.epsilon, "records": PER_PATIENT.privacy.epsilon}
 
 
-def test_patients_keep_their_bound_until_something_is_sent(site):
-    site.begin()
+def test_patients_keep_their_bound_until_a_run_begins(site):
+    site.ask(FIRST, calls.PROPOSE, proposal=site.proposal())
     assert not any("no bound" in said(site, command) for command in ("budget", "status", "audit"))
     assert (gauges(site)["patients_bounded", None], gauges(site)["epsilon_remaining", "patient"]) == (1, 1.6)
     site.ask(FIRST, calls.CLOSE)

@@ -61,10 +61,10 @@ def test_site_check_names_every_problem_at_once(tmp_path):
 def test_a_site_does_not_guess_who_the_patient_is(tmp_path):
     (tmp_path / "stays.csv").write_text("id,case,x\n1,a,3\n2,a,4\n")
     with pytest.raises(UserError, match="ε would not hold"):
-        Records(tmp_path, DataSet(path="stays.csv", format="table"))
+        Records(tmp_path, DataSet(path="stays.csv", format="table", opt_out=False))
     (tmp_path / "mapping.toml").write_text('table.patient = "case"')
-    records = Records(tmp_path, source := DataSet(path="stays.csv", format="table", mapping="mapping.toml"))
-    assert records.cohort(study_for(3), source).tally.patients == 1
+    records = Records(tmp_path, DataSet(path="stays.csv", format="table", mapping="mapping.toml", opt_out=False))
+    assert records.cohort(study_for(3)).tally.patients == 1
 
 
 def test_an_opt_out_is_never_matched_against_row_numbers(tmp_path):
@@ -81,7 +81,7 @@ def test_an_opt_out_under_a_patients_other_id_counts(tmp_path):
     people.with_columns(person_source_value=pl.format("MRN-{}", "person_id")).write_csv(path)
     (tmp_path / "no.csv").write_text("patient_id\nmrn-1001\n1002\n")
     source = DataSet(path="omop", format="omop", opt_out="no.csv")
-    cohort = Records(tmp_path, source).cohort(study_for(3), source)
+    cohort = Records(tmp_path, source).cohort(study_for(3))
     assert cohort.examples.ids.tolist() == ["1000", *map(str, range(1003, 1008))]
     assert "other_id" not in cohort.tally.unused
 
@@ -105,7 +105,7 @@ def test_one_study_runs_across_five_formats(tmp_path, events, real):
         for name, (format_name, path) in zip(study.members, five_formats(tmp_path, real).items(), strict=True):
             services.configure(name, data_sets={"records": {"path": str(path), "format": format_name}})
             source = services.site(name).config().data_sets["records"]
-            sizes.append(len(Records(tmp_path, source).cohort(study, source).examples))
+            sizes.append(len(Records(tmp_path, source).cohort(study).examples))
         services.start_the_rest()
         outcome = services.run()
     assert min(sizes) >= (80 if real else 8)

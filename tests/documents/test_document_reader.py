@@ -137,21 +137,24 @@ def test_a_site_does_not_take_each_document_for_one_person(tmp_path):
     write(tmp_path, {"in/public/1.txt": "Words.", "mapping.toml": "[table]\none_row_per_patient = true"})
     with pytest.raises(UserError, match="whose each document is"):
         Records(tmp_path, DataSet(path="in", format="documents"))
-    source = DataSet(path="in", format="documents", mapping="mapping.toml")
-    assert len(Records(tmp_path, source).cohort(document_study(), source).examples) == 1
+    source = DataSet(path="in", format="documents", mapping="mapping.toml", opt_out=False)
+    assert len(Records(tmp_path, source).cohort(document_study()).examples) == 1
 
 
 def test_another_file_of_the_same_name_does_not_undo_an_opt_out(tmp_path):
     files = dict.fromkeys(["in/public/17.txt", "in/private/17.txt", "in/private/18.txt", "in/public/1.2.txt"], "Words.")
     write(tmp_path, files | {"mapping.toml": "[table]\none_row_per_patient = true", "out.csv": "patient_id\n17\n1.2\n"})
     source = DataSet(path="in", format="documents", mapping="mapping.toml", opt_out="out.csv")
-    assert Records(tmp_path, source).cohort(document_study(), source).examples.patient_ids.tolist() == ["18"]
+    assert Records(tmp_path, source).cohort(document_study()).examples.patient_ids.tolist() == ["18"]
 
 
 def test_a_study_cannot_read_a_rows_number_which_depends_on_other_patients(tmp_path):
     write(tmp_path, {"in.csv": "patient_id,label,text\n5,yes,Words.\n6,no,Words.\n"})
     task = {"window_hours": 0, "index_event": "row", "outcome": "label"}
-    study, source = study_of(task, {"codes": {"row": {"buckets": 64}}}), DataSet(path="in.csv", format="documents")
-    examples = Records(tmp_path, source).cohort(study, source).examples
+    study, source = (
+        study_of(task, {"codes": {"row": {"buckets": 64}}}),
+        DataSet(path="in.csv", format="documents", opt_out=False),
+    )
+    examples = Records(tmp_path, source).cohort(study).examples
     assert len(examples) == 2
     assert not examples.summaries.any()

@@ -74,7 +74,7 @@ def screen_settings(model_folder):
 
 def screened(model_folder, **changes):
     settings = ScreenSettings(**screen_settings(model_folder) | changes)
-    return DataSet(path="events.parquet", format="events", screen=settings)
+    return DataSet(path="events.parquet", format="events", screen=settings, opt_out=False)
 
 
 def test_a_site_keeps_notes_out_of_every_use(model_folder, tmp_path):
@@ -84,7 +84,7 @@ def test_a_site_keeps_notes_out_of_every_use(model_folder, tmp_path):
     install_screen(tmp_path, source := screened(model_folder), None)
     records, notes = Records(tmp_path, source), document_study().variables.notes.model_dump()
     for variables, purpose in (({"notes": notes}, "feasibility"), ({"codes": {"notes": {"buckets": 4}}}, "model")):
-        cohort = records.cohort(study_of({"window_hours": 0}, variables, purpose=purpose), source)
+        cohort = records.cohort(study_of({"window_hours": 0}, variables, purpose=purpose))
         assert cohort.examples.summaries.any(1).tolist() == [True, False, False, False]
         assert cohort.findings.remarks == ["The screen keeps out 3 of 4 notes."]
 

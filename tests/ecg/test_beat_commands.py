@@ -127,7 +127,7 @@ def test_check_evaluate_and_export_take_beats(root, model):
 
 def test_a_site_does_not_take_each_recording_for_a_patient(root):
     per_patient = study_of({"window_hours": 0, "index_event": "beat"}, {"codes": {"lead_mlii": {"buckets": 4}}})
-    records = Records(root, source := DataSet(path="training", format="wfdb"))
-    assert len(records.cohort(beat_study(), source).examples)
+    records = Records(root, DataSet(path="training", format="wfdb", opt_out=False))
+    assert len(records.cohort(beat_study()).examples)
     with pytest.raises(UserError, match="whose each recording is"):
-        records.cohort(per_patient, source)
+        records.cohort(per_patient)

@@ -47,7 +47,8 @@ def budget(
     if reconcile:
         stated = _stated_totals(spent, config) if spent else {}
         done = site.ledger.reconcile(stated, user_name())
-        site.sweep(site.ledger.read())
+        with site.ledger.held() as reconciled:
+            site.work.sweep(reconciled)
         print(_RECONCILED if done else "The ledger is sound, and is unchanged.", file=sys.stderr)
     book = site.ledger.read()
     runs = [account for account in book.accounts.values() if account.holds_reservation or account.charges]
@@ -172,6 +173,8 @@ def _in_words(event: Event, book: Book) -> str:
             return (
                 f"{event.run}: reserved its cost per {unit} on {event.data_set}{', approved by rule' * event.by_rule}."
             )
+        case entries.Bounded():
+            return f"{event.run}: drew the noised bound on its patients that sets the time of its answers."
         case entries.Charged():
             return (
                 f"{event.run}: charged attempt {event.attempt} ({event.release.name}), with {', '.join(event.roster)}."

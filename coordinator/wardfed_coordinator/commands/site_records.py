@@ -51,7 +51,8 @@ def check(
 
     if data:
         site, folder = None, HERE
-        source = DataSet(path=data, format=format_of(data, format_name), mapping=str(mapping) if mapping else None)
+        mapping_file = str(mapping) if mapping else None
+        source = DataSet(path=data, format=format_of(data, format_name), mapping=mapping_file, opt_out=False)
     elif format_name or mapping:
         raise UserError("--format and --mapping go with --data. A site's own are set in site.toml.")
     else:
@@ -59,7 +60,7 @@ def check(
         source = data_sets[chosen_data_set(data_sets, data_set)]
     study = _study(wanted, overrides or [], site)
     install_screen(folder, source, encoder)
-    cohort = Records(folder, source).cohort(study, source)
+    cohort = Records(folder, source).cohort(study)
     if as_json:
         print_json(cohort.as_json() | {"opted_out": cohort.found_opt_outs})
     else:

@@ -30,7 +30,7 @@ def init(
     from wardfed.identity.certificates import Role
     from wardfed.identity.enrolment import read_invitation
     from wardfed_client.config import CONFIG_FILE, SiteConfig
-    from wardfed_client.setup import OPT_OUT_FILE, set_up_site, usual_head_folder
+    from wardfed_client.setup import set_up_site, usual_head_folder
 
     invitation = read_invitation(invitation_file, Role.SITE)
     Mapping.at(mapping)
@@ -43,7 +43,7 @@ def init(
         "aggregator": invitation.aggregator,
         "proxy": proxy,
         "ledger_head": str((ledger_head or usual_head_folder(invitation)).absolute()),
-        "data_sets": {"records": source | {"opt_out": OPT_OUT_FILE}},
+        "data_sets": {"records": source},
     }
     was_there = (folder / CONFIG_FILE).exists()
     set_up_site(folder, invitation, SiteConfig.checked(settings, "The site"))

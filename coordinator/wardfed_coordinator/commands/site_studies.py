@@ -77,27 +77,34 @@ def approve(
         raise UserError("A name can come to mean another study. With --yes, give the whole digest.")
     was_refused = isinstance(book.decisions.get(account.proposed.study_digest), Refused)
     if not (runs or was_refused) and (judge.answer(account) is None or not account.is_open):
-        print(f"Run {account.proposed.run} is {_row(judge, account)['state']}. To allow more runs, give --runs.")
+        state = _row(judge, account)["state"]
+        print(f"Run {account.proposed.run} is {state}. To approve again, on the records as they are now, give --runs.")
         return
     data_set = chosen_data_set(data_sets, data_set)
     decisions.check_approvable(site, book, account, data_set)
 
-    from wardfed_client.encoders import install_encoder
+    from wardfed_client.encoders import install_encoder, installed_encoder
+    from wardfed_client.pacing import taking
     from wardfed_client.records import Records
     from wardfed_coordinator.check_view import show_check
     from wardfed_coordinator.consent import describe
 
-    limits = data_sets[data_set]
-    cohort = Records(site.path, limits).cohort(account.study, limits)
-    show_check(cohort)
-    print()
-    print(describe(account, data_set, limits, book, cohort, runs or 1))
-    if yes or confirmed("Approve?", "--yes"):
-        install_encoder(site.path, account.study, limits, encoder)
-        decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name())
-        print("Approved.")
-    else:
-        print("Not approved. The study keeps waiting, until you approve or decline it.")
+    study, limits = account.study, data_sets[data_set]
+    # A script may start at a known moment, and the aggregator sees when the approval comes.
+    with taking(0.0) as allowance:
+        records = Records(site.path, limits)
+        allowance.seconds = records.seconds_for(study) if yes else 0.0
+        show_check(cohort := records.cohort(study))
+        print()
+        print(describe(account, data_set, limits, book, cohort, runs or 1))
+        if not (yes or confirmed("Approve?", "--yes")):
+            print("Not approved. The study keeps waiting, until you approve or decline it.")
+            return
+        install_encoder(site.path, study, limits, encoder)
+        if reader := installed_encoder(site.path, study, limits):
+            cohort = records.cohort(study, reader)
+    decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name(), cohort)
+    print("Approved.")
 
 
 def decline(wanted: Wanted, folder: Folder = HERE) -> None:

@@ -15,7 +15,7 @@ from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
 from wardfed_client.config import DataSet, Policy, SiteConfig
-from wardfed_client.decisions import change_trust
+from wardfed_client.decisions import change_trust, keep_approval, present_cohort
 from wardfed_client.entries import Approved
 from wardfed_client.folder import SiteFolder
 from wardfed_client.setup import set_up_site
@@ -87,9 +87,8 @@ def trust_and_approve(site: SiteFolder, members: MemberList, study: Study, runs:
         study_digest=study.digest.hex(), coordinator=coordinator, data_set=DATA_SET, runs=runs, by="the simulation"
     )
     change_trust(site, {peer.name: peer.fingerprint for peer in peers}, [], approval.by)
-    with site.ledger.held() as book:
-        if approval.study_digest not in book.decisions:
-            site.ledger.append(approval)
+    if approval.study_digest not in site.ledger.read().decisions:
+        keep_approval(site, approval, present_cohort(site, study, DATA_SET))
 
 
 def config_allowing(

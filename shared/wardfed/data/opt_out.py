@@ -13,12 +13,12 @@ from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
 COLUMN = "patient_id"
-_MOST_BYTES = 256 * 2**20
+MOST_OPT_OUT_BYTES = 256 * 2**20
 
 
 def read_opt_outs(path: Path) -> pl.Series:
     """An id that might not match its patient is an error, since that patient would be used unnoticed."""
-    file = TextFile.read(path, _MOST_BYTES)
+    file = TextFile.read(path, MOST_OPT_OUT_BYTES)
     rows = read_rows([file], [COLUMN])
     _refuse_ids_above_header(file)
     cell = pl.col(COLUMN).str.normalize("NFKC").str.strip_chars(" \t;|\"'")
@@ -34,17 +34,16 @@ def read_opt_outs(path: Path) -> pl.Series:
     return rows.frame.select(comparable_id(cell)).to_series().unique()
 
 
-def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
-    """The ids, as the events spell them, of the patients on the list under any of their ids."""
-    if opt_outs.is_empty():  # The usual case, which needs no pass over the events.
-        return opt_outs
+def aliases_in(events: pl.DataFrame) -> pl.DataFrame:
+    """Each `subject_id`, with every id that it is `known_as`, in the form that the list has."""
     own = events.select(pl.col("subject_id").unique()).with_columns(known_as="subject_id")
     others = events.filter(pl.col("code") == "other_id").select("subject_id", known_as="text_value")
-    return (
-        pl.concat([own, others])
-        .filter(comparable_id(pl.col("known_as")).is_in(opt_outs.implode()))["subject_id"]
-        .unique()
-    )
+    return pl.concat([own, others]).with_columns(comparable_id(pl.col("known_as")))
+
+
+def has_opted_out(opt_outs: pl.Series, aliases: pl.DataFrame) -> pl.Series:
+    """The ids, as the events spell them, of the patients on the list under any of their ids."""
+    return aliases.filter(pl.col("known_as").is_in(opt_outs.implode()))["subject_id"].unique()
 
 
 def _refuse_ids_above_header(file: TextFile) -> None:

@@ -1,0 +1,78 @@
+"""The site's `work/` folder, which holds patient data: each approval's cohort, and each running run's files."""
+
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from wardfed.digests import digest_of
+from wardfed.files import make_private_folder, replace_file, writing_to
+from wardfed_client.book import Book
+from wardfed_client.config import DataSet
+from wardfed_client.entries import Approved
+from wardfed_client.pacing import taking
+
+# tar, borg, restic and others can skip a folder that has this file. See bford.info/cachedir.
+_NO_BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n"
+_LONGEST_DRAFTING_SECONDS = 86_400
+_DELETING_SECONDS = 0.05
+
+
+class WorkFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def of_run(self, run: str) -> Path:
+        return self._path / run
+
+    def make(self) -> None:
+        make_private_folder(self._path)
+        if not (tag := self._path / "CACHEDIR.TAG").exists():
+            replace_file(tag, _NO_BACKUP_TAG)
+
+    def approved_cohort(self, token: str, data_set: DataSet) -> Path:
+        """Its name covers the settings that withhold notes, so that changing them ends the approval."""
+        withheld = digest_of(data_set.model_dump_json(include={"notes", "screen"})).hex()[:16]
+        return self._path / f"{token}.{withheld}.cohort"
+
+    def has_cohort(self, approval: Approved, data_set: DataSet) -> bool:
+        return approval.cohort is None or self.approved_cohort(approval.cohort, data_set).exists()
+
+    @contextmanager
+    def drafting(self, content: bytes) -> Iterator[Path]:
+        """A cohort is written before the ledger is locked, or the service's replies would wait on its size."""
+        self.make()
+        draft = self._path / f"{secrets.token_hex(16)}.draft"
+        try:
+            replace_file(draft, content)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def keep_approved(self, draft: Path, data_set: DataSet) -> str:
+        """Only while the ledger is held. Returns the token for the approval."""
+        with writing_to(path := self.approved_cohort(draft.stem, data_set)):
+            draft.replace(path)
+        return draft.stem
+
+    def sweep(self, book: Book) -> None:
+        """Deletes what no approval and no running run needs any more. Only while the ledger is held."""
+        runs = {run for run, account in book.accounts.items() if account.is_running}
+        tokens = {approval.cohort for approval in book.live_approvals()}
+        folders = [path for path in self._path.glob("*/") if path.name not in runs]
+        files = [path for path in self._path.glob("*.cohort") if path.name.partition(".")[0] not in tokens]
+        files += filter(_is_abandoned, self._path.glob("*.draft*"))
+        with taking(_DELETING_SECONDS) if folders or files else nullcontext():
+            for path in folders:
+                shutil.rmtree(path, ignore_errors=True)
+            for path in files:
+                path.unlink(missing_ok=True)
+
+
+def _is_abandoned(draft: Path) -> bool:
+    """By a command that was killed."""
+    with suppress(FileNotFoundError):
+        return time.time() - draft.stat().st_mtime > _LONGEST_DRAFTING_SECONDS
+    return False

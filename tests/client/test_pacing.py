@@ -1,0 +1,96 @@
+"""What a site's time depends on. The clock is the test's own, so nothing here is timed."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import refused
+from wardfed.errors import Code
+from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.passes import Passes
+from wardfed.privacy import workload
+from wardfed_client import pacing
+from wardfed_client.workspace import Workspace
+from wardfed_proto import calls
+
+FIRST, SECOND = "site-1", "site-2"
+
+
+class Clock:
+    def __init__(self):
+        self.now = 0.0
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(pacing, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(pacing, "sleep", clock.sleep)
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("work", "is_fixed_work", "total"),
+    [(0, False, 3), (2.9, False, 3), (3.1, False, 6), (7, False, 12), (2.9, True, 3), (3.1, True, 3.1)],
+)
+def test_work_lasts_its_allowance_even_if_it_fails(clock, work, is_fixed_work, total):
+    with pytest.raises(MemoryError), pacing.taking(1, is_fixed_work=is_fixed_work) as allowance:
+        allowance.seconds += 2
+        clock.sleep(work)
+        raise MemoryError
+    assert clock.now == pytest.approx(total)
+
+
+def test_sites_with_equal_workloads_wait_equally_whoever_their_patients(idle, events, clock, monkeypatch):
+    monkeypatch.setattr(workload.Workload, "noised", lambda *_: workload.Workload((700,)))
+    monkeypatch.setattr(Passes, "_seconds", lambda self, step, width, length: 1e-5 * width)
+    idle.reapprove(SECOND, events.clear())
+    waits, ask = {name: [] for name in idle.names}, idle.ask
+
+    def timed(name, call, **fields):
+        began, reply = clock.now, ask(name, call, **fields)
+        if call in (calls.BEGIN, calls.CONTRIBUTE, calls.CLOSE):
+            waits[name].append(clock.now - began)
+        return reply
+
+    idle.ask = timed
+    idle.begin()
+    idle.agree()
+    for number in range(1, len(idle.plan.sums) + 1):
+        idle.sum(number)
+        (idle.services.folder(FIRST) / "opt-out.csv").write_text(f"patient_id\n{number}\n")
+    idle.ask_all(calls.CLOSE)
+    assert waits[FIRST] == pytest.approx(waits[SECOND])
+    assert min(waits[SECOND]) >= 0.02
+
+
+def test_the_workload_is_drawn_and_entered_in_the_ledger_once(running):
+    drawn = running.sites[FIRST].participation("run").local.workloads
+    assert sum(drawn["train"].patients) > len(running.patients(FIRST))
+    for _ in range(3):
+        running.restart(FIRST)
+        running.begin()
+        assert running.sites[FIRST].participation("run").local.workloads == drawn
+    (bounded,) = running.events(FIRST, "bounded")
+    assert bounded.releases == running.plan.site_releases
+
+
+def test_a_beginning_that_fails_is_paid_for_all_the_same(idle, monkeypatch):
+    monkeypatch.setattr(Workspace, "keep_draws", lambda *_: np.empty(2**60))
+    with refused(Code.SITE_FAULT):
+        idle.begin()
+    idle.ask(FIRST, calls.CLOSE)
+    assert idle.spent(FIRST) == idle.plan.privacy.epsilon
+
+
+def test_subnormal_numbers_are_flushed_in_the_work_on_patients_and_not_in_the_shared_state(running, monkeypatch):
+    def subnormal():
+        return bool(torch.full((1,), 1e-30) * 1e-10)
+
+    seen, honest = [], GradientSum.contribute
+    monkeypatch.setattr(GradientSum, "contribute", lambda *given: seen.append(subnormal()) or honest(*given))
+    running.gather(2, 0)
+    assert (seen, subnormal()) == ([False] * 4, True)
