@@ -149,6 +149,7 @@ class RecordReader:
                 pl.Series("value", [one if isinstance(one, str) else None for one in values], pl.String),
                 pl.Series("typed_number", [None if isinstance(one, str) else one for one in values], pl.Float64),
                 pl.Series("unit", units, pl.String),
+                pl.Series("is_id", [False] * len(codes), pl.Boolean),
             ]
         )
 

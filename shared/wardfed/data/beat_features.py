@@ -8,7 +8,8 @@ import polars as pl
 
 from wardfed.data.beat_events import as_millivolts, lead_code
 from wardfed.data.cohort import NO_OUTCOME, STRANGE_OUTCOME
-from wardfed.data.study_events import level_position
+from wardfed.data.ids import OTHER_ID
+from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import built_in
 from wardfed.models.inputs import Examples, summary_width, token_shape
@@ -91,16 +92,16 @@ def _records(events: pl.DataFrame, study: Study, tally: Tally, labelled: bool) -
 def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], labelled: bool) -> pl.DataFrame:
     """A row for each, with its `id`, `record`, `label` or `problem`, and a column for each lead."""
     task, counts = study.task, dict(events["code"].value_counts().rows())
-    codes = {code: built_in().key(code) for code in counts}
+    study_events = StudyEvents(events, study, Tally())  # Its counts know nothing of leads.
 
     def named(name: str) -> pl.DataFrame:
         """Of two events at one time, the order of the rows must not choose."""
-        own = events.filter(pl.col("code").is_in([code for code in codes if codes[code] == built_in().key(name)]))
-        return own.drop_nulls("time").group_by(_KEYS).agg(pl.col("numeric_value", "text_value").max())
+        own = study_events.named(name).drop_nulls("time")
+        return own.group_by(_KEYS).agg(pl.col("numeric_value", "text_value").max())
 
-    beats = named(task.index_event).sort(_KEYS)
+    beats = study_events.index_events.drop_nulls("time").group_by(_KEYS).agg(pl.col("id").max()).sort(_KEYS)
     nameless = pl.format("{}:{}", "subject_id", pl.int_range(1, pl.len() + 1).over("subject_id"))
-    beats = beats.select(*_KEYS, id=pl.coalesce("text_value", nameless))
+    beats = beats.select(*_KEYS, id=pl.coalesce("id", nameless))
     beats = beats.with_columns(record=pl.col("id").str.extract(r"(?s)^(.*):"))
     for lead in dict.fromkeys(leads):
         samples = named(lead).select(*_KEYS, pl.col("text_value").alias(lead))
@@ -108,8 +109,8 @@ def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], l
     labels = named(task.outcome).select(*_KEYS, label=level_position(task.classes).cast(pl.Float32), is_given=True)
     beats = beats.join(labels if labelled else labels.clear(), on=_KEYS, how="left", maintain_order="left")
 
-    used = set(map(built_in().key, [*study.codes, *leads]))
-    tally.unused.update({code: count for code, count in counts.items() if codes[code] not in used})
+    used = set(map(built_in().key, [*study.codes, *leads, OTHER_ID]))
+    tally.unused.update({code: count for code, count in counts.items() if built_in().key(code) not in used})
     tally.present.update([task.index_event] if len(beats) else [])
     tally.patients += (patients := events["subject_id"].n_unique())
     tally.without_index += patients - beats["subject_id"].n_unique()

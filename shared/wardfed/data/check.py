@@ -75,6 +75,14 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
         spare = tally.unused + findings.unmapped
         hint = f" The study does not use these codes, which a mapping could tie to them: {listed(spare, 8)}."
         found.append(f"No record has these variables: {', '.join(absent)}.{hint if spare else ''}")
+    task = study.task
+    read = [*(() if study.variables.beats else study.variables.names), *task.include]
+    read += [task.outcome] * (task.label == "value")
+    if ids := [name for name in dict.fromkeys(read) if built_in().key(name) in tally.ids]:
+        found.append(
+            f"The values of {', '.join(ids)} count as ids, which no study may read. If they are not ids, list the "
+            "column under the names of another variable in the mapping, and have the study read that."
+        )
     if (beats := study.variables.beats) and (count := tally.excluded[NO_LEAD]):
         found.append(
             f"{count:,} beats are in records that have no lead {' or '.join(beats.leads)}. If yours has another "

@@ -62,10 +62,9 @@ def select_cohort(
 
 
 def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> pl.DataFrame:
-    starts = events.named(task.index_event)
-    starts = where(starts, starts["time"].is_not_null())
+    starts = where(events.index_events, events.index_events["time"].is_not_null())
     starts = starts.hstack([starts["subject_id"].str.len_bytes().alias("length")])
-    starts = starts.sort("length", "subject_id", "time", "text_value", nulls_last=True)
+    starts = starts.sort("length", "subject_id", "time", "id", nulls_last=True)
     patient = starts["subject_id"].rle_id().to_numpy()
     is_new = changes(patient, starts["time"].to_physical().to_numpy())
     starts, patient = where(starts, is_new), patient[is_new]
@@ -74,7 +73,7 @@ def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> p
         {
             "subject_id": subjects,
             "start": starts["time"],
-            "id": starts["text_value"].fill_null(subjects) if task.examples == "each" else subjects,
+            "id": starts["id"].fill_null(subjects) if task.examples == "each" else subjects,
             "earlier": window - np.searchsorted(patient, patient),
             "window": window,
         }

@@ -31,6 +31,7 @@ def build_examples(
 ) -> Examples:
     """Never fails on what the events hold: a value that cannot be used counts as not measured.
 
+    The study sees no id: they only name the examples.
     `events` may come in parts that each hold whole patients. Without `encoder`, notes only count as present.
     `labelled` and `at_present` are those of `select_cohort`.
     """

@@ -10,6 +10,7 @@ import polars as pl
 from wardfed.data import findings as found
 from wardfed.data import spelling
 from wardfed.data.events import NO_EVENTS, as_events, nulls
+from wardfed.data.ids import ADMISSIONS, ID, NOT_ID, holds_id
 from wardfed.data.source import Reader, Source
 from wardfed.data.store import EventStore
 from wardfed.dictionary.lookup import Conversion, Meaning
@@ -27,7 +28,7 @@ _MEANING = pl.Schema(
         "is_name": pl.Boolean(),
     }
 )
-_COLUMNS = ("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped")
+_COLUMNS = ("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped", "is_id")
 _MOST_UNMAPPED_CODES = 100_000
 _MOST_PROBLEMS = 20
 
@@ -71,6 +72,7 @@ class _Batch:
         self._translate_words()
         self._convert_units()
         self._apply_ranges()
+        self._mark_ids()
         self._findings.kept[self._table] += len(self._rows)
         self._put(code=self._rows["variable"])
         return as_events(self._rows)
@@ -205,6 +207,21 @@ class _Batch:
             numeric_value=pl.col("numeric_value") * pl.col("times") + pl.col("plus"),
             unit="target",
         )
+
+    def _mark_ids(self) -> None:
+        """Where the reader or the mapping knows more than an event's code shows."""
+        layout, variable = self._mapping.table, pl.col("variable")
+        id_keys = {self._dictionary.key(column) for column in (layout.patient, layout.example) if column}
+        marks = []
+        if named := [name for name in self._variables if plain_name(name) in id_keys]:
+            marks.append(pl.when(variable.is_in(named)).then(pl.lit(ID)))
+        if "is_id" in self._rows:
+            if self._rows["is_id"].any() and not all(map(holds_id, self._variables)):
+                marks.append(pl.when("is_id").then(pl.lit(ID)))
+            if not self._variables.isdisjoint(ADMISSIONS):
+                marks.append(pl.when(~pl.col("is_id"), variable.is_in(ADMISSIONS)).then(pl.lit(NOT_ID)))
+        if marks:
+            self._rows = self._rows.with_columns(unit=pl.coalesce(*marks, "unit"))
 
     def _apply_ranges(self) -> None:
         value = pl.col("numeric_value")

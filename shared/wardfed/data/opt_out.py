@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from wardfed.data.delimited import read_rows
+from wardfed.data.ids import OTHER_ID
 from wardfed.data.source_files import TextFile
 from wardfed.data.spelling import comparable_id
 from wardfed.errors import UserError
@@ -39,7 +40,7 @@ def has_opted_out(opt_outs: pl.Series, events: pl.DataFrame) -> pl.Series:
     if opt_outs.is_empty():  # The usual case, which needs no pass over the events.
         return opt_outs
     own = events.select(pl.col("subject_id").unique()).with_columns(known_as="subject_id")
-    others = events.filter(pl.col("code") == "other_id").select("subject_id", known_as="text_value")
+    others = events.filter(pl.col("code") == OTHER_ID).select("subject_id", known_as="text_value")
     return (
         pl.concat([own, others])
         .filter(comparable_id(pl.col("known_as")).is_in(opt_outs.implode()))["subject_id"]

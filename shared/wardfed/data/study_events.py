@@ -1,6 +1,7 @@
 """Events under a study's names and in its units."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.columns import Integers, Numbering, by_chunks, pairs, stacked, where
+from wardfed.data.ids import NOT_ID, OTHER_ID, holds_id, without_values
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.dictionary.yes_no import other_spellings
@@ -61,17 +63,23 @@ def _word(text: pl.Expr) -> pl.Expr:
 
 
 class StudyEvents:
-    """Of whole patients."""
+    """Of whole patients. Cohorts, labels and features are made from these alone, and they hold no ids.
+
+    Only `index_events` has any, as `subject_id`, `time` and `id`, to name the examples by.
+    """
 
     def __init__(self, events: pl.DataFrame, study: Study, tally: Tally) -> None:
-        self._events, self._study = events, study
+        self._study = study
         self._patients = Numbering()
         self._patient = self._patients.of(events["subject_id"])
         self._kind, self._kinds = _kinds_of(events)
-        self._keys = {code: built_in().key(code) for code, _, _ in self._kinds}
+        self._keys = {code: _key_of(code) for code, _, _ in self._kinds}
+        named = pl.DataFrame([events["subject_id"], events["time"], events["text_value"].alias("id")])
+        self.index_events = where(named, self._has_key({built_in().key(study.task.index_event)}))
+        self._events = self._without_ids(events, tally)
         used_keys = set(map(built_in().key, [*study.codes, "birth"]))
         for code, _, count in self._kinds:
-            if self._keys[code] not in used_keys:
+            if self._keys[code] and self._keys[code] not in used_keys:
                 tally.unused[code] += count
         found_keys = {*self._keys.values(), *(["age"] if "birth" in self._keys else [])}
         tally.present.update(name for name in study.variables.names if built_in().key(name) in found_keys)
@@ -79,8 +87,13 @@ class StudyEvents:
         self._tally_usable(tally)
         self._tally_unreadable(tally)
         task = study.task
-        self._few = {built_in().key(name) for name in (*task.end_events, task.index_event, task.outcome, "birth")}
-        self._milestones = where(events, self._has_key(self._few))  # Asked for often, and so set apart in one pass.
+        self._few = {built_in().key(name) for name in (*task.end_events, task.outcome, "birth")}
+        self._milestones = where(self._events, self._has_key(self._few))  # Set apart in one pass.
+
+    def _without_ids(self, events: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        is_id = np.array([holds_id(code, unit) for code, unit, _ in self._kinds], dtype=np.bool_)
+        tally.ids.update(built_in().key(code) for code, _, _ in itertools.compress(self._kinds, is_id))
+        return without_values(events, is_id[self._kind]) if is_id.any() else events
 
     def _tally_usable(self, tally: Tally) -> None:
         names = {built_in().key(name): name for name in self._study.variables.names}
@@ -101,7 +114,7 @@ class StudyEvents:
             tally.unreadable[names[self._keys[code]], text] += count
 
     def _conversion(self, name: str, unit: str | None) -> Conversion | None:
-        if unit is None or name not in self._numbers:
+        if unit is None or unit == NOT_ID or name not in self._numbers:
             return Conversion()
         return built_in().conversion(built_in().name_of(name), unit, self._numbers[name].unit)
 
@@ -187,6 +200,12 @@ class StudyEvents:
             numeric_value=age,
             text_value=pl.lit(None, pl.String),
         )
+
+
+def _key_of(code: str) -> str:
+    """Empty, which no name in a study matches, for a patient's other ids."""
+    key = built_in().key(code)
+    return "" if key == built_in().key(OTHER_ID) else key
 
 
 def _kinds_of(events: pl.DataFrame) -> tuple[Integers, list[tuple[Any, Any, int]]]:

@@ -11,6 +11,7 @@ class Tally:
     without_index: int = 0
     unused: Counter[str] = field(default_factory=Counter)  # Events, by code.
     present: set[str] = field(default_factory=set)  # Variables that any event has.
+    ids: set[str] = field(default_factory=set)  # The keys of the codes whose values were hidden, being ids.
     recorded: Counter[str] = field(default_factory=Counter)  # Events in a usable unit, by variable.
     unreadable: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and text.
     unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-_WORDS = (("no", "false"), ("yes", "true"))
+NO, YES = ("no", "false"), ("yes", "true")
+_WORDS = NO, YES
 
 
 def other_spellings(levels: Sequence[str | int]) -> dict[str | int, int]:

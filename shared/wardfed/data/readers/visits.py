@@ -31,7 +31,7 @@ def unless_valued(value: pl.Expr) -> pl.Expr:
 def hospital_events(visits: pl.DataFrame, unsure: pl.Expr) -> pl.DataFrame:
     """`visits` has the columns that `_stays` takes, and `status`. No `death` decides where `unsure` holds."""
     status = pl.col("status")
-    last = pl.when((status == DIED).any()).then(pl.lit(DIED)).otherwise(status.sort_by(_END, "id").last())
+    last = pl.when((status == DIED).any()).then(pl.lit(DIED)).otherwise(status.sort_by(_END, status).last())
     stays, rest = _stays(visits, status=last)
     return pl.concat(
         [
@@ -64,11 +64,11 @@ def _stays(visits: pl.DataFrame, **summary: pl.Expr) -> tuple[pl.DataFrame, pl.D
     earlier = reach.cum_max().shift().over("subject_id")
     is_move = pl.col("is_icu") | pl.col("is_icu").shift().over("subject_id")
     continues = ((earlier > _START) & (reach <= earlier)) | ((earlier >= _START) & is_move)
+    rest = ["is_icu", *summary]
     parts = (
         visits.filter(_DROPPED.is_null())
-        .sort(
-            "subject_id", _START, _END, "id", *summary, descending=[False, False, True, False, *[False] * len(summary)]
-        )
+        # The id comes last, so that it settles only which id the stay has.
+        .sort("subject_id", _START, _END, *rest, "id", descending=[False, False, True, *[False] * len(rest), False])
         .with_columns(begins=~continues.fill_null(False))
     )
     stays = parts.group_by(stay=pl.col("begins").cum_sum()).agg(
