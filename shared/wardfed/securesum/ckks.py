@@ -4,6 +4,7 @@ The sum only adds, so one prime is enough. Masked words are uniform, so at 128 s
 of the total has deviation 2^51.8, nine deviations inside the prime, and a slot's error has deviation 0.034.
 """
 
+import ctypes
 import functools
 import os
 import sys
@@ -29,6 +30,8 @@ UPLOAD_BLOCK_BYTES = packed_size(DEGREE, seeded=True)
 SUM_BLOCK_BYTES = packed_size(2 * DEGREE, seeded=False)
 _COEFFICIENTS_BY_SIZE = {UPLOAD_BLOCK_BYTES: DEGREE, SUM_BLOCK_BYTES: 2 * DEGREE}
 _MOST_OBJECT_BYTES = 2 * 8 * DEGREE + 256
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC = 1
 
 
 @functools.cache
@@ -76,10 +79,18 @@ class SealFile:
         return ciphertext
 
 
+def _file_in_memory() -> int:
+    """By the C library, since a Python that was built for old systems, such as conda's, lacks `os.memfd_create`."""
+    descriptor: int = _LIBC.memfd_create(b"seal", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 @contextmanager
 def seal_file() -> Iterator[SealFile]:
     if sys.platform == "linux":
-        with os.fdopen(os.memfd_create("seal"), "rb") as file:
+        with os.fdopen(_file_in_memory(), "rb") as file:
             yield SealFile(file.fileno(), f"/proc/self/fd/{file.fileno()}")
     else:
         with tempfile.NamedTemporaryFile() as named:
