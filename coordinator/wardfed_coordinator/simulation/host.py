@@ -12,11 +12,13 @@ import multiprocessing
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
 from wardfed.errors import Refusal
+from wardfed_coordinator.simulation.service_log import cause_of_end, keep_log_in
 from wardfed_proto.launch import run_service
 
 
@@ -29,18 +31,27 @@ def main(service_module: str, scratch: str, study_file: str | None = None) -> No
     gc.enable()
     folders = [Path(folder) for folder in json.loads(sys.stdin.readline() or "[]")]
     processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    services = [processes.Process(target=run_service, args=(serve, folder), name=folder.name) for folder in folders]  # type: ignore[attr-defined]
+    services = [processes.Process(target=_run, args=(serve, folder), name=folder.name) for folder in folders]  # type: ignore[attr-defined]
     for service in services:
         service.start()
     ended = wait([sys.stdin.fileno(), *(service.sentinel for service in services)])
     for service in services:
         service.kill()
         service.join()
-        if service.sentinel in ended and service.exitcode != 2:  # A user's mistake has its own message.
-            print(f"Error: {service.name} ended unexpectedly, with status {service.exitcode}.", file=sys.stderr)
+    # A user's mistake comes first, and needs no more words than its own.
+    failed = [(service, folder) for service, folder in zip(services, folders, strict=True) if service.sentinel in ended]
+    if failed:
+        service, folder = min(failed, key=lambda pair: pair[0].exitcode != 2)
+        what = "" if service.exitcode == 2 else f"{service.name} ended unexpectedly, with status {service.exitcode}. "
+        print(f"Error: {what}{cause_of_end(folder)}".rstrip(), file=sys.stderr)
     if sys.stdin.fileno() in ended:
         shutil.rmtree(scratch, ignore_errors=True)  # It holds records, and a killed simulation leaves it.
-    os._exit(2 if any(service.exitcode == 2 for service in services) else 1)
+    os._exit(2 if any(service.exitcode == 2 for service, _ in failed) else 1)
+
+
+def _run(serve: Callable[[Path], None], folder: Path) -> None:
+    keep_log_in(folder)
+    run_service(serve, folder)
 
 
 def _plan_for_all_sites(study: bytes) -> None:

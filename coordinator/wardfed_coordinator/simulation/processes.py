@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from wardfed.errors import RunFailed, UserError
+from wardfed_coordinator.simulation.service_log import closing_error
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,12 @@ class Host:
         if self.process.poll() is None:
             return None
         self.log.seek(0)
-        lines = self.log.read().decode(errors="replace").splitlines()
-        errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
-        if self.process.returncode == 2 and errors:
-            return UserError(errors[0])
-        return RunFailed("The run failed. " + " ".join(errors or lines[-1:] or ["A service was killed."]))
+        printed = self.log.read().decode(errors="replace").strip()
+        error = closing_error(printed)
+        if self.process.returncode == 2 and error:
+            return UserError(error)
+        last_line = printed.rpartition("\n")[2]
+        return RunFailed(f"The run failed. {error or last_line or 'A service was killed.'}")
 
 
 @contextmanager
@@ -43,7 +45,8 @@ def host(service_module: str, scratch: Path, services: int, study: bytes | None 
     threads = str(max(1, (os.cpu_count() or 1) // services))
     # The settings of a real site on this machine would point the simulated ones at its records and its ledger.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("WARDFED_")}
-    environment = {"OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads, "WARDFED_LOG_FORMAT": "text"} | inherited
+    environment = {"OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads} | inherited
+    environment |= {"WARDFED_LOG_FORMAT": "json", "PYTHONIOENCODING": "utf-8"}  # This process reads what they write.
     environment.setdefault("CUDA_VISIBLE_DEVICES", "")  # Each site would take its own gigabytes of one GPU.
     # -P keeps files in the working folder from shadowing modules.
     command = [sys.executable, "-P", "-m", f"{__package__}.host", service_module, str(scratch)]

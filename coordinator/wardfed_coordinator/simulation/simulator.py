@@ -19,6 +19,7 @@ from wardfed.history import History
 from wardfed.study.schema import Study
 from wardfed_coordinator.outputs import Outcome
 from wardfed_coordinator.simulation.processes import Host, host
+from wardfed_coordinator.simulation.service_log import cause_of_refusal
 
 if TYPE_CHECKING:
     import polars as pl
@@ -110,7 +111,7 @@ def _through_services(
 
     plan = Plan.of(study)
     with Control(registry, START_UP_SECONDS) as control, _watching([aggregator, sites], on_death=control.channel.close):
-        return run_unattended(control, registry, plan, _RUN)
+        return run_unattended(control, registry, plan, _RUN, lambda site: cause_of_refusal(scratch / SITES / site))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A run that nobody is there to rescue: where a real one would wait for a site's fault to be mended, it fails."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from wardfed.errors import Code, RunFailed, UserError
@@ -15,7 +16,14 @@ START_UP_SECONDS = 120
 _PASSING = (Code.SITE_LOST, Code.FAILED_CHECK)
 
 
-def run_unattended(control: Control, registry: Registry, plan: Plan, run: str | None = None) -> Outcome:
+def run_unattended(
+    control: Control,
+    registry: Registry,
+    plan: Plan,
+    run: str | None = None,
+    cause_at: Callable[[str], str | None] = lambda site: None,
+) -> Outcome:
+    """`cause_at` says what a site's log does, where the user could not read that."""
     with progress_bar(len(plan.sums)) as on_progress:
 
         def follow(view: RunView) -> None:
@@ -24,6 +32,10 @@ def run_unattended(control: Control, registry: Registry, plan: Plan, run: str | 
                 if code not in _PASSING:
                     with suppress(UserError):  # It may have failed by itself.
                         control.cancel(view.run)
-                    raise RunFailed(f"The run failed. {name}: {code.explained}.")
+                    raise RunFailed(f"The run failed. {name}: {_explained(code, cause_at(name))}")
 
         return run_to_end(control, registry, plan, run or new_run_name(), follow)
+
+
+def _explained(code: Code, cause: str | None) -> str:
+    return f"it had a local fault ({code.name}): {cause}" if cause else f"{code.explained}."
