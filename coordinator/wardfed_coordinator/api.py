@@ -80,7 +80,7 @@ class Model:
         self.threshold: float | None = predictor.model.threshold
 
     def __repr__(self) -> str:
-        privacy = f"ε = {self.privacy.epsilon:g}" if self.privacy else "not covered by ε"
+        privacy = f"epsilon = {self.privacy.epsilon:g}" if self.privacy else "not private"
         return f"<Model {self.study.name}: {self.study.task.outcome}, {privacy}>"
 
     def evaluation(self) -> dict[str, Any] | None:

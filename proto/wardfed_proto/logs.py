@@ -43,4 +43,4 @@ class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname.lower(), "message": super().format(record)}
-        return json.dumps(line | _subject.get({}), ensure_ascii=False)
+        return json.dumps(line | _subject.get({}))  # As ASCII, it is valid whatever the locale.

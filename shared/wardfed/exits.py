@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wardfed.errors import RunFailed, UserError
+from wardfed.readable import keep_output_readable
 
 
 @contextmanager
 def clean_exit() -> Iterator[None]:
     """Status 2 for a mistake, 1 for a failed run, 128 + N after signal N. Clean-up runs in every case."""
+    keep_output_readable()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -85,7 +85,7 @@ def audit(as_json: AsJson = False, folder: Folder = HERE) -> None:
         count, before = entry.number, set(book.unbounded)
         book.apply(entry.event)
         words = " ".join([_in_words(entry.event, book), *map(no_bound, sorted(book.unbounded - before))])
-        print(entry.model_dump_json() if as_json else f"{entry.number:>5}  {entry.time}  {words}")
+        print(entry.model_dump_json(ensure_ascii=True) if as_json else f"{entry.number:>5}  {entry.time}  {words}")
     print(f"All {count:,} entries are signed, in order and complete.", file=sys.stderr)
 
 
