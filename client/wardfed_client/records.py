@@ -14,7 +14,6 @@ from wardfed.data.features import build_examples
 from wardfed.data.formats import located, read_events
 from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import aliases_in, has_opted_out
-from wardfed.data.readers.documents import DOCUMENT
 from wardfed.data.tally import Tally
 from wardfed.data.words import Encoder
 from wardfed.dictionary.lookup import built_in
@@ -93,10 +92,8 @@ class Records:
             aliases.append(aliases_in(events))
             opted_out = has_opted_out(listed, aliases[-1])
             notes = [code for code in events["code"].unique() if built_in().key(code) == "note"]
-            events = events.filter(~pl.col("code").is_in(["other_id", *([] if data_set.notes else notes)]))
+            events = events if data_set.notes else events.filter(~pl.col("code").is_in(notes))
             events = events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
-            if data_set.format.lower() == "documents":  # A document's id can depend on other patients' documents.
-                events = events.with_columns(text_value=pl.when(pl.col("code") != DOCUMENT).then("text_value"))
             if screen is None or not (is_note := events["code"].is_in(notes)).any():
                 return events
             screened.update(passed := [screen.passes(note) for note in events["text_value"].filter(is_note)])

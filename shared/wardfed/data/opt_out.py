@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from wardfed.data.delimited import read_rows
+from wardfed.data.ids import OTHER_ID
 from wardfed.data.source_files import TextFile
 from wardfed.data.spelling import comparable_id
 from wardfed.errors import UserError
@@ -37,7 +38,7 @@ def read_opt_outs(path: Path) -> pl.Series:
 def aliases_in(events: pl.DataFrame) -> pl.DataFrame:
     """Each `subject_id`, with every id that it is `known_as`, in the form that the list has."""
     own = events.select(pl.col("subject_id").unique()).with_columns(known_as="subject_id")
-    others = events.filter(pl.col("code") == "other_id").select("subject_id", known_as="text_value")
+    others = events.filter(pl.col("code") == OTHER_ID).select("subject_id", known_as="text_value")
     return pl.concat([own, others]).with_columns(comparable_id(pl.col("known_as")))
 
 
