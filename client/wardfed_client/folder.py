@@ -12,8 +12,10 @@ from pydantic import Field, model_validator
 from wardfed.errors import UserError
 from wardfed.files import read_limited
 from wardfed.identity.certificates import AUTHORITY_FILE, KEY_FILE, Identity, Role, load_certificate, load_key
-from wardfed.identity.enrolment import INSTALLED_MEMBERS, kept_members
+from wardfed.identity.enrolment import INSTALLED_MEMBERS, install_members, kept_members
+from wardfed.identity.members import MemberList
 from wardfed.identity.names import Fingerprint, MemberName
+from wardfed.identity.revocations import REVOCATIONS_FILE, remembered_in
 from wardfed.identity.signatures import Trust
 from wardfed.limits import MOST_SETTINGS_BYTES
 from wardfed.settings import Settings
@@ -78,20 +80,31 @@ class SiteFolder:
         """It outlives the run, so that the hospital can judge the model on the same patients."""
         return self.path / "holdout" / f"{run}.key"
 
+    def install_members(self, path: Path) -> MemberList:
+        return install_members(self.path, path, self._head_folder)
+
+    def members(self) -> MemberList | None:
+        return kept_members(self.path, self._head_folder)
+
     def trust(self) -> Trust:
         """Asked for in every round, so the files are parsed only when they have changed."""
-        paths = self.trusted_path, self.path / INSTALLED_MEMBERS
+        folders = self.path, self._head_folder
+        paths = self.trusted_path, self.path / INSTALLED_MEMBERS, *(folder / REVOCATIONS_FILE for folder in folders)
         contents = [read_limited(path, MOST_SETTINGS_BYTES) if path.exists() else None for path in paths]
         if self._trust is None or self._trust[0] != contents:
             trusted = TrustedMembers.from_file(self.trusted_path) if self.trusted_path.exists() else TrustedMembers()
-            revoked = members.revoked if (members := kept_members(self.path)) else ()
+            revoked = members.revoked if (members := self.members()) else remembered_in(*folders)
             self._trust = contents, Trust(load_certificate(self.path / AUTHORITY_FILE), trusted.fingerprints, revoked)
         return self._trust[1]
 
     @cached_property
+    def _head_folder(self) -> Path:
+        """It is not restored with this folder, so it keeps a copy of the revocations too."""
+        return head_folder_of(self.path, self.config())
+
+    @cached_property
     def ledger(self) -> Ledger:
-        head_folder = head_folder_of(self.path, self.config())
-        return Ledger(Journal(self.path / "ledger.sqlite", head_folder, load_key(self.path / KEY_FILE)))
+        return Ledger(Journal(self.path / "ledger.sqlite", self._head_folder, load_key(self.path / KEY_FILE)))
 
     def judge(self, book: Book) -> Judge:
         config = self.config()

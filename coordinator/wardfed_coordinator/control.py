@@ -12,13 +12,14 @@ import grpc
 
 from wardfed.errors import RunFailed, UserError
 from wardfed.identity.certificates import Identity, is_current
+from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.identity.signatures import sign
-from wardfed_coordinator.registry import Registry
+from wardfed_coordinator.registry import CaughtUp, Registry
 from wardfed_proto import calls
 from wardfed_proto.endpoints import dial, printable
 from wardfed_proto.framing import FramingError, Parcel, from_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
-from wardfed_proto.v1.control_pb2 import Members, Resume, RunStatus
+from wardfed_proto.v1.control_pb2 import Members, MembersHeld, Resume, RunStatus
 from wardfed_proto.v1.control_pb2_grpc import ControlStub
 
 if TYPE_CHECKING:
@@ -56,12 +57,33 @@ class Control(AbstractContextManager["Control"]):
     def __exit__(self, *_: object) -> None:
         self.channel.close()
 
-    def install_members(self) -> None:
+    def install_members(self) -> CaughtUp | None:
+        """Passes the list on, and catches up if the aggregator had one that this folder has lost."""
+        held, caught_up = self._send_members(), None
+        if held.earlier_list:
+            earlier = MemberList.parse(held.earlier_list, self._identity.authority, "The aggregator's member list")
+            if caught_up := self._registry.catch_up(earlier):
+                self._send_members()
+        # Nothing is revoked on the aggregator's word alone, or it could expel any site for good.
+        standing = self._registry.members().in_good_standing
+        if names := ", ".join(sorted(name for name, one in standing.items() if one.fingerprint in held.revoked)):
+            raise UserError(
+                f"The aggregator refuses {names} as revoked, and this folder has no record of that. Was it restored "
+                f"from a backup? Give `consortium catch-up` a {MEMBERS_FILE} that has the revocation, "
+                "or, if you know that it was made, repeat it with `consortium revoke`."
+            )
+        return caught_up
+
+    def _send_members(self) -> MembersHeld:
         members = Members(content=self._registry.members().content)
-        self._call(lambda: self._stub.InstallMembers(members, _CALL_SECONDS))
+        return self._call(lambda: self._stub.InstallMembers(members, _CALL_SECONDS))
 
     def start(self, plan: Plan, run: str) -> RunStatus:
-        self.install_members()
+        if caught_up := self.install_members():  # The plan's sites were chosen from the old list.
+            raise UserError(
+                f"This folder was behind the aggregator's member list, as after a restore. {caught_up} "
+                f"Send {self._registry.path / MEMBERS_FILE} to the members, and start the run again."
+            )
         proposal = signed_proposal(plan, run, self._identity)
         return self._call(lambda: self._stub.StartRun(proposal, _CALL_SECONDS))
 

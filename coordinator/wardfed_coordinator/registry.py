@@ -1,6 +1,7 @@
 """The coordinator's folder: the consortium's authority, its invitations and its member list."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -25,12 +26,14 @@ from wardfed.identity.certificates import (
     load_or_make_key,
     save_certificate,
 )
-from wardfed.identity.enrolment import INSTALLED_MEMBERS, Invitation, kept_members
+from wardfed.identity.enrolment import INSTALLED_MEMBERS, Invitation, required_members
 from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.identity.names import MemberName, check_name
+from wardfed.identity.revocations import remember
 from wardfed.identity.signatures import Trust
 from wardfed.limits import MOST_MEMBERS, MOST_SETTINGS_BYTES
 from wardfed.settings import Settings
+from wardfed_coordinator.merging import merged
 from wardfed_proto.endpoints import Address, host_and_port
 
 CONFIG_FILE = "consortium.toml"
@@ -43,6 +46,23 @@ class ConsortiumConfig(Settings):
     aggregator: Address
     coordinator: MemberName = "coordinator"
     invited: dict[MemberName, Annotated[Role, Field(strict=False)]] = Field(default={}, max_length=MOST_MEMBERS)
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """What the coordinator has learnt from another member list."""
+
+    before: MemberList
+    after: MemberList
+
+    def __str__(self) -> str:
+        before, after = self.before.in_good_standing, self.after.in_good_standing
+        changes = {
+            "Revoked": [name for name in before if after.get(name) != before[name]],
+            "Admitted": [name for name in after if before.get(name) != after[name]],
+        }
+        listed = "".join(f" {change}: {', '.join(sorted(names))}." for change, names in changes.items() if names)
+        return f"Caught up from edition {self.before.edition} to edition {self.after.edition}.{listed}"
 
 
 class Registry:
@@ -88,9 +108,7 @@ class Registry:
         return Identity.load(self.path, Role.COORDINATOR)
 
     def members(self) -> MemberList:
-        if members := kept_members(self.path):
-            return members
-        raise UserError(f"{self.path / INSTALLED_MEMBERS} is missing. Copy the latest {MEMBERS_FILE} there.")
+        return required_members(self.path)
 
     def trust(self) -> Trust:
         """For results, which may be fetched long after they were signed."""
@@ -104,8 +122,7 @@ class Registry:
             taken = {**config.invited, config.coordinator: Role.COORDINATOR}.get(name, role)
             if taken != role:
                 raise UserError(f"{name} has the role {taken} already. Choose another name.")
-            table = config.model_dump() | {"invited": {**config.invited, name: role}}
-            ConsortiumConfig.checked(table, "The consortium").save(self.path / CONFIG_FILE)
+            self._note_invited({name: role})
         authority = load_certificate(self.path / AUTHORITY_FILE).public_bytes(Encoding.PEM).decode()
         return Invitation(format_version=1, name=name, role=role, aggregator=config.aggregator, authority=authority)
 
@@ -138,6 +155,26 @@ class Registry:
             self._publish(members, [], [member.fingerprint])
         return member
 
+    def catch_up(self, other: MemberList) -> CaughtUp | None:
+        """Publishes what both lists hold, as an edition above both. Returns None if this folder was not behind."""
+        with locked(self.path):
+            ours = self.members()
+            certificates, revoked = merged(ours, other)
+            held = ours.certificates, ours.revoked - ours.omitted
+            is_the_same = (other.edition, other.certificates, other.revoked) == (ours.edition, *held)
+            if (certificates, revoked) == held and (other.edition < ours.edition or is_the_same):
+                return None
+            members = map(Member.of, certificates.values())
+            # The invitations may have been lost as well, and a renewal needs one.
+            self._note_invited({one.name: one.role for one in members if one.role != Role.COORDINATOR})
+            self._publish(replace(ours, edition=max(ours.edition, other.edition)), certificates.values(), revoked)
+            return CaughtUp(ours, self.members())
+
+    def _note_invited(self, roles: Mapping[str, Role]) -> None:
+        config = self.config()
+        table = config.model_dump() | {"invited": {**config.invited, **roles}}
+        ConsortiumConfig.checked(table, "The consortium").save(self.path / CONFIG_FILE)
+
     def _publish(
         self, before: MemberList | None, issued: Iterable[x509.Certificate], revoked: Iterable[str] = ()
     ) -> None:
@@ -148,6 +185,7 @@ class Registry:
             {**(before.certificates if before else {}), **latest}.values(),
             {*(before.revoked if before else ()), *revoked},
         )
+        remember(members.revoked, self.path)
         members.save(self.path / INSTALLED_MEMBERS)
         members.save(self.path / MEMBERS_FILE)
 

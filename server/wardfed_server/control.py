@@ -14,7 +14,7 @@ from wardfed_proto.calls import RUN_NAME_PATTERN, parse
 from wardfed_proto.framing import Parcel, to_frames
 from wardfed_proto.statuses import state_of
 from wardfed_proto.v1 import protocol_pb2 as wire
-from wardfed_proto.v1.control_pb2 import Members, Resume, RunStatus
+from wardfed_proto.v1.control_pb2 import Members, MembersHeld, Resume, RunStatus
 from wardfed_proto.v1.control_pb2_grpc import ControlServicer
 from wardfed_proto.v1.transport_pb2 import Frame
 from wardfed_server.approvals import awaits_start, note_answer, place_in_queue
@@ -66,11 +66,11 @@ class Control(ControlServicer):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"the run has no model: it is {state_of(status)}")
         yield from to_frames(Parcel(body=self._runs.results(request.run)))
 
-    def InstallMembers(self, request: Members, context: grpc.ServicerContext) -> wire.Nothing:
+    def InstallMembers(self, request: Members, context: grpc.ServicerContext) -> MembersHeld:
         with _explaining(context):
-            self._membership.install(request.content)
+            earlier = self._membership.install(request.content)
         self.enforce_membership()
-        return wire.Nothing()
+        return MembersHeld(earlier_list=earlier.content, revoked=sorted(self._membership.listed.revoked))
 
     def enforce_membership(self) -> None:
         """A revoked site is never asked again, so no proposal should wait for its answer."""

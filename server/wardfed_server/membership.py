@@ -1,4 +1,4 @@
-"""Who has been revoked, from the latest member list that the aggregator has been given."""
+"""The latest member list that the aggregator has been given, and the revocations of every list."""
 
 import logging
 import threading
@@ -8,19 +8,20 @@ from cryptography import x509
 
 from wardfed.errors import UserError
 from wardfed.identity.certificates import Member, is_current
-from wardfed.identity.enrolment import INSTALLED_MEMBERS
+from wardfed.identity.enrolment import INSTALLED_MEMBERS, required_members
 from wardfed.identity.members import MemberList
+from wardfed.identity.revocations import REVOCATIONS_FILE, remember
 
 log = logging.getLogger(__name__)
 
 
 class Membership:
     def __init__(self, folder: Path, authority: x509.Certificate) -> None:
-        self._path = folder / INSTALLED_MEMBERS
+        self._folder = folder
         self._authority = authority
         self._lock = threading.Lock()
-        self.listed = MemberList.load(self._path, authority)
-        self._read_at = 0
+        self.listed = required_members(folder)
+        self._read_at: list[int] = []
 
     def objection_to(self, certificate: x509.Certificate) -> str | None:
         """TLS has checked the issuer. It checked the dates too, but only when the connection was made."""
@@ -32,22 +33,31 @@ class Membership:
         certificate = self.listed.certificates.get(name)
         return certificate is not None and Member.of(certificate).fingerprint in self.listed.revoked
 
-    def install(self, content: bytes) -> None:
+    def install(self, content: bytes) -> MemberList:
+        """Returns the list that was in use before."""
         members = MemberList.parse(content, self._authority, "The list")
+        self.follow_files()
         with self._lock:
-            self.listed = max(self.listed, members, key=lambda one: one.edition)
+            before = self.listed
             # In force even if it cannot be stored, in which case the caller is told and sends it again.
-            self.listed.save(self._path)
+            self._take_up(members)
+            remember(self.listed.revoked, self._folder)
+            self.listed.save(self._folder / INSTALLED_MEMBERS)
+        return before
 
-    def follow_file(self) -> None:
-        """Takes up a list that `server trust` has installed."""
+    def follow_files(self) -> None:
+        """Takes up what `server trust` has stored: a list, or only the revocations of one that it refused."""
+        paths = self._folder / INSTALLED_MEMBERS, self._folder / REVOCATIONS_FILE
         try:
-            if (changed_at := self._path.stat().st_mtime_ns) != self._read_at:
-                self._read_at = changed_at
-                members = MemberList.load(self._path, self._authority)
-                with self._lock:
-                    self.listed = max(self.listed, members, key=lambda one: one.edition)
+            with self._lock:
+                if (changed_at := [path.stat().st_mtime_ns for path in paths if path.exists()]) != self._read_at:
+                    self._read_at = changed_at
+                    self._take_up(required_members(self._folder))
         except FileNotFoundError:
             pass
         except UserError as error:
             log.error("Keeping the member list in use: %s", error)
+
+    def _take_up(self, members: MemberList) -> None:
+        latest = max(self.listed, members, key=lambda one: one.edition)
+        self.listed = latest.also_revoking(self.listed.revoked | members.revoked)

@@ -73,7 +73,7 @@ def serve(folder: Path) -> None:
 
 def _follow_membership(membership: Membership, control: Control) -> None:
     while True:
-        membership.follow_file()
+        membership.follow_files()
         with suppress(CannotWrite):
             control.enforce_membership()
         time.sleep(_PAUSE_SECONDS)

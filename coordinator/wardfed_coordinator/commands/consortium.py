@@ -1,4 +1,4 @@
-"""`wardfed consortium init | invite | sign | revoke`."""
+"""`wardfed consortium init | invite | sign | revoke | catch-up`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -73,9 +73,29 @@ def revoke(name: Annotated[str, typer.Argument(help="A member's name.")], folder
     print(f"Revoked {name}. Send {folder / MEMBERS_FILE} to the members, so that they refuse it too.")
     try:
         with Control(registry) as control:
-            control.install_members()
+            caught_up = control.install_members()
     except RunFailed as failure:
         raise RunFailed(
             f"The aggregator does not know yet. {failure} Repeat this command, or run `server trust` there."
         ) from None
     print("The aggregator now refuses it.")
+    if caught_up:
+        print(f"This folder was behind the aggregator's member list, as after a restore. {caught_up}")
+
+
+@app.command()
+def catch_up(
+    members_file: Annotated[
+        Path, typer.Argument(metavar="members.toml", help="The latest that was sent out, or a member's installed copy.")
+    ],
+    folder: Folder = HERE,
+) -> None:
+    """After restoring a backup, take back the certificates and revocations that it lacks."""
+    from wardfed.identity.members import MEMBERS_FILE, MemberList
+    from wardfed_coordinator.registry import Registry
+
+    registry = Registry(folder)
+    if caught_up := registry.catch_up(MemberList.load(members_file, registry.identity().authority)):
+        print(f"{caught_up}\nSend {folder / MEMBERS_FILE} to the members.")
+    else:
+        print(f"Edition {registry.members().edition} has all that is in {members_file} already.")

@@ -36,7 +36,10 @@ def trust(
     """Install the aggregator's certificate and the list of revoked members."""
     from wardfed.identity.enrolment import install_members
 
-    print(f"Installed edition {install_members(folder, members_file).edition} of the member list.")
+    members = install_members(folder, members_file)
+    print(f"Installed edition {members.edition} of the member list.")
+    if members.warning:
+        print(members.warning)
 
 
 @app.command()

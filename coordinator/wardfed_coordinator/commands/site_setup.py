@@ -62,14 +62,16 @@ def trust(
 ) -> None:
     """Install this site's certificate, and choose whom to trust. With no arguments, list the members."""
     from wardfed.identity.certificates import Role
-    from wardfed.identity.enrolment import install_members, kept_members, own_member
+    from wardfed.identity.enrolment import own_member
     from wardfed_client.decisions import change_trust
     from wardfed_client.folder import SiteFolder
 
     site = SiteFolder(folder)
-    members = install_members(folder, members_file) if members_file else kept_members(folder)
+    members = site.install_members(members_file) if members_file else site.members()
     if members is None:
         raise UserError("No member list is installed yet. Give the members.toml that the coordinator sent.")
+    if members.warning:
+        print(members.warning)
     own, trusted = own_member(folder), site.trust().fingerprints
     peers = {name: one for name, one in members.in_good_standing.items() if one.role != Role.AGGREGATOR and one != own}
     if strangers := [name for name in remove or [] if name not in trusted or name == own.name]:
@@ -77,6 +79,8 @@ def trust(
     accepted = {}
     for pair in accept or []:
         name, _, digits = pair.partition("=")
+        if name in members.certificates.keys() - members.in_good_standing.keys():
+            raise UserError(f"The key of {name} has been revoked. It can be trusted once it has enrolled a new key.")
         if name not in peers or peers[name].fingerprint != re.sub(r"[\s:-]", "", digits.lower()):
             raise UserError(f"--accept takes NAME=FINGERPRINT, and no other member on the list fits {pair!r}.")
         accepted[name] = peers[name].fingerprint
@@ -90,7 +94,8 @@ def trust(
     trusted = site.trust().fingerprints
     for name, peer in {own.name: own, **peers}.items():
         verdict = "this site" if peer == own else "trusted" if trusted.get(name) == peer.fingerprint else "NOT trusted"
-        print(f"{grouped(peer.fingerprint)}  {name} ({peer.role}): {verdict}")
+        revoked = ", REVOKED" if peer.fingerprint in members.revoked else ""
+        print(f"{grouped(peer.fingerprint)}  {name} ({peer.role}): {verdict}{revoked}")
 
 
 def renew(folder: Folder = HERE) -> None:

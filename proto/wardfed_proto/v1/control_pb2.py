@@ -26,7 +26,7 @@ from wardfed_proto.v1 import protocol_pb2 as wardfed__proto_dot_v1_dot_protocol_
 from wardfed_proto.v1 import transport_pb2 as wardfed__proto_dot_v1_dot_transport__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ewardfed_proto/v1/control.proto\x12\nwardfed.v1\x1a\x1fwardfed_proto/v1/protocol.proto\x1a wardfed_proto/v1/transport.proto\"0\n\x06Resume\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x19\n\x11without_undecided\x18\x02 \x01(\x08\"\x1a\n\x07Members\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xb6\x04\n\tRunStatus\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.wardfed.v1.RunStatus.State\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12/\n\x05sites\x18\x06 \x03(\x0b\x32 .wardfed.v1.RunStatus.SitesEntry\x12\x19\n\x11without_undecided\x18\x07 \x01(\x08\x12&\n\x08progress\x18\x08 \x01(\x0b\x32\x14.wardfed.v1.Progress\x12\x18\n\x10\x61ttempts_planned\x18\t \x01(\r\x12\x10\n\x08one_offs\x18\n \x03(\r\x12\x10\n\x08\x62ytes_up\x18\x0b \x01(\x04\x12\x12\n\nbytes_down\x18\x0c \x01(\x04\x12\x13\n\x0bproposed_at\x18\r \x01(\x01\x12\x12\n\nstarted_at\x18\x0e \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x0f \x01(\x01\x12\x14\n\x0cleast_roster\x18\x10 \x01(\r\x1a\x44\n\nSitesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.wardfed.v1.SiteStatus:\x02\x38\x01\"d\n\x05State\x12\x0c\n\x08PROPOSED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0b\n\x07WAITING\x10\x03\x12\x0c\n\x08\x46INISHED\x10\x04\x12\n\n\x06\x46\x41ILED\x10\x05\x12\r\n\tCANCELLED\x10\x06\"R\n\nSiteStatus\x12\x0f\n\x07refusal\x18\x01 \x01(\r\x12\x10\n\x08\x61pproved\x18\x02 \x01(\x08\x12\x11\n\thas_model\x18\x03 \x01(\x08\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\"e\n\x08Progress\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0e\n\x06roster\x18\x02 \x03(\t\x12\x0f\n\x07pending\x18\x03 \x01(\x08\x12\x10\n\x08position\x18\x04 \x01(\r\x12\x15\n\rattempts_lost\x18\x05 \x01(\r\"W\n\x07Results\x12$\n\x08proposal\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12&\n\nfrom_sites\x18\x02 \x03(\x0b\x32\x12.wardfed.v1.Sealed2\xd3\x03\n\x07\x43ontrol\x12\x35\n\x08StartRun\x12\x12.wardfed.v1.Signed\x1a\x15.wardfed.v1.RunStatus\x12\x38\n\x08WatchRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus0\x01\x12\x38\n\x08ListRuns\x12\x13.wardfed.v1.Nothing\x1a\x15.wardfed.v1.RunStatus0\x01\x12\x36\n\x08PauseRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus\x12\x36\n\tResumeRun\x12\x12.wardfed.v1.Resume\x1a\x15.wardfed.v1.RunStatus\x12\x37\n\tCancelRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus\x12\x38\n\x0c\x46\x65tchResults\x12\x13.wardfed.v1.RunName\x1a\x11.wardfed.v1.Frame0\x01\x12:\n\x0eInstallMembers\x12\x13.wardfed.v1.Members\x1a\x13.wardfed.v1.Nothingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ewardfed_proto/v1/control.proto\x12\nwardfed.v1\x1a\x1fwardfed_proto/v1/protocol.proto\x1a wardfed_proto/v1/transport.proto\"0\n\x06Resume\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x19\n\x11without_undecided\x18\x02 \x01(\x08\"\x1a\n\x07Members\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"4\n\x0bMembersHeld\x12\x14\n\x0c\x65\x61rlier_list\x18\x01 \x01(\x0c\x12\x0f\n\x07revoked\x18\x02 \x03(\t\"\xb6\x04\n\tRunStatus\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.wardfed.v1.RunStatus.State\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12/\n\x05sites\x18\x06 \x03(\x0b\x32 .wardfed.v1.RunStatus.SitesEntry\x12\x19\n\x11without_undecided\x18\x07 \x01(\x08\x12&\n\x08progress\x18\x08 \x01(\x0b\x32\x14.wardfed.v1.Progress\x12\x18\n\x10\x61ttempts_planned\x18\t \x01(\r\x12\x10\n\x08one_offs\x18\n \x03(\r\x12\x10\n\x08\x62ytes_up\x18\x0b \x01(\x04\x12\x12\n\nbytes_down\x18\x0c \x01(\x04\x12\x13\n\x0bproposed_at\x18\r \x01(\x01\x12\x12\n\nstarted_at\x18\x0e \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x0f \x01(\x01\x12\x14\n\x0cleast_roster\x18\x10 \x01(\r\x1a\x44\n\nSitesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.wardfed.v1.SiteStatus:\x02\x38\x01\"d\n\x05State\x12\x0c\n\x08PROPOSED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0b\n\x07WAITING\x10\x03\x12\x0c\n\x08\x46INISHED\x10\x04\x12\n\n\x06\x46\x41ILED\x10\x05\x12\r\n\tCANCELLED\x10\x06\"R\n\nSiteStatus\x12\x0f\n\x07refusal\x18\x01 \x01(\r\x12\x10\n\x08\x61pproved\x18\x02 \x01(\x08\x12\x11\n\thas_model\x18\x03 \x01(\x08\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\"{\n\x08Progress\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0e\n\x06roster\x18\x02 \x03(\t\x12\x0f\n\x07pending\x18\x03 \x01(\x08\x12\x10\n\x08position\x18\x04 \x01(\r\x12\x15\n\rattempts_lost\x18\x05 \x01(\r\x12\x14\n\x0creadmissions\x18\x06 \x01(\r\"W\n\x07Results\x12$\n\x08proposal\x18\x01 \x01(\x0b\x32\x12.wardfed.v1.Signed\x12&\n\nfrom_sites\x18\x02 \x03(\x0b\x32\x12.wardfed.v1.Sealed2\xd7\x03\n\x07\x43ontrol\x12\x35\n\x08StartRun\x12\x12.wardfed.v1.Signed\x1a\x15.wardfed.v1.RunStatus\x12\x38\n\x08WatchRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus0\x01\x12\x38\n\x08ListRuns\x12\x13.wardfed.v1.Nothing\x1a\x15.wardfed.v1.RunStatus0\x01\x12\x36\n\x08PauseRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus\x12\x36\n\tResumeRun\x12\x12.wardfed.v1.Resume\x1a\x15.wardfed.v1.RunStatus\x12\x37\n\tCancelRun\x12\x13.wardfed.v1.RunName\x1a\x15.wardfed.v1.RunStatus\x12\x38\n\x0c\x46\x65tchResults\x12\x13.wardfed.v1.RunName\x1a\x11.wardfed.v1.Frame0\x01\x12>\n\x0eInstallMembers\x12\x13.wardfed.v1.Members\x1a\x17.wardfed.v1.MembersHeldb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,18 +39,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESUME']._serialized_end=161
   _globals['_MEMBERS']._serialized_start=163
   _globals['_MEMBERS']._serialized_end=189
-  _globals['_RUNSTATUS']._serialized_start=192
-  _globals['_RUNSTATUS']._serialized_end=758
-  _globals['_RUNSTATUS_SITESENTRY']._serialized_start=588
-  _globals['_RUNSTATUS_SITESENTRY']._serialized_end=656
-  _globals['_RUNSTATUS_STATE']._serialized_start=658
-  _globals['_RUNSTATUS_STATE']._serialized_end=758
-  _globals['_SITESTATUS']._serialized_start=760
-  _globals['_SITESTATUS']._serialized_end=842
-  _globals['_PROGRESS']._serialized_start=844
-  _globals['_PROGRESS']._serialized_end=945
-  _globals['_RESULTS']._serialized_start=947
-  _globals['_RESULTS']._serialized_end=1034
-  _globals['_CONTROL']._serialized_start=1037
-  _globals['_CONTROL']._serialized_end=1504
+  _globals['_MEMBERSHELD']._serialized_start=191
+  _globals['_MEMBERSHELD']._serialized_end=243
+  _globals['_RUNSTATUS']._serialized_start=246
+  _globals['_RUNSTATUS']._serialized_end=812
+  _globals['_RUNSTATUS_SITESENTRY']._serialized_start=642
+  _globals['_RUNSTATUS_SITESENTRY']._serialized_end=710
+  _globals['_RUNSTATUS_STATE']._serialized_start=712
+  _globals['_RUNSTATUS_STATE']._serialized_end=812
+  _globals['_SITESTATUS']._serialized_start=814
+  _globals['_SITESTATUS']._serialized_end=896
+  _globals['_PROGRESS']._serialized_start=898
+  _globals['_PROGRESS']._serialized_end=1021
+  _globals['_RESULTS']._serialized_start=1023
+  _globals['_RESULTS']._serialized_end=1110
+  _globals['_CONTROL']._serialized_start=1113
+  _globals['_CONTROL']._serialized_end=1584
 # @@protoc_insertion_point(module_scope)

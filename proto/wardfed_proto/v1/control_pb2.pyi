@@ -62,6 +62,34 @@ class Members(_message.Message):
 Global___Members: _TypeAlias = Members  # noqa: Y015
 
 @_typing.final
+class MembersHeld(_message.Message):
+    """From which a coordinator learns that it is behind. An older aggregator leaves it empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EARLIER_LIST_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
+    earlier_list: _builtins.bytes
+    """The signed list that was installed before the call."""
+    @_builtins.property
+    def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every fingerprint that the aggregator refuses. Nobody has signed this."""
+
+    def __init__(
+        self,
+        *,
+        earlier_list: _builtins.bytes = ...,
+        revoked: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_list", b"earlier_list", "revoked", b"revoked"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MembersHeld: _TypeAlias = MembersHeld  # noqa: Y015
+
+@_typing.final
 class RunStatus(_message.Message):
     """Also the form in which the aggregator stores a run."""
 
@@ -216,6 +244,7 @@ class Progress(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     ATTEMPTS_LOST_FIELD_NUMBER: _builtins.int
+    READMISSIONS_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The last attempt that was begun, and its roster."""
     pending: _builtins.bool
@@ -223,6 +252,8 @@ class Progress(_message.Message):
     position: _builtins.int
     """Of the state from which the run goes on."""
     attempts_lost: _builtins.int
+    readmissions: _builtins.int
+    """Attempts whose roster had a site that the one before lacked."""
     @_builtins.property
     def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -233,10 +264,11 @@ class Progress(_message.Message):
         pending: _builtins.bool = ...,
         position: _builtins.int = ...,
         attempts_lost: _builtins.int = ...,
+        readmissions: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "attempts_lost", b"attempts_lost", "pending", b"pending", "position", b"position", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "attempts_lost", b"attempts_lost", "pending", b"pending", "position", b"position", "readmissions", b"readmissions", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

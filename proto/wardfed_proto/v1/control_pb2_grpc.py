@@ -75,7 +75,7 @@ class ControlStub:
         self.InstallMembers = channel.unary_unary(
                 '/wardfed.v1.Control/InstallMembers',
                 request_serializer=wardfed__proto_dot_v1_dot_control__pb2.Members.SerializeToString,
-                response_deserializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.FromString,
+                response_deserializer=wardfed__proto_dot_v1_dot_control__pb2.MembersHeld.FromString,
                 _registered_method=True)
 
 
@@ -130,7 +130,7 @@ class ControlServicer:
         raise NotImplementedError('Method not implemented!')
 
     def InstallMembers(self, request, context):
-        """Installs a member list, unless a later edition is installed.
+        """Installs a member list, unless a later edition is installed. Its revocations hold either way.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -177,7 +177,7 @@ def add_ControlServicer_to_server(servicer, server):
             'InstallMembers': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallMembers,
                     request_deserializer=wardfed__proto_dot_v1_dot_control__pb2.Members.FromString,
-                    response_serializer=wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.SerializeToString,
+                    response_serializer=wardfed__proto_dot_v1_dot_control__pb2.MembersHeld.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -396,7 +396,7 @@ class Control:
             target,
             '/wardfed.v1.Control/InstallMembers',
             wardfed__proto_dot_v1_dot_control__pb2.Members.SerializeToString,
-            wardfed__proto_dot_v1_dot_protocol__pb2.Nothing.FromString,
+            wardfed__proto_dot_v1_dot_control__pb2.MembersHeld.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,8 +46,8 @@ class ControlStub:
     CancelRun: _grpc.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]
     FetchResults: _grpc.UnaryStreamMultiCallable[_protocol_pb2.RunName, _transport_pb2.Frame]
     """Sends the Results of a finished run, in frames."""
-    InstallMembers: _grpc.UnaryUnaryMultiCallable[_control_pb2.Members, _protocol_pb2.Nothing]
-    """Installs a member list, unless a later edition is installed."""
+    InstallMembers: _grpc.UnaryUnaryMultiCallable[_control_pb2.Members, _control_pb2.MembersHeld]
+    """Installs a member list, unless a later edition is installed. Its revocations hold either way."""
 
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
@@ -65,8 +65,8 @@ class ControlAsyncStub(ControlStub):
     CancelRun: _aio.UnaryUnaryMultiCallable[_protocol_pb2.RunName, _control_pb2.RunStatus]  # type: ignore[assignment]
     FetchResults: _aio.UnaryStreamMultiCallable[_protocol_pb2.RunName, _transport_pb2.Frame]  # type: ignore[assignment]
     """Sends the Results of a finished run, in frames."""
-    InstallMembers: _aio.UnaryUnaryMultiCallable[_control_pb2.Members, _protocol_pb2.Nothing]  # type: ignore[assignment]
-    """Installs a member list, unless a later edition is installed."""
+    InstallMembers: _aio.UnaryUnaryMultiCallable[_control_pb2.Members, _control_pb2.MembersHeld]  # type: ignore[assignment]
+    """Installs a member list, unless a later edition is installed. Its revocations hold either way."""
 
 class ControlServicer(metaclass=_abc_1.ABCMeta):
     """What a coordinator calls. Runs queue, and go one at a time."""
@@ -129,7 +129,7 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _control_pb2.Members,
         context: _ServicerContext,
-    ) -> _typing.Union[_protocol_pb2.Nothing, _abc.Awaitable[_protocol_pb2.Nothing]]:
-        """Installs a member list, unless a later edition is installed."""
+    ) -> _typing.Union[_control_pb2.MembersHeld, _abc.Awaitable[_control_pb2.MembersHeld]]:
+        """Installs a member list, unless a later edition is installed. Its revocations hold either way."""
 
 def add_ControlServicer_to_server(servicer: ControlServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

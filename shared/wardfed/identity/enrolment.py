@@ -1,5 +1,6 @@
 """A member's side of enrolment. Its key is made in its own folder, and only public files come and go."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import Field
 
-from wardfed.errors import UserError
+from wardfed.errors import CannotWrite, UserError
 from wardfed.files import make_private_folder, replace_file
 from wardfed.identity.authority import signing_request
 from wardfed.identity.certificates import (
@@ -24,6 +25,7 @@ from wardfed.identity.certificates import (
 )
 from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.identity.names import MemberName
+from wardfed.identity.revocations import remember, remembered_in
 from wardfed.settings import Settings
 
 _KEPT_INVITATION = "enrolment.toml"
@@ -76,15 +78,21 @@ def write_request(folder: Path) -> Path:
     return path
 
 
-def install_members(folder: Path, path: Path) -> MemberList:
-    """Keeps the list, and this member's certificate from it. It makes nobody trusted."""
+def install_members(folder: Path, path: Path, *lasting: Path) -> MemberList:
+    """Keeps the list, and this member's certificate from it. It makes nobody trusted.
+
+    The list's revocations are remembered even if it is refused: in `folder`, and in any `lasting` folder.
+    """
     own, authority = own_member(folder), load_certificate(folder / AUTHORITY_FILE)
     members = MemberList.load(path, authority)
-    kept = kept_members(folder)
+    remember(members.revoked, folder, *lasting)
+    if kept := kept_members(folder, *lasting):
+        remember(kept.revoked, folder, *lasting)
+    members = members.also_revoking(remembered_in(folder, *lasting))
     if kept and kept.edition > members.edition:
         raise UserError(f"{path} is edition {members.edition}, and edition {kept.edition} is installed already.")
     if own.fingerprint in members.revoked:
-        raise UserError(f"{path} says that this key of {own.name} has been revoked. Ask the coordinator why.")
+        raise UserError(f"This key of {own.name} has been revoked. Ask the coordinator why, and enrol with a new key.")
     if members.in_good_standing.get(own.name) != own:
         raise UserError(
             f"{path} has no certificate for this key of {own.name}. "
@@ -95,9 +103,22 @@ def install_members(folder: Path, path: Path) -> MemberList:
     return members
 
 
-def kept_members(folder: Path) -> MemberList | None:
+def kept_members(folder: Path, *lasting: Path) -> MemberList | None:
+    """The installed list, with every revocation that is remembered in these folders."""
     path = folder / INSTALLED_MEMBERS
-    return MemberList.load(path, load_certificate(folder / AUTHORITY_FILE)) if path.exists() else None
+    if not path.exists():
+        return None
+    members = MemberList.load(path, load_certificate(folder / AUTHORITY_FILE))
+    # A list may have been installed by hand, or by a release that remembered nothing. A full disk must not hide it.
+    with suppress(CannotWrite):
+        remember(members.revoked, folder, *lasting)
+    return members.also_revoking(remembered_in(folder, *lasting))
+
+
+def required_members(folder: Path) -> MemberList:
+    if members := kept_members(folder):
+        return members
+    raise UserError(f"{folder / INSTALLED_MEMBERS} is missing. Copy the latest {MEMBERS_FILE} there.")
 
 
 def _authority_in(invitation: Invitation) -> x509.Certificate:

@@ -1,7 +1,7 @@
 """`members.toml`: every member's certificate, and who has been revoked, signed by the authority. It is public."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -33,10 +33,11 @@ class _Stored(Settings):
 
 @dataclass(frozen=True)
 class MemberList:
-    edition: int  # Rises with each change, so that an old list cannot undo a revocation.
+    edition: int  # Rises with each change, but a coordinator that is restored from a backup repeats numbers.
     certificates: Mapping[str, x509.Certificate]  # The latest for each name, revoked or not.
     revoked: frozenset[str]  # Fingerprints, which cover every certificate ever issued for a key.
     content: bytes
+    omitted: frozenset[str] = frozenset()  # Those in `revoked` that `content` lacks: other lists had them.
 
     @classmethod
     def signed(
@@ -75,6 +76,20 @@ class MemberList:
 
     def save(self, path: Path) -> None:
         replace_file(path, self.content, 0o644)
+
+    def also_revoking(self, fingerprints: frozenset[str]) -> "MemberList":
+        return replace(self, revoked=self.revoked | fingerprints, omitted=self.omitted | (fingerprints - self.revoked))
+
+    @property
+    def warning(self) -> str | None:
+        """For a person, if this list presents a key as good that another list revoked."""
+        names = sorted(name for name, one in self.certificates.items() if Member.of(one).fingerprint in self.omitted)
+        if not names:
+            return None
+        return (
+            f"This list omits the revocation of {', '.join(names)}, which still holds here. "
+            "Tell the coordinator, whose folder may have been restored: `wardfed consortium catch-up` mends that."
+        )
 
     @property
     def in_good_standing(self) -> dict[str, Member]:
