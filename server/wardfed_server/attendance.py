@@ -41,9 +41,13 @@ class Attendance:
         self._begin = begin
         self._standings_changed = False
         self._left_out: dict[str, Code] = {}
+        self._barred: set[str] = set()
         self._seats = {name: _Seat(time.monotonic()) for name in sorted(members)}
 
-    def poll(self, roster: Collection[str]) -> None:
+    def poll(self, roster: Collection[str], barred: set[str]) -> None:
+        """A site that is `barred` from the roster does not count as present, and has no say in disputes."""
+        self._standings_changed |= barred != self._barred
+        self._barred = barred
         connected = self._caller.connected()
         for name, seat in self._seats.items():
             if seat.standing is not None and name not in connected:
@@ -59,7 +63,15 @@ class Attendance:
             self._settle_disputes(roster)
 
     def present(self) -> set[str]:
-        return {name for name, seat in self._seats.items() if seat.standing is not None} - self._left_out.keys()
+        answered = {name for name, seat in self._seats.items() if seat.standing is not None}
+        return answered - self._left_out.keys() - self._barred
+
+    def arriving(self) -> list[str]:
+        """Those that are connected, and have not yet said whether they will begin."""
+        seats = {name: self._seats[name] for name in self._caller.connected()}
+        return [
+            name for name, seat in seats.items() if seat.standing is None and seat.refusal in (None, Code.SITE_LOST)
+        ]
 
     def available(self) -> set[str]:
         """Those present, less any that keep costing attempts."""
@@ -133,7 +145,8 @@ class Attendance:
 
     def _settle_disputes(self, roster: Collection[str]) -> None:
         """Afresh over all who have answered, so that the order of their answers does not matter."""
-        trusted = {name: set(seat.standing.trusted) for name, seat in self._seats.items() if seat.standing}
+        seats = {name: seat for name, seat in self._seats.items() if name not in self._barred}
+        trusted = {name: set(seat.standing.trusted) for name, seat in seats.items() if seat.standing}
         disputes = [(a, b) for a in trusted for b in trusted if self._seats[b].fingerprint not in trusted[a]]
         before, self._left_out, self._standings_changed = self._left_out, left_out(disputes, roster), False
         for name in self._left_out.keys() - before.keys():

@@ -1,7 +1,8 @@
 """Where a run goes on from, and with whom, at its start and after any fault.
 
 An attempt that was begun is repeated if its whole roster is back, which is free. It is given up, at the
-cost of one round, only after the deadline and only when the others can really go on.
+cost of one round, only after the deadline and only when the others can really go on. Once the run has
+used its readmissions, only the sites of the last roster count.
 """
 
 import logging
@@ -32,7 +33,7 @@ class Lineup:
 def regroup(run: ActiveRun, attendance: Attendance, config: AggregatorConfig) -> Lineup:
     began = time.monotonic()
     while True:
-        attendance.poll(run.status.progress.roster)
+        attendance.poll(run.status.progress.roster, run.barred)
         run.note_refusals(attendance.refusals())
         outcome = _lineup_or_obstacle(run, attendance, config)
         if isinstance(outcome, Lineup):
@@ -46,7 +47,7 @@ def regroup(run: ActiveRun, attendance: Attendance, config: AggregatorConfig) ->
 
 
 def _lineup_or_obstacle(run: ActiveRun, attendance: Attendance, config: AggregatorConfig) -> Lineup | str:
-    status, present = run.status, attendance.present()
+    status, present, barred = run.status, attendance.present(), run.barred
     progress, quorum = status.progress, run.proposal.colluders + 1
     unopened = progress.pending and len(attendance.holders(progress.attempt)) < quorum
     if unopened and present >= set(progress.roster):
@@ -57,13 +58,18 @@ def _lineup_or_obstacle(run: ActiveRun, attendance: Attendance, config: Aggregat
     if reason := why_hopeless(status, needed):
         raise RunFailed(reason)
     refusals = attendance.refusals()
-    absent = {name: refusals.get(name) for name in status.sites if name not in present}
+    absent = {name: refusals.get(name) for name in status.sites if name not in present and name not in barred}
     may_return = [name for name, code in absent.items() if not (code and code.is_final)]
+    bar = f" The run has no readmission left, so {', '.join(sorted(barred))} cannot rejoin." if barred else ""
+    if len(present) + len(may_return) < needed:
+        raise RunFailed(f"The run needs {needed} sites. {_describe(absent)}.{bar}")
     if len(attendance.holders(position)) + len(may_return) < quorum:
         raise RunFailed(f"Fewer than {quorum} sites that hold the latest state are left. {_describe(absent)}.")
     if len(present) < needed:
-        return f"It needs {needed} sites and has {len(present)}. {_describe(absent)}."
-    expected = progress.roster or [name for name, site in status.sites.items() if site.approved]
+        return f"It needs {needed} sites and has {len(present)}. {_describe(absent)}.{bar}"
+    # A site that missed the first roster by a moment would cost a readmission.
+    approved = [name for name, site in status.sites.items() if site.approved]
+    expected = progress.roster or [*approved, *attendance.arriving()]
     one_off = unopened and progress.attempt in status.one_offs
     patience = config.one_off_deadline_seconds if one_off else config.deadline_seconds
     if awaited := attendance.awaited(expected, patience):

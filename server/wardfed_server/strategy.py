@@ -43,7 +43,7 @@ class BlindSum(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         if server_round > 1:
-            self._attendance.poll(self._roster)
+            self._attendance.poll(self._roster, self._run.barred)
             if not self._attendance.available() <= set(self._roster) <= self._attendance.present():
                 raise RosterChanged
             self._run.note_refusals(self._attendance.refusals())

@@ -20,6 +20,7 @@ from tests.faults import party
 from tests.relay import Relay
 from tests.support import edit_toml, eventually
 from wardfed.learning.plan import Plan
+from wardfed.limits import most_readmissions
 from wardfed_coordinator.results import outcome_of
 from wardfed_coordinator.run_view import RunView
 from wardfed_server.runs import has_ended
@@ -51,7 +52,7 @@ EVERY_FAULT = [Fault(role, phase, kind) for role in PHASES for phase in PHASES[r
 
 class Storm:
     def __init__(self, services, seed):
-        self.struck, self.runs = [], 0
+        self.struck, self.runs, self.readmissions = [], 0, []
         self._services, self._root = services, services.root
         self._plan, self._names = Plan.of(services.study), services.study.members
         self._chance = random.Random(seed)
@@ -219,6 +220,8 @@ class Storm:
         assert outcome.history.sums + self._status.progress.attempts_lost == len(self._plan.sums)
         self._processes["coordinator"].join(60)
         assert self._processes["coordinator"].exitcode == 0
+        self.readmissions.append(readmissions := self._status.progress.readmissions)
+        assert readmissions <= most_readmissions(len(self._names), len(self._plan.sums))
 
         received = self._witnessed("aggregator")
         for name in self._names:
@@ -227,6 +230,7 @@ class Storm:
             charges = [one for one in events if one.kind == "charged" and one.run == run]
             charged = {one.attempt: one.roster for one in charges}
             assert len(charges) == len(charged)
+            assert sum(not set(b) <= set(a) for a, b in itertools.pairwise(charged.values())) <= readmissions
             assert charged.keys() <= set(range(1, len(self._plan.sums) + 1))
             sent = {
                 (number, tuple(roster), vector) for of, number, roster, vector in self._witnessed(name) if of == run

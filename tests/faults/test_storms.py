@@ -28,6 +28,7 @@ def test_each_kind_of_fault_at_each_party(tmp_path, events):
     ]
     with storm_over(tmp_path, events, seed=1) as storm:
         storm.survive(faults, at_once=len(faults))
+    print(f"Readmissions in each run: {storm.readmissions}")
     assert sorted(storm.struck) == sorted(faults)
 
 
@@ -38,6 +39,7 @@ def test_every_fault_in_every_phase_and_random_ones_up_to_200(tmp_path, events):
     with storm_over(tmp_path, events, seed=2) as storm:
         storm.survive(faults, at_once=12)
     print(f"{len(storm.struck)} faults, of {len(EVERY_FAULT)} kinds, in {storm.runs} runs")
+    print(f"Readmissions in each run: {storm.readmissions}")
     assert len(storm.struck) == 200
     assert set(storm.struck) == set(EVERY_FAULT)
 

@@ -1,0 +1,99 @@
+"""Sites that keep leaving and returning: the aggregator readmits them only as often as every site allows."""
+
+from itertools import pairwise
+
+import pytest
+
+from tests.faults.test_recovery import start  # noqa: F401
+from tests.relay import Relay
+from tests.support import eventually
+from wardfed.errors import RunFailed
+from wardfed_client.decisions import refuse
+
+ROAMER, STAYERS = "site-4", ["site-1", "site-2", "site-3"]
+MOST = 4  # For four sites and under 100 sums.
+# Rounds are slow until the test makes a file.
+HELD_BACK = """
+import pathlib, sys, time
+from wardfed_server.strategy import BlindSum
+honest, go = BlindSum.configure_train, pathlib.Path(sys.argv[-1]) / "go"
+BlindSum.configure_train = lambda *given: time.sleep(0 if go.exists() else 0.4) or honest(*given)
+"""
+
+
+def roster_of(run):
+    return list(run.now().status.progress.roster)
+
+
+@pytest.fixture
+def exhausted(start, request):  # noqa: F811
+    """A run whose roamer has come back as often as is allowed, has left again, and is connected once more."""
+    relays = []
+
+    def route(services):
+        relays.append(relay := Relay(services.addresses.dial).__enter__())
+        request.addfinalizer(lambda: relay.__exit__(None, None, None))
+        services.configure(ROAMER, aggregator=relay.address)
+
+    run = start(4, 95, preludes={"aggregator": HELD_BACK}, before=route, deadline_seconds=2)
+    run.rounds_on(1)
+    for absence in range(MOST + 1):
+        run.until(lambda view: ROAMER in view.status.progress.roster)
+        run.rounds_on()  # A whole round, so that it is not benched.
+        relays[0].cut()
+        run.until(lambda view: ROAMER not in view.status.progress.roster)
+        if absence == 1:
+            run.services.kill("aggregator")
+            run.services.start("aggregator", HELD_BACK)
+        relays[0].heal()
+    run.until(lambda view: ROAMER not in view.refusals)
+    return run
+
+
+def test_past_the_limit_a_site_that_returns_gets_only_the_model_and_the_run_waits_for_its_roster(exhausted):
+    run, services = exhausted, exhausted.services
+    regroups = services.log("aggregator").count("regroups")
+    run.rounds_on(4)
+    assert roster_of(run) == STAYERS
+    assert services.log("aggregator").count("regroups") == regroups
+
+    services.kill("site-2")
+    assert run.until(lambda view: "has 2" in view.reason).reason == (
+        "It needs 3 sites and has 2. site-2: it is not connected (SITE_LOST). "
+        "The run has no readmission left, so site-4 cannot rejoin."
+    )
+    (services.folder("aggregator") / "go").touch()
+    services.start("site-2")
+    digest = run.outcome().model.digest
+    eventually(lambda: services.model_digests() == [digest] * 4)
+    events = [entry.event for entry in services.site("site-1").ledger.audit()]
+    rosters = [set(event.roster) for event in events if event.kind == "charged"]
+    assert sum(bool(after - before) for before, after in pairwise(rosters)) == MOST
+
+
+@pytest.mark.long
+def test_past_the_limit_a_run_fails_by_name_when_too_few_of_its_roster_are_left(exhausted):
+    (exhausted.services.folder("aggregator") / "go").touch()
+    refuse(exhausted.services.site("site-2"), "run", "withdrawn", "it")
+    with pytest.raises(RunFailed, match=r"needs 3 sites\. site-2: .*WITHDRAWN.* so site-4 cannot rejoin"):
+        exhausted.outcome()
+
+
+UNDECIDED_AND_SLOW = """
+import time
+from wardfed.errors import Code, Refusal
+from wardfed_client.site import Site
+import wardfed_client.app as app
+def undecided(*given, **options):
+    raise Refusal(Code.AWAITING_APPROVAL)
+app.decide = undecided
+honest = Site.begin
+Site.begin = lambda *given: time.sleep(3) or honest(*given)
+"""
+
+
+def test_the_first_roster_waits_for_a_site_that_approves_at_the_last_moment(start):  # noqa: F811
+    run = start(4, 30, preludes={ROAMER: UNDECIDED_AND_SLOW})
+    run.until(lambda view: [code.name for code in view.refusals.values()] == ["AWAITING_APPROVAL"])
+    run.control.resume("run", without_undecided=True)
+    assert [span.roster for span in run.outcome().history.spans] == [[*STAYERS, ROAMER]]
