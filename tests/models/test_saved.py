@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
 from wardfed.models.saved import TrainedModel
+from wardfed.study.schema import Study
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +22,17 @@ def model():
 def test_a_saved_model_loads_whole(model, tmp_path):
     model.save(tmp_path)
     assert TrainedModel.load(tmp_path) == model
+
+
+def test_a_saved_model_keeps_the_bytes_that_were_signed(model, tmp_path):
+    table = json.loads(model.study.to_bytes())
+    del table["title"]
+    signed = json.dumps(table, indent=1).encode()
+    replace(model, study=Study.from_bytes(signed)).save(tmp_path)
+    assert TrainedModel.load(tmp_path).study.to_bytes() == signed
+    description = json.loads((tmp_path / "model.json").read_text())
+    assert (description["format_version"], description["wardfed_version"]) == (2, version("wardfed"))
+    assert description["study"] == table
 
 
 def test_a_prediction_does_not_depend_on_the_rest_of_the_batch(model, examples):
@@ -46,7 +59,9 @@ def edited(change):
         ("weights.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
         ("model.json", lambda content: content[:100], "model.json is damaged"),
         ("model.json", lambda content: b"[]", "model.json is damaged"),
-        ("model.json", edited(lambda model: model.update(format_version=2)), "version 2.*Upgrade"),
+        ("model.json", edited(lambda model: model.update(format_version=3)), "version 3.*Upgrade"),
+        ("model.json", edited(lambda model: model.update(signed_study=model["signed_study"] + " ")), "damaged"),
+        ("model.json", lambda content: content.replace(b'"study": {', b'"study": {"name": "other",'), "damaged"),
         ("model.json", edited(lambda model: model["study"]["model"].update(width=32)), "damaged"),
         ("model.json", lambda content: content.replace(b"7.35", b"7.15"), "damaged"),
     ],

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
@@ -22,18 +24,36 @@ from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.settings import Settings
+from wardfed.strict_json import parse_json
 from wardfed.study.schema import Study
 
-FORMAT_VERSION: Literal[1] = 1
+FORMAT_VERSION: Literal[2] = 2
 _EVALUATION = "evaluation."
+_RECALIBRATION_VALUES = 3
 
 
 class _Description(Settings):
-    format_version: Literal[1]
+    """What `model.json` has in every format."""
+
+    format_version: int
     checksum: str
     covered_by_epsilon: bool
     privacy: PrivacyStatement | None
-    study: Study
+    study: dict[str, Any]
+
+
+class _Format1(_Description):
+    def study_bytes(self) -> bytes:
+        """The file has the signed bytes with indentation added. No schema is involved in taking it out."""
+        return to_json(self.study)
+
+
+class _Format2(_Description):
+    wardfed_version: str
+    signed_study: str  # `study` is the same, laid out for people and other programs.
+
+    def study_bytes(self) -> bytes:
+        return self.signed_study.encode()
 
 
 @dataclass(frozen=True)
@@ -102,12 +122,16 @@ class TrainedModel:
         return {name.removeprefix(_EVALUATION): part.numpy() for name, part in tensors if name.startswith(_EVALUATION)}
 
     def save(self, folder: Path) -> None:
-        description = _Description(
+        signed_study = self.study.to_bytes().decode()
+        readable_study = json.loads(signed_study)
+        description = _Format2(
             format_version=FORMAT_VERSION,
-            checksum=_checksum(self.weights, json.loads(self.study.to_bytes())),
+            checksum=_checksum(self.weights, readable_study, signed_study),
             covered_by_epsilon=self.privacy is not None,
             privacy=self.privacy,
-            study=self.study,
+            study=readable_study,
+            wardfed_version=version("wardfed"),
+            signed_study=signed_study,
         )
         with writing_to(folder / "model.json"):
             replace_file(folder / "weights.safetensors", self.weights, 0o666)
@@ -118,23 +142,34 @@ class TrainedModel:
         path = folder / "model.json"
         if not path.is_file():
             raise UserError(f"{folder} is not a model folder: it has no model.json. Give RUN/model.")
-        try:
-            table = json.loads(read_limited(path, 8 * MOST_SETTINGS_BYTES))
-            version = table["format_version"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise UserError(f"{path} is damaged. Copy the model folder again.") from None
-        if version != FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version!r}, and this wardfed reads version {FORMAT_VERSION}. "
-                "Upgrade wardfed."
-            )
-        description = _Description.checked(table, str(path))
+        description = _read_description(path)
         weights = read_limited(folder / "weights.safetensors", MOST_MESSAGE_BYTES)
-        if _checksum(weights, table["study"]) != description.checksum:
+        signed = [description.signed_study] if isinstance(description, _Format2) else []
+        if _checksum(weights, description.study, *signed) != description.checksum:
             raise UserError(f"The model in {folder} is damaged or was edited. Copy the folder again.")
-        return cls(description.study, description.privacy, weights)
+        return cls(Study.from_bytes(description.study_bytes(), f"The study in {path}"), description.privacy, weights)
 
 
-def _checksum(weights: bytes, study: object) -> str:
+def public_length(weights: bytes) -> int:
+    """At least their length, and the same whether or not the held-out patients allowed a recalibration."""
+    recalibration = {_EVALUATION + "recalibration": torch.zeros(_RECALIBRATION_VALUES, dtype=torch.float64)}
+    return len(safetensors.torch.save(safetensors.torch.load(weights) | recalibration))
+
+
+def _read_description(path: Path) -> _Format1 | _Format2:
+    try:
+        table = parse_json(read_limited(path, 8 * MOST_SETTINGS_BYTES))
+        format_version = table["format_version"]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged. Copy the model folder again.") from None
+    if format_version not in (1, FORMAT_VERSION):
+        raise UserError(
+            f"{path} has format version {format_version!r}, and this wardfed reads versions up to {FORMAT_VERSION}. "
+            "Upgrade wardfed."
+        )
+    return (_Format1 if format_version == 1 else _Format2).checked(table, str(path))
+
+
+def _checksum(weights: bytes, study: object, *signed_study: str) -> str:
     """Over the study as stored, so that it still holds when later versions add keys with defaults."""
-    return digest_of(weights, json.dumps(study)).hex()
+    return digest_of(weights, json.dumps(study), *signed_study).hex()

@@ -1,9 +1,9 @@
 """What a study says. It is public, the same for every member, and known by its digest."""
 
-import json
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from wardfed.dictionary.schema import EventCode
 from wardfed.digests import digest_of
@@ -12,6 +12,7 @@ from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
 from wardfed.privacy.units import Unit
 from wardfed.settings import AnyCase, Settings
+from wardfed.strict_json import parse_json
 from wardfed.study.beats import Danin, check_beats
 from wardfed.study.documents import Mtsan, check_documents
 from wardfed.study.start import Start
@@ -117,6 +118,8 @@ class Study(Settings):
     trees: Trees | None = None
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Evaluation()
+    # The bytes that it was read from. A key that is added later must default to what studies without it did.
+    _content: bytes | None = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -210,15 +213,30 @@ class Study(Settings):
         return self.least_roster == self.privacy.colluders + 1
 
     @classmethod
-    def from_bytes(cls, content: bytes | str) -> "Study":
+    def from_bytes(cls, content: bytes | str, source: str = "The study") -> Self:
+        """The study keeps these bytes, so its digest is the same in every release that can read them."""
         try:
-            return cls.checked(json.loads(content), "The study")
-        except (ValueError, RecursionError):
-            raise UserError("The study is not valid JSON.") from None
+            content = content.encode() if isinstance(content, str) else content
+            table = parse_json(content)
+        except ValueError as error:
+            raise UserError(f"{source} is not valid JSON: {error}.") from None
+        study = cls.checked(table, source)
+        study._content = content
+        return study
 
     def to_bytes(self) -> bytes:
-        """The canonical form: comments, spacing and defaults left out of the file do not change it."""
-        return self.model_dump_json().encode()
+        """What is signed. A new study spells out every key, so a file's comments and spacing do not change it."""
+        return self._content or self.model_dump_json().encode()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A changed copy is a new study, which the original's bytes do not describe."""
+        copy = super().model_copy(update=update, deep=deep)
+        if update:
+            copy._content = None
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self.to_bytes() == other.to_bytes()
 
     @property
     def digest(self) -> bytes:
