@@ -15,10 +15,14 @@ from wardfed.identity.signatures import Signed, Trust, sign
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.plan import Plan
 from wardfed.limits import MOST_SITES
-from wardfed.models.saved import TrainedModel
+from wardfed.models.saved import TrainedModel, public_length
 from wardfed.study.schema import Study
 from wardfed_proto import calls
 from wardfed_proto.v1 import protocol_pb2 as wire
+
+# For the signature and the fields' headers, whose lengths vary. It leaves 128 bytes of padding or more,
+# so the padding's own header always has the same length.
+_ROOM_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Endorsements:
 
     def of_model(self, digest: bytes, history: History, weights: bytes, recipient: Member) -> wire.Sealed:
         statement = wire.ModelStatement(model_digest=digest, history=history.to_bytes())
-        return self._sealed("model", statement.SerializeToString(), weights, recipient)
+        shortfall = public_length(weights) - len(weights) if weights else 0
+        return self._sealed("model", statement.SerializeToString(), weights, recipient, shortfall)
 
     def state_in(self, parts: Iterable[wire.Sealed]) -> Checkpoint:
         for digest, content, _ in self._agreed("state", parts):
@@ -58,10 +63,13 @@ class Endorsements:
     def topic(self, kind: str) -> bytes:
         return digest_of("endorsement", kind, self.study.digest, self.run)
 
-    def _sealed(self, kind: str, body: bytes, content: bytes, recipient: Member) -> wire.Sealed:
+    def _sealed(self, kind: str, body: bytes, content: bytes, recipient: Member, shortfall: int = 0) -> wire.Sealed:
+        """Encryption does not hide a length, so content is padded by its `shortfall` from a public one."""
         topic = self.topic(kind)
         statement = calls.signed_to_wire(sign(self.identity, topic, body))
         endorsement = wire.Endorsement(statement=statement, content=content)
+        length = len(statement.certificate) + len(body) + len(content) + shortfall + _ROOM_BYTES
+        endorsement.padding = bytes(length - endorsement.ByteSize())
         return wire.Sealed(content=seal(endorsement.SerializeToString(), recipient.public_key, topic))
 
     def _agreed(self, kind: str, parts: Iterable[wire.Sealed]) -> Iterator[tuple[bytes, bytes, dict[str, Signed]]]:

@@ -454,8 +454,11 @@ class Endorsement(_message.Message):
 
     STATEMENT_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    PADDING_FIELD_NUMBER: _builtins.int
     content: _builtins.bytes
     """The state, or the model's weights. Only some sites send it."""
+    padding: _builtins.bytes
+    """Zeros, which bring the message to a length that the aggregator could work out itself. Readers ignore them."""
     @_builtins.property
     def statement(self) -> Global___Signed:
         """Its body is a state's digest, or a ModelStatement."""
@@ -465,10 +468,11 @@ class Endorsement(_message.Message):
         *,
         statement: Global___Signed | None = ...,
         content: _builtins.bytes = ...,
+        padding: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["statement", b"statement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "statement", b"statement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "padding", b"padding", "statement", b"statement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
