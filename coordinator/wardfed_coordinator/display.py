@@ -79,7 +79,10 @@ def show_outcome(outcome: Outcome) -> None:
     study, privacy = outcome.model.study, outcome.model.privacy
     how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
     did = f"trained for {outcome.rounds} rounds" if study.trains else "added up their counts"
-    print(f"{len(study.members)} sites {did} in {outcome.seconds:.1f} s ({how}).")
+    attendance = outcome.attendance
+    print(f"{len(attendance.sites)} sites {did} in {outcome.seconds:.1f} s ({how}).")
+    for absence in attendance.absences():
+        print(absence)
     if not study.trains:
         _show_estimates(outcome.estimates(), study)
     elif outcome.evaluation:

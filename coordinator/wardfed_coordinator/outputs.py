@@ -8,6 +8,7 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from wardfed.errors import RunFailed, UserError
 from wardfed.files import replace_file, writing_to
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed_coordinator.report.attendance import Attendance
 
 if TYPE_CHECKING:
     from wardfed.history import History
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
     from wardfed.learning.plan import Plan
     from wardfed.models.saved import TrainedModel
 
-FORMAT_VERSION = 1
+SUMMARY_FORMAT_VERSION = 2
+SIGNATURES_FORMAT_VERSION = 1
 REPORT = "report.html"
 NOT_PRIVATE = "Trained without privacy: not covered by ε. Treat the model as patient data."
 
@@ -45,7 +48,8 @@ class Signatures:
             name: {part: b64encode(content).decode() for part, content in asdict(signed).items()}
             for name, signed in sorted(self.by_site.items())
         }
-        return {"format_version": FORMAT_VERSION, "topic": b64encode(self.topic).decode(), "by_site": by_site}
+        topic = b64encode(self.topic).decode()
+        return {"format_version": SIGNATURES_FORMAT_VERSION, "topic": topic, "by_site": by_site}
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class Outcome:
     @cached_property
     def evaluation(self) -> dict[str, Any] | None:
         return self.model.evaluation()
+
+    @property
+    def attendance(self) -> Attendance:
+        return Attendance(self.plan, list(self._participation()))
 
     @property
     def rounds(self) -> int:
@@ -84,12 +92,14 @@ class Outcome:
         return f"Open {folder / REPORT} for the report. The {result}"
 
     def summary(self) -> dict[str, Any]:
-        study = self.model.study
+        study, attendance = self.model.study, self.attendance
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": SUMMARY_FORMAT_VERSION,
+            "wardfed_version": version("wardfed"),
             "study": study.name,
             "algorithm": study.training.algorithm,
-            "sites": len(study.members),
+            "sites": len(attendance.sites),
+            "sites_planned": len(study.members),
             "rounds": self.rounds,
             "rounds_planned": study.rounds,
             "parameters": self.plan.parameters,
@@ -98,7 +108,7 @@ class Outcome:
             "bytes_down": self.bytes_down,
             "model_digest": self.model.digest.hex(),
             "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
-            "participation": list(self._participation()),
+            "participation": attendance.participation,
             **({"evaluation": self.evaluation} if study.trains else {"feasibility": self.estimates()}),
             **({"comparison": self.comparison} if self.comparison else {}),
             "privacy": self._privacy(),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,11 +17,38 @@ class Attendance:
     plan: Plan
     participation: Sequence[Mapping[str, Any]]
 
+    @property
+    def sites(self) -> list[str]:
+        """Those that trained in at least one round, or that are counted in a feasibility study."""
+        study = self.plan.study
+        return [site for site in study.members if (self.rounds_of(site) if study.trains else self._entries_of(site))]
+
+    @property
+    def roster_sizes(self) -> list[int]:
+        return sorted(set(map(len, self._rosters)))
+
+    @property
+    def roster_changes(self) -> int:
+        return sum(before != after for before, after in pairwise(self._rosters))
+
+    @property
+    def came_or_went(self) -> list[str]:
+        """The sites that are in some of the sums and not in others."""
+        return [site for site in self.plan.study.members if 0 < len(self._entries_of(site)) < len(self.participation)]
+
+    def absences(self) -> Iterator[str]:
+        """A sentence for each way in which sites fell short of the sums that went into the result."""
+        sites_that: dict[str, list[str]] = {}
+        for site in self.plan.study.members:
+            if missed := self._missed_by(site):
+                sites_that.setdefault(missed, []).append(site)
+        return (f"{', '.join(sites)} {missed}." for missed, sites in sites_that.items())
+
     def rounds_of(self, site: str) -> list[range]:
-        return _stretches(self._rounds(entry for entry in self.participation if site in entry["sites"]))
+        return _stretches(self._rounds(self._entries_of(site)))
 
     def other_sums_of(self, site: str) -> list[str]:
-        own = (entry["release"] for entry in self.participation if site in entry["sites"])
+        own = (entry["release"] for entry in self._entries_of(site))
         return [name for name in own if name not in self._round_names]
 
     @property
@@ -36,6 +63,22 @@ class Attendance:
     @staticmethod
     def in_words(stretches: Sequence[range]) -> str:
         return ", ".join(f"{one[0]} to {one[-1]}" if len(one) > 1 else str(one[0]) for one in stretches) or "none"
+
+    def _missed_by(self, site: str) -> str | None:
+        if not (own := self._entries_of(site)):
+            return "contributed nothing to the result"
+        others = [entry for entry in self.participation if site not in entry["sites"]]
+        missed = [f"the {entry['release']}" for entry in others if entry["release"] not in self._round_names]
+        if rounds := len(self._rounds(others)):
+            missed.append(f"{rounds:,} of the {rounds + len(self._rounds(own)):,} rounds")
+        return f"missed {' and '.join(missed)}" if missed else None
+
+    def _entries_of(self, site: str) -> list[Mapping[str, Any]]:
+        return [entry for entry in self.participation if site in entry["sites"]]
+
+    @property
+    def _rosters(self) -> list[set[str]]:
+        return [set(entry["sites"]) for entry in self.participation]
 
     @cached_property
     def _round_names(self) -> list[str]:

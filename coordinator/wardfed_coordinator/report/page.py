@@ -8,7 +8,6 @@ from wardfed.pages import Pages
 from wardfed.privacy.units import SMALLER_UNITS
 from wardfed_coordinator.nouns import DOCUMENT_AS_UNIT, model_name, reads_documents
 from wardfed_coordinator.report import guarantee, plots
-from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.notation import Notation, counted, in_decimals
 from wardfed_coordinator.report.verdict import verdict_on
 
@@ -29,7 +28,7 @@ def report_html(outcome: Outcome) -> str:
         evaluation=summary.get("evaluation"),
         comparison=outcome.comparison,
         verdict=verdict_on(study, summary),
-        attendance=Attendance(outcome.plan, summary["participation"]),
+        attendance=outcome.attendance,
         write=Notation(study),
         smaller_unit=SMALLER_UNITS.get(study.privacy.unit),
         document_as_unit=reads_documents(study) and DOCUMENT_AS_UNIT,

@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
 def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
     write = Notation(study)
     if not study.trains:
-        return _on_cohort(summary["feasibility"], write)
+        return _on_cohort(summary["feasibility"], summary["sites"], write)
     evaluation = summary["evaluation"]
     cautions = []
     if summary["rounds"] < summary["rounds_planned"]:
@@ -125,9 +125,9 @@ def _doubts(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
         yield left_out
 
 
-def _on_cohort(found: Mapping[str, Any], write: Notation) -> Verdict:
+def _on_cohort(found: Mapping[str, Any], sites: int, write: Notation) -> Verdict:
     count = write.in_full("count", found["patients"])
-    size = f"Over all sites, the count of {write.members} in the study's cohort is {count}."
+    size = f"Over the {sites} sites that took part, the count of {write.members} in the study's cohort is {count}."
     if found["coverage"] is None:
         reason = f"{size} That cannot be told from the noise, so the outcome and the variables are not estimated."
         return Verdict("bad", "The cohort is too small to train on", reason)
