@@ -1,0 +1,97 @@
+import json
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors.numpy
+from polars.testing import assert_frame_equal
+
+from tests.released.fixtures import RELEASED, read_json, released_part
+from wardfed.errors import UserError
+from wardfed.learning.feasibility import estimates
+from wardfed.models import saved
+from wardfed.models.inputs import Examples
+from wardfed.models.saved import TrainedModel
+from wardfed.study.schema import Study, Training
+from wardfed_coordinator import api
+
+MODELS, EXPECTED = RELEASED / "models", read_json("models/expected.json")
+TRAINED = [name for name, one in EXPECTED.items() if "predictions" in one]
+FROM_RECORDS = [name for name in TRAINED if "records" in EXPECTED[name]]
+
+
+class LaterTraining(Training):
+    added_key: int = 7
+    momentum: float = 0.1
+
+
+class LaterStudy(Study):
+    added_key: str = "new"
+    training: LaterTraining = LaterTraining()
+
+
+def assert_released_digests(model, name):
+    assert model.study.digest.hex() == EXPECTED[name]["study_digest"]
+    assert model.digest.hex() == EXPECTED[name]["digest"]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_model_keeps_its_digest_and_its_keys_when_saved_again(name, tmp_path):
+    assert_released_digests(model := TrainedModel.load(MODELS / name), name)
+    model.save(tmp_path)
+    assert_released_digests(TrainedModel.load(tmp_path), name)
+    released, again = (json.loads((folder / "model.json").read_text()) for folder in (MODELS / name, tmp_path))
+    assert released_part(again, released) == released | {key: again[key] for key in ("format_version", "checksum")}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_model_keeps_its_digest_after_a_release_adds_a_key_and_changes_a_default(name, tmp_path, monkeypatch):
+    momentum = TrainedModel.load(MODELS / name).study.training.momentum
+    monkeypatch.setattr(saved, "Study", LaterStudy)
+    TrainedModel.load(MODELS / name).save(tmp_path)
+    for model in map(TrainedModel.load, (MODELS / name, tmp_path)):
+        training = model.study.training
+        assert (model.study.added_key, training.added_key, training.momentum) == ("new", 7, momentum)
+        assert_released_digests(model, name)
+
+
+def test_laying_a_model_out_anew_keeps_its_digest_and_editing_it_is_refused(tmp_path):
+    shutil.copytree(MODELS / (name := "binary-transformer"), tmp_path, dirs_exist_ok=True)
+    description = read_json(f"models/{name}/model.json")
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    assert_released_digests(TrainedModel.load(tmp_path), name)
+    description["study"]["privacy"]["epsilon"] = 1.0
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    with pytest.raises(UserError, match="damaged or was edited"):
+        TrainedModel.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", FROM_RECORDS)
+def test_a_model_predicts_the_same_from_records(name):
+    found = api.load_model(MODELS / name).predict(MODELS / EXPECTED[name]["records"], format="events")
+    expected = pl.DataFrame(EXPECTED[name]["predictions"])
+    assert_frame_equal(found, expected, check_dtypes=False, abs_tol=1e-5, rel_tol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted({*TRAINED} - {*FROM_RECORDS}))
+def test_a_model_of_text_predicts_the_same_from_features(name):
+    arrays = safetensors.numpy.load_file(MODELS / name / "examples.safetensors")
+    found = TrainedModel.load(MODELS / name).predict(Examples(arrays["patients"].astype(object), **arrays))
+    np.testing.assert_allclose(found, EXPECTED[name]["predictions"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_model_keeps_its_threshold_and_its_evaluation(name):
+    model = TrainedModel.load(MODELS / name)
+    figures = model.evaluation()["figures"]
+    assert model.threshold == EXPECTED[name]["threshold"]
+    assert (figures and figures["auroc"]["estimate"]) == pytest.approx(EXPECTED[name]["auroc"], abs=1e-3)
+
+
+def test_a_feasibility_study_keeps_its_findings():
+    found, expected = estimates(TrainedModel.load(MODELS / "feasibility"), 3), EXPECTED["feasibility"]["estimates"]
+    assert found["patients"] == pytest.approx(expected["patients"])
+    for part in ("outcome", "coverage"):
+        assert found[part] == {name: pytest.approx(interval) for name, interval in expected[part].items()}

@@ -1,0 +1,24 @@
+import json
+
+import pytest
+
+from tests.released.fixtures import RELEASED, read_json, released_part
+from tests.released.parties import SITES
+from wardfed.study.loading import load_study
+from wardfed.study.schema import Study
+
+STUDIES, DIGESTS = RELEASED / "studies", read_json("studies/digests.json")
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_a_signed_study_keeps_its_digest(name):
+    assert Study.from_bytes((STUDIES / f"{name}.signed").read_bytes()).digest.hex() == DIGESTS[name]
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_a_study_file_means_what_it_meant(name):
+    released = read_json(f"studies/{name}.signed")
+    del released["privacy"]["most_patients_per_site"]  # Its default was too low for a large site.
+    about = [f"about={STUDIES / 'icu-mortality.toml'}"] if name == "feasibility" else []
+    study = load_study(str(STUDIES / f"{name}.toml"), about).with_members(SITES)
+    assert released_part(json.loads(study.to_bytes()), released) == released
