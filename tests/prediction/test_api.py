@@ -118,7 +118,7 @@ def test_what_is_no_table_of_stays_is_refused(model, data, message):
 def test_a_damaged_or_newer_model_is_refused(folder, tmp_path):
     description = json.loads((folder / "model.json").read_text())
     (tmp_path / "weights.safetensors").write_bytes((folder / "weights.safetensors").read_bytes()[:-4])
-    for change, message in (({}, "damaged"), ({"format_version": 2}, "Upgrade")):
+    for change, message in (({}, "damaged"), ({"format_version": 3}, "Upgrade")):
         (tmp_path / "model.json").write_text(json.dumps(description | change))
         with pytest.raises(api.UserError, match=message):
             api.load_model(tmp_path)

@@ -92,7 +92,7 @@ def test_the_readme_leads_from_records_to_predictions(readme):
 def test_the_readme_goes_on_to_explain_and_serve_the_model(readme):
     assert "132539. Death in hospital" in readme.types("explain")
     with readme.serves() as service:
-        assert 0 < service.answer("icu-mortality", {"values": {"heart_rate": {"value": 112, "hour": 1}}})["probability"]
+        assert service.answer("icu-mortality", {"values": {"heart_rate": {"value": 112, "hour": 1}}})["probability"] > 0
 
 
 @pytest.mark.long
