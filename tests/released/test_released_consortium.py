@@ -3,17 +3,19 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import chdir, closing
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from typer.testing import CliRunner
 
 from tests.released.fixtures import RELEASED, read_json, released_part
 from tests.released.keys import write_key
 from tests.released.parties import DECLINER, SITES, Parties
 from tests.support import edit_toml, eventually
 from wardfed.models.saved import TrainedModel
+from wardfed_coordinator.cli import app
 from wardfed_coordinator.simulation.simulator import Ports
 
 EXPECTED = read_json("consortium/expected.json")
@@ -31,6 +33,13 @@ def restore(root):
     for name, metrics in zip(SITES, addresses.site_metrics, strict=True):
         edit_toml(root / name / "site.toml", aggregator=addresses.dial, metrics=metrics)
     return Parties(root)
+
+
+def pull(parties, run):
+    """In this process, which has loaded torch already."""
+    with chdir(parties.root / "coordinator"):
+        result = CliRunner().invoke(app, ["run", "pull", run, "--json"], catch_exceptions=False)
+    return json.loads(result.stdout)
 
 
 @pytest.fixture
@@ -89,7 +98,7 @@ def test_an_invitation_still_enrols_a_site(stopped):
 
 
 def test_a_finished_run_can_still_be_pulled(resumed):
-    summary, released = resumed.json("coordinator", "run", "pull", "finished"), dict(EXPECTED["summary"])
+    summary, released = pull(resumed, "finished"), dict(EXPECTED["summary"])
     # The release counted the site that declined.
     released |= {"sites": len(SITES), "format_version": summary["format_version"]}
     assert released_part(summary, released) == released
@@ -103,7 +112,7 @@ def test_runs_that_had_ended_stay_as_they_were(resumed):
 
 @pytest.mark.parametrize("run", UNFINISHED)
 def test_an_unfinished_run_goes_on_to_its_end(resumed, run):
-    summary = resumed.json("coordinator", "run", "pull", run)
+    summary = pull(resumed, run)
     assert (summary["rounds"], summary["signed_by"]) == (summary["rounds_planned"], SITES)
     assert [entry["sites"] for entry in summary["participation"]] == [SITES] * len(summary["privacy"]["releases"])
     assert summary["privacy"]["epsilon"] == AT_NORTH[run]["epsilon"]
