@@ -23,7 +23,7 @@ from wardfed.study.loading import load_study
 PATIENTS = 4
 # Three for each patient. Numbers that a study can bound, with the two that also say no and yes.
 IDS = [0, 1, *range(2, 10 * PATIENTS, 3)][: 3 * PATIENTS]
-ID_COLUMNS = ["hadm_id", "MRN", "ICUStayID", "Encounter Number", "note_id", "row_id", "Unnamed: 0", "visit"]
+ID_COLUMNS = ["hadm_id", "MRN", "ICUStayID", "Encounter Number", "note_id", "hospital_no", "Unnamed: 0", "visit"]
 ANY_NUMBER = {"normal": [0, 40], "plausible": [-1, 1000]}
 
 
@@ -75,7 +75,7 @@ def long_table(folder, ids, _):
     rows = [
         {"Fall": patient, "hours": 0, "code": code, "value": value}
         for number, (patient, stay, other) in enumerate(ids)
-        for code, value in {"heart_rate": 70 + number, "icu_admission": stay, "fall": patient, "mrn": other}.items()
+        for code, value in {"heart_rate": 70 + number, "icu_admission": 2 + stay, "fall": patient, "mrn": other}.items()
     ]
     return table_of(folder, rows, patient="Fall")
 
@@ -93,7 +93,7 @@ def as_share(written):
 def own_events(folder, ids, _):
     rows = []
     for number, (patient, stay, other) in enumerate(ids):
-        rows += [(patient, 0, "icu_admission", str(stay)), (patient, 1, "hospital_admission", float(other))]
+        rows += [(patient, 0, "icu_admission", str(stay)), (patient, 1, "hospital_admission", 2.0 + other)]
         rows += [(patient, 0, "heart_rate", 70.0 + number), *[(patient, 0, "other_id", str(other))] * (other % 2)]
     folder.mkdir()
     events_of(*rows).write_parquet(folder / "events.parquet")
@@ -211,7 +211,9 @@ def test_examples_are_still_named_by_their_ids(tmp_path):
 
 
 @pytest.mark.parametrize("code", ["death", "icu_admission", "hospital_admission"])
-@pytest.mark.parametrize(("shape", "no", "yes"), [("wide", 0, 1), ("wide", "no", "yes"), ("long", "No", "yes")])
+@pytest.mark.parametrize(
+    ("shape", "no", "yes"), [("wide", 0, 1), ("wide", "no", "yes"), ("long", "No", "yes"), ("long", 0, 1)]
+)
 def test_a_table_can_say_that_something_did_not_happen(tmp_path, code, shape, no, yes):
     rows = [{"patient_id": patient, code: answer} for patient, answer in enumerate((no, yes, no))]
     if shape == "long":
@@ -225,9 +227,14 @@ def test_a_table_can_say_that_something_did_not_happen(tmp_path, code, shape, no
     assert examples.sizes().tolist() == [3, 1, 3]
 
 
-def test_a_long_table_is_told_that_an_admission_of_0_is_an_id(tmp_path):
-    remarks = long_table(tmp_path, [(7, 0, 5)], None).findings.remarks
-    assert [one for one in remarks if "If there was no admission, write no" in one]
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), ("no", "yes"), ("N", "Y"), ("none", "direct")])
+def test_an_admission_that_did_not_happen_is_never_silently_taken_for_one(no, yes):
+    rows = [row for at, answer in enumerate([no, yes]) for row in [(at, 0, "start"), (at, 5, "icu_admission", answer)]]
+    task = {"window_hours": 0, "outcome": "icu_admission", "label": "occurs", "positive": [yes], "negative": [no]}
+    study, tally = study_of(task, {"static": {"age": ANY_NUMBER}}), Tally()
+    labels = build_examples(events_of(*rows), study, tally=tally).labels.tolist()
+    is_told = "icu_admission count as ids" in " ".join(problems(study, tally, Findings()))
+    assert (labels, is_told) == (([1, 1], True) if no == "none" else ([0, 1], False))
 
 
 def test_no_variable_of_the_dictionary_or_a_template_is_taken_for_an_id():
@@ -235,8 +242,9 @@ def test_no_variable_of_the_dictionary_or_a_template_is_taken_for_an_id():
     studies = [load_study(path.stem) for path in templates.glob("*.toml") if path.stem != "ecg-beats"]
     names = {name for study in studies for name in (*study.variables.names, study.task.outcome, *study.task.include)}
     names |= {*built_in().variables, "admission_type_id", "admission_uric_acid", "patient_covid", "number_inpatient"}
+    names |= {"hospital", "hospital_id", "sleep_disorder_no", "insurance"}
     study, tally = study_of({"window_hours": 0}, {"static": {"age": ANY_NUMBER}}), Tally()
-    build_examples(events_of(*((1, 0, name, 1.0) for name in names - {"row"})), study, tally=tally)
+    build_examples(events_of(*((1, 0, name, 7.0) for name in names - {"row"})), study, tally=tally)
     assert tally.ids == {"otherid", "icuadmission", "hospitaladmission"}
 
 

@@ -77,7 +77,7 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
         found.append(f"No record has these variables: {', '.join(absent)}.{hint if spare else ''}")
     task = study.task
     read = [*(() if study.variables.beats else study.variables.names), *task.include]
-    read += [task.outcome] * (task.label == "value")
+    read += [task.outcome] * (task.label == "value" or tally.hidden_negatives > 0)
     if ids := [name for name in dict.fromkeys(read) if built_in().key(name) in tally.ids]:
         found.append(
             f"The values of {', '.join(ids)} count as ids, which no study may read. If they are not ids, list the "

@@ -53,7 +53,8 @@ class Feed(NamedTuple):
     To spare work on rows that map to nothing, a batch may give its one `system` apart, and an `otherwise` that stands
     in for a null `value`. So does a `typed_number`, to which no rule of spelling applies.
     A `verbatim` is a text that is kept as it is, in place of any `value`.
-    `is_id` says whether a value is an id, for where the code does not show it. It may be null.
+    `is_id` says whether a value is an id, for where the code does not show it. Null leaves it to the value. Without
+    the column, an admission's value is its id.
     """
 
     table: str

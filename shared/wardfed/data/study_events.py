@@ -1,7 +1,6 @@
 """Events under a study's names and in its units."""
 
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.columns import Integers, Numbering, by_chunks, pairs, stacked, where
-from wardfed.data.ids import NOT_ID, OTHER_ID, holds_id, without_values
+from wardfed.data.ids import ID, NOT_ID, OTHER_ID, are_answers, holds_id, without_values
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.dictionary.yes_no import other_spellings
@@ -92,8 +91,17 @@ class StudyEvents:
 
     def _without_ids(self, events: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         is_id = np.array([holds_id(code, unit) for code, unit, _ in self._kinds], dtype=np.bool_)
-        tally.ids.update(built_in().key(code) for code, _, _ in itertools.compress(self._kinds, is_id))
-        return without_values(events, is_id[self._kind]) if is_id.any() else events
+        is_hidden = is_id[self._kind]
+        if not is_hidden.any():
+            return events
+        suspects = where(events, is_hidden)
+        is_hidden[is_hidden] = ~(is_answer := are_answers(suspects)).to_numpy()
+        hidden, task = suspects.filter(~is_answer), self._study.task
+        tally.ids.update(map(built_in().key, hidden["code"].unique()))
+        outcomes = [code for code, key in self._keys.items() if key == built_in().key(task.outcome)]
+        if len(doubtful := hidden.filter(pl.col("code").is_in(outcomes), pl.col("unit").ne_missing(ID))):
+            tally.hidden_negatives += doubtful.select(level_position(task.negative).count()).item()
+        return without_values(events, is_hidden)
 
     def _tally_usable(self, tally: Tally) -> None:
         names = {built_in().key(name): name for name in self._study.variables.names}

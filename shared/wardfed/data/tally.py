@@ -12,6 +12,7 @@ class Tally:
     unused: Counter[str] = field(default_factory=Counter)  # Events, by code.
     present: set[str] = field(default_factory=set)  # Variables that any event has.
     ids: set[str] = field(default_factory=set)  # The keys of the codes whose values were hidden, being ids.
+    hidden_negatives: int = 0  # Outcomes among those that the study would have read as no.
     recorded: Counter[str] = field(default_factory=Counter)  # Events in a usable unit, by variable.
     unreadable: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and text.
     unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.

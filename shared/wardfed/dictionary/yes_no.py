@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-NO, YES = ("no", "false"), ("yes", "true")
-_WORDS = NO, YES
+_WORDS = (("no", "false"), ("yes", "true"))
 
 
 def other_spellings(levels: Sequence[str | int]) -> dict[str | int, int]:

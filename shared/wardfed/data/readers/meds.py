@@ -78,6 +78,8 @@ def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list
         for (is_measured, is_timeless), part in rows.partition_by("is_measured", "is_timeless", as_dict=True).items():
             for events in _measured(part) if is_measured else [_stated(part)]:
                 events = events.select("subject_id", "time", "code", "value", "unit", "dropped")
+                if is_measured:  # Under a code that a mapping ties to an admission, a value may be an answer.
+                    events = events.with_columns(is_id=pl.lit(None, pl.Boolean))
                 yield events if is_timeless else timed(events)
 
 

@@ -10,9 +10,8 @@ from pathlib import PurePath
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION, nulls
+from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
 from wardfed.data.findings import UNREADABLE_TIME
-from wardfed.data.ids import ADMISSIONS
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import number_or_text
 from wardfed.data.source import Feed, Source, coded
@@ -22,7 +21,6 @@ from wardfed.data.table_layout import TOTAL
 from wardfed.data.tables import Table, open_table, table_name
 from wardfed.dictionary.lookup import built_in
 from wardfed.dictionary.schema import Entry
-from wardfed.dictionary.yes_no import NO, YES
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -271,8 +269,7 @@ class _Reading:
             code=coded("mimic", code) if plain_name(self.roles.code or "") == "itemid" else code,
             time=pl.when(code.is_in(outcomes)).then(AFTERWARDS).otherwise("time"),
         )
-        if admissions := [one for one in distinct if mapping.dictionary.name_of(one) in ADMISSIONS]:
-            events = events.with_columns(is_id=self._are_stay_ids(rows, codes.is_in(admissions).fill_null(False)))
+        events = events.with_columns(is_id=pl.lit(None, pl.Boolean))  # An admission may hold an id or an answer.
         if not rows["text"].count():
             yield events
         elif rows["value"].dtype.is_numeric():
@@ -281,16 +278,6 @@ class _Reading:
             yield events.with_columns(value=pl.coalesce(pl.lit(spelling.texts(rows["value"])), "text"))
         if not self.any_is_timed:
             yield rows.select("subject_id", "time", code=pl.lit(self.source.mapping.table.row_event)).unique()
-
-    def _are_stay_ids(self, rows: pl.DataFrame, is_admission: pl.Series) -> pl.Series:
-        """Null for other rows than admissions. Only words are answers, since stays may be numbered from 0."""
-        at = is_admission.arg_true()
-        values, texts = (spelling.texts(rows[role].gather(at)) for role in ("value", "text"))
-        words = values.fill_null(texts).str.to_lowercase()
-        remark = f"{self.table.name}: an admission's value 0 is read as its id. If there was no admission, write no."
-        if words.is_in(["0", "0.0"]).any() and remark not in self.source.findings.remarks:
-            self.source.findings.remarks.append(remark)
-        return nulls("is_id", len(rows), pl.Boolean).scatter(at, ~words.is_in([*NO, *YES]))
 
     def _wide(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         mapping, dictionary = self.source.mapping, self.source.mapping.dictionary
