@@ -54,7 +54,10 @@ class Attendance:
                 self.note_failures({name: Code.SITE_LOST})
             if name not in connected:  # A restart may have mended whatever the pause was for.
                 seat.next_probe = min(seat.next_probe, time.monotonic() + _FIRST_PAUSE_SECONDS)
-            if (seat.standing is None or seat.dispute_pause) and not seat.probe and time.monotonic() >= seat.next_probe:
+            is_wanted = (
+                seat.standing is None or seat.dispute_pause
+            ) and name not in barred  # To begin would cost it ε.
+            if is_wanted and not seat.probe and time.monotonic() >= seat.next_probe:
                 (seat.probe,) = self._caller.grid.push_messages(self._caller.messages(calls.BEGIN, [name], self._begin))
             if seat.probe:
                 for reply in self._caller.grid.pull_messages([seat.probe]):

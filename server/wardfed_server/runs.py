@@ -22,7 +22,6 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS statuses (run TEXT PRIMARY KEY, status BLOB NOT NULL) STRICT;
 CREATE TABLE IF NOT EXISTS documents (run TEXT, kind TEXT, content BLOB NOT NULL, PRIMARY KEY (run, kind)) STRICT;
 """
-_STORE_STATUS = "INSERT INTO statuses VALUES (?, ?) ON CONFLICT DO UPDATE SET status = excluded.status"
 
 
 def has_ended(status: RunStatus) -> bool:
@@ -50,8 +49,6 @@ class RunStore:
                 self._database.executescript(_SCHEMA)
                 rows = self._database.execute("SELECT run, status FROM statuses ORDER BY rowid")
                 self._statuses = {run: RunStatus.FromString(status) for run, status in rows}
-                if version == 1:
-                    self._assume_readmissions()
                 self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         except sqlite3.Error as error:
             raise UserError(f"Cannot open {path}: {error}.") from None
@@ -121,15 +118,9 @@ class RunStore:
         with self._agenda_changed:
             self._agenda_changed.wait(seconds)
 
-    def _assume_readmissions(self) -> None:
-        """Version 1 did not count them. The sites can, from their ledgers, so too low a guess would stall a run."""
-        for status in self._statuses.values():
-            if status.progress.attempt and not has_ended(status):
-                status.progress.readmissions = status.progress.attempt - 1
-                self._database.execute(_STORE_STATUS, (status.run, status.SerializeToString()))
-
     def _store(self, status: RunStatus) -> None:
-        self._write(_STORE_STATUS, status.run, status.SerializeToString())
+        statement = "INSERT INTO statuses VALUES (?, ?) ON CONFLICT DO UPDATE SET status = excluded.status"
+        self._write(statement, status.run, status.SerializeToString())
         before, self._statuses[status.run] = self._statuses.get(status.run), status
         self._changed.notify_all()
         if before is None or (before.state, before.paused) != (status.state, status.paused):

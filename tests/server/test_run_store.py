@@ -22,15 +22,14 @@ def store_of(version, path, statuses):
     return path
 
 
-def test_version_1_opens_with_the_most_readmissions_that_a_begun_run_can_have_used(tmp_path):
+def test_version_1_opens_whole_and_counts_readmissions_from_then_on(tmp_path):
     ended = RunStatus(run="ended", state=RunStatus.FINISHED, progress=Progress(attempt=32))
     begun = RunStatus(run="begun", state=RunStatus.RUNNING, progress=Progress(attempt=3, roster=["a", "b"]))
     path = store_of(1, tmp_path / "runs.sqlite", [ended, begun, proposed := RunStatus(run="proposed")])
-    begun.progress.readmissions = 2
     store = RunStore(path)
     assert store.all() == [ended, begun, proposed]
     with store.changing("begun") as status:
-        status.progress.attempt = 20
+        status.progress.readmissions = 2
     assert RunStore(path).get("begun").progress.readmissions == 2
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
