@@ -1,5 +1,5 @@
 # For the demo, whose patients are synthetic. In a real consortium, keep only the job for your own service:
-# a site's timings must stay inside its hospital. The rules and the dashboard rely on the jobs' names.
+# a site's metrics should stay inside its hospital. The rules and the dashboard rely on the jobs' names.
 global:
   scrape_interval: 2s  # The demo's run is over in seconds.
   evaluation_interval: 2s
