@@ -41,7 +41,13 @@ def _study(algorithm: str, codes: int) -> Study:
     default = read_toml(template_path("icu-mortality"))["privacy"]
     table: dict[str, Any] = {
         "name": "audit",
-        "task": {"index_event": "start", "outcome": "outcome", "examples": "each", "window_hours": 0},
+        "task": {
+            "index_event": "start",
+            "outcome": "outcome",
+            "examples": "each",
+            "most_examples": _STAYS,
+            "window_hours": 0,
+        },
         "variables": {
             "codes": {"finding": {"vocabulary": [f"c{code}" for code in range(codes)], "weight": 10}},
             "count_earlier": False,

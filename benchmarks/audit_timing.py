@@ -16,7 +16,7 @@ from wardfed.learning.plan import Plan
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.study.schema import Study
 from wardfed_client import decisions
-from wardfed_client.config import CONFIG_FILE, Rule
+from wardfed_client.config import CONFIG_FILE, Rule, SiteConfig
 from wardfed_client.folder import SiteFolder
 from wardfed_client.service import answerer, start_site
 from wardfed_coordinator.control import signed_proposal
@@ -50,8 +50,10 @@ class TimingAttack:
         write_records(folder.path, self._with if is_in else self._without)
         if self._by_rule:
             rule = Rule(coordinators=[registry.identity().name], data_set=DATA_SET, most_epsilon=study.privacy.epsilon)
-            policy = folder.config().policy.model_copy(update={"approve_by_rule": rule})
-            folder.config().model_copy(update={"policy": policy}).save(folder.path / CONFIG_FILE)
+            table = folder.config().model_dump()
+            table["policy"]["approve_by_rule"] = rule.model_dump()
+            table["data_sets"][DATA_SET]["preparation_seconds"] = 1  # The least that a site can set.
+            SiteConfig.checked(table, "The audit's site").save(folder.path / CONFIG_FILE)
         answer, seconds = answerer(start_site(folder)), []
 
         def ask(call: Call[Request, Reply], **fields: Any) -> Reply:

@@ -11,11 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import edit_toml, wardfed
 from wardfed.learning.plan import Plan
 from wardfed.models.saved import TrainedModel
+from wardfed_client.decisions import keep_approval, present_cohort
 from wardfed_client.folder import SiteFolder
 from wardfed_coordinator.control import Control
 from wardfed_coordinator.results import run_to_end
 from wardfed_coordinator.run_view import new_run_name
-from wardfed_coordinator.simulation.consortium import AGGREGATOR, COORDINATOR, SITES, found_consortium
+from wardfed_coordinator.simulation.consortium import AGGREGATOR, COORDINATOR, SITES, found_consortium, write_records
 from wardfed_coordinator.simulation.simulator import Ports
 from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events
@@ -59,6 +60,15 @@ class Services:
 
     def configure(self, name, **changes):
         edit_toml(self.folder(name) / "site.toml", **changes)
+
+    def reapprove(self, name, events=None):
+        """The study, on the site's records as they are now, or on these."""
+        folder = self.site(name)
+        if events is not None:
+            write_records(folder.path, events)
+        approval = folder.ledger.read().decisions[self.study.digest.hex()]
+        keep_approval(folder, approval, cohort := present_cohort(folder, self.study, approval.data_set))
+        return cohort
 
     def command(self, name, *arguments, **options):
         return wardfed(*arguments, "--dir", self.folder(name), **options)

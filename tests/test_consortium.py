@@ -104,7 +104,7 @@ def test_no_marked_value_reaches_the_aggregator_though_training_raises(tmp_path,
             text_value=pl.lit(MARKED_TEXT),
             numeric_value=pl.when(code="heart_rate").then(MARKED_VALUE).otherwise("numeric_value").cast(pl.Float32),
         )
-        marked.write_parquet(services.folder("site-1") / "events.parquet")
+        services.reapprove("site-1", marked)
         marked.filter(code="heart_rate").head().write_csv(tmp_path / "quoted.csv")
         services.start("site-1", FAULT_IN_TRAINING, RECORDS=str(tmp_path / "quoted.csv"))
         services.start("aggregator", WIRETAP, WIRETAP=str(tmp_path / "wiretap"))

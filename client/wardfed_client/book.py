@@ -42,6 +42,11 @@ class Account:
         return self.is_open and self.data_set is not None
 
     @property
+    def has_begun(self) -> bool:
+        """Something of its patients may have left, so they and its draws are fixed."""
+        return self.is_bounded or self.charges > 0
+
+    @property
     def holds_reservation(self) -> bool:
         """For good, since the time of even the first answer shows the run's workload."""
         return not self.carried and (self.is_running or self.charges > 0 or not self.is_refundable)

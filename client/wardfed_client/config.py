@@ -14,6 +14,7 @@ from wardfed_proto.endpoints import Address
 
 CONFIG_FILE = "site.toml"
 OPT_OUT_FILE = "opt-out.csv"
+MOST_EXAMPLES_BY_RULE = 64  # Each is a window for all of a patient's events, and the time for that is fixed.
 
 DataSetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 
@@ -35,7 +36,8 @@ class DataSet(Settings):
     mapping: str | None = None
     notes: bool = True
     screen: ScreenSettings | None = None
-    opt_out: Annotated[str, Field(min_length=1)] | Literal[False] = OPT_OUT_FILE
+    opt_out: str | Literal[False] = OPT_OUT_FILE
+    preparation_seconds: float = Field(default=4.0, ge=1, le=86_400)
     epsilon_per_run: float = Field(default=3.0, gt=0)
     delta_per_run: float = Field(default=1e-5, gt=0, lt=1)
     epsilon: float = Field(default=8.0, gt=0)
@@ -61,7 +63,7 @@ class Policy(Settings):
 
 
 class SiteConfig(Settings):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     aggregator: Address
     proxy: Annotated[str, Field(pattern=r"^http://\S+:\d+/?$")] | None = None
     relay_socket: str | None = None

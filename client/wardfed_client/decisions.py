@@ -15,6 +15,7 @@ from wardfed_client import entries
 from wardfed_client.book import Account, Book
 from wardfed_client.encoders import installed_encoder
 from wardfed_client.folder import SiteFolder, TrustedMembers
+from wardfed_client.pacing import Allowance
 
 if TYPE_CHECKING:
     from wardfed_client.records import Cohort
@@ -78,20 +79,34 @@ def check_approvable(folder: SiteFolder, book: Book, account: Account, data_set:
         raise UserError(f"This site cannot take part: {refusal}. {fix}") from None
 
 
-def approve(folder: SiteFolder, run: str, data_set: str, runs: int, by: str, shown: Cohort | None = None) -> None:
+def approve(
+    folder: SiteFolder,
+    run: str,
+    data_set: str,
+    runs: int,
+    by: str,
+    shown: Cohort | None = None,
+    allowance: Allowance | None = None,
+) -> None:
     """Its runs will use the examples that were `shown`, or else those of this moment, whatever becomes of the files."""
     account = (book := folder.ledger.read()).accounts[run]
     digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
     approval = entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
     check_approvable(folder, book, account, data_set)
-    keep_approval(folder, approval, shown or present_cohort(folder, account.study, data_set))
+    keep_approval(folder, approval, shown or present_cohort(folder, account.study, data_set), allowance)
 
 
-def keep_approval(folder: SiteFolder, approval: entries.Approved, cohort: Cohort) -> None:
-    with folder.work.drafting(cohort.frozen().to_bytes()) as draft, folder.ledger.held() as book:
-        token = folder.work.keep_approved(draft, cohort.data_set)
-        folder.ledger.append(approval.model_copy(update={"cohort": token}))
-        folder.work.sweep(book)
+def keep_approval(
+    folder: SiteFolder, approval: entries.Approved, cohort: Cohort, allowance: Allowance | None = None
+) -> None:
+    """The approval counts only once any `allowance` is over."""
+    with folder.work.drafting(cohort.frozen().to_bytes()) as draft:
+        if allowance:
+            allowance.wait()
+        with folder.ledger.held() as book:
+            token = folder.work.keep_approved(draft, cohort.data_set)
+            folder.ledger.append(approval.model_copy(update={"cohort": token}))
+            folder.work.sweep(book)
 
 
 def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:

@@ -2,9 +2,9 @@
 
 import logging
 import random
+import threading
 import time
-from collections.abc import Callable
-from itertools import chain
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 import grpc
@@ -15,13 +15,13 @@ from wardfed_client.folder import SiteFolder
 from wardfed_client.presence import Presence
 from wardfed_proto.endpoints import dial, printable
 from wardfed_proto.framing import FramingError, Parcel, from_frames, to_frames
+from wardfed_proto.v1.transport_pb2 import Frame
 from wardfed_proto.v1.transport_pb2_grpc import SitesStub
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
-_MOST_UNSENT_REPLIES = 8
 
 
 def keep_dialling(folder: SiteFolder, answer: Callable[[Parcel], Parcel], announce: Callable[[Presence], None]) -> None:
@@ -61,14 +61,22 @@ def answer_calls(
 ) -> str:
     """Serves one stream, and returns why it ended."""
     outbox: SimpleQueue[Parcel | None] = SimpleQueue()
+    sent = threading.Semaphore(0)
+
+    def frames() -> Iterator[Frame]:
+        for reply in iter(outbox.get, None):
+            yield from to_frames(reply)
+            sent.release()
+
     try:
-        parcels = from_frames(SitesStub(channel).Connect(chain.from_iterable(map(to_frames, iter(outbox.get, None)))))
+        parcels = from_frames(stream := SitesStub(channel).Connect(frames()))
         if next(parcels, None):  # The aggregator's greeting.
             on_link()
         for parcel in parcels:
-            if outbox.qsize() >= _MOST_UNSENT_REPLIES:
-                return "the aggregator keeps calling without reading the replies"
             outbox.put(answer(parcel))
+            # A reply that left during the next call would show, by its delays, when that call's work gave way to sleep.
+            while not sent.acquire(timeout=_FIRST_PAUSE_SECONDS) and stream.is_active():
+                pass
     except grpc.RpcError as error:
         return printable(error.details())
     except FramingError as error:

@@ -1,4 +1,4 @@
-"""What a site counts and times. Timings hint at its size, and stay on this endpoint. Memory use is left out."""
+"""What a site counts and times. Memory use is left out, since it hints at the cohort's size."""
 
 from wardfed_proto.monitoring import CODES, Metrics
 

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import polars as pl
 
-from wardfed.data.opt_out import MOST_OPT_OUT_BYTES, read_opt_outs
-from wardfed.digests import digest_of
+from wardfed.data.opt_out import opt_outs_in
+from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
 from wardfed.files import read_limited
 from wardfed_client.config import CONFIG_FILE, DataSet
+
+_MOST_BYTES = 256 * 2**20
 
 
 class OptOutList:
@@ -20,11 +22,12 @@ class OptOutList:
                 f"The opt-out list {self._path} is missing. Restore it. If no list applies to this data set, "
                 f"set opt_out = false for it in {CONFIG_FILE}."
             )
-        content = read_limited(self._path, MOST_OPT_OUT_BYTES) if self._path else b""
-        self.size, self.digest = len(content), digest_of(content)
+        self.content = read_limited(self._path, _MOST_BYTES) if self._path else b""
 
     def ids(self) -> pl.Series:
-        return read_opt_outs(self._path) if self._path else pl.Series(dtype=pl.String)
+        if self._path is None:
+            return pl.Series(dtype=pl.String)
+        return opt_outs_in(TextFile.decode(str(self._path), self.content))
 
 
 def check_matchable(listed: pl.Series, has_ids: bool) -> None:

@@ -1,33 +1,37 @@
 """Work on patients takes a time that was set without them, so that no reply's time or order tells of one."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from time import monotonic, sleep
 
+log = logging.getLogger(__name__)
 
-@dataclass
+
 class Allowance:
-    """The work may add to it, once it has drawn its workload."""
+    """The time that some work is given, from now. The work may add to it, once it has drawn its workload."""
 
-    seconds: float
+    def __init__(self, seconds: float, *, is_fixed_work: bool = False) -> None:
+        self.seconds, self._is_fixed_work, self._began = seconds, is_fixed_work, monotonic()
+
+    def wait(self) -> None:
+        """On a machine too busy for it, it is doubled as often as need be. Fixed work just runs over."""
+        elapsed = monotonic() - self._began
+        due = self.seconds if self._is_fixed_work else doubled_to(elapsed, self.seconds)
+        sleep(max(0.0, due - elapsed))
+        if due > self.seconds:
+            log.info("Work on patients outlasted its allowance, which was raised to %.3g seconds", due)
 
 
 @contextmanager
 def taking(seconds: float, *, is_fixed_work: bool = False) -> Iterator[Allowance]:
-    """The block lasts its allowance, even if it fails.
-
-    On a machine too busy for that, it lasts the allowance doubled as often as need be. Fixed work just runs over,
-    since its time says nothing either way.
-    """
-    began, allowance = monotonic(), Allowance(seconds)
+    """The block lasts its allowance, even if it fails."""
+    allowance = Allowance(seconds, is_fixed_work=is_fixed_work)
     try:
         yield allowance
     finally:
-        elapsed = monotonic() - began
-        due = allowance.seconds if is_fixed_work or not allowance.seconds else doubled_to(elapsed, allowance.seconds)
-        sleep(max(0.0, due - elapsed))
+        allowance.wait()
 
 
 def doubled_to(needed: float, least: float) -> float:

@@ -9,7 +9,7 @@ from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
 from wardfed_client.book import Account, Book
-from wardfed_client.config import SiteConfig
+from wardfed_client.config import MOST_EXAMPLES_BY_RULE, SiteConfig
 from wardfed_client.entries import Approved, Reserved
 from wardfed_client.work_folder import WorkFolder
 
@@ -92,6 +92,7 @@ class Judge:
             or study.privacy.unit != PATIENT
             or study.exposes_updates
             or study.task.include
+            or (study.task.examples == "each" and study.task.most_examples > MOST_EXAMPLES_BY_RULE)
             or study.training.init
             or study.variables.notes
             or "note" in map(built_in().key, study.codes)

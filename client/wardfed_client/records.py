@@ -1,6 +1,6 @@
 """A data set's records, without the patients who have opted out."""
 
-import time
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,15 +21,16 @@ from wardfed.errors import UserError
 from wardfed.files import replace_file
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
-from wardfed_client.config import DataSet
+from wardfed_client.config import MOST_EXAMPLES_BY_RULE, DataSet
 from wardfed_client.frozen_cohort import FrozenCohort
 from wardfed_client.note_screen import NoteScreen, ScreenFault
 from wardfed_client.opt_outs import OptOutList, check_matchable
 from wardfed_client.pacing import doubled_to
 
-_LEAST_SECONDS = 2.0
-_SECONDS_PER_EVENT = 100e-9  # For each window that an event is tried against.
-_PASSES_OVER_EVENTS = 8
+log = logging.getLogger(__name__)
+
+# Several times what it takes to read an event, to try it against one window, and to set a variable up.
+_SECONDS_TO_READ, _SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 4e-6, 100e-9, 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +53,7 @@ class Records:
     """
 
     def __init__(self, folder: Path, data_set: DataSet) -> None:
-        began, self._data_set = time.monotonic(), data_set
+        self._data_set = data_set
         self._screen = NoteScreen(folder, data_set.screen) if data_set.screen else None
         mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
@@ -70,14 +71,18 @@ class Records:
                 "one_row_per_patient = true if nobody has two rows."
             )
         self._opt_outs = OptOutList(folder, data_set).ids()
-        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
-        self._reading_seconds = time.monotonic() - began
 
     def seconds_for(self, study: Study) -> float:
-        """Ample time to read the records and place their events, whomever the study aims at."""
-        windows = study.task.most_examples if study.task.examples == "each" else 1
-        placing = _SECONDS_PER_EVENT * (_PASSES_OVER_EVENTS + windows) * sum(map(len, self._events.parts()))
-        return doubled_to(3 * self._reading_seconds + placing, _LEAST_SECONDS)
+        """Ample time to read the records and place their events, whomever the study aims at.
+
+        The study must not move the sizes at which it doubles, or it could put one on either side of a patient.
+        """
+        windows = MOST_EXAMPLES_BY_RULE if study.task.examples == "each" else 1
+        needed = (_SECONDS_TO_READ + windows * _SECONDS_TO_PLACE) * sum(map(len, self._events.parts()))
+        seconds = doubled_to(needed, self._data_set.preparation_seconds)
+        if seconds > self._data_set.preparation_seconds:
+            log.warning("The data set's preparation_seconds is too low. Allow 10 for each million events.")
+        return seconds + _SECONDS_PER_VARIABLE * len(study.codes)
 
     def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
         if self._events.findings.recordings_stand_for_patients and study.privacy.unit == PATIENT:
@@ -85,6 +90,7 @@ class Records:
                 "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "
                 "the mapping file's [table], set one_row_per_patient = true if nobody has two recordings."
             )
+        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
         data_set, listed, aliases, tally = self._data_set, self._opt_outs, [], Tally()
         screen, screened = self._screen if "note" in map(built_in().key, study.codes) else None, Counter[bool]()
 

@@ -25,7 +25,7 @@ from wardfed_client.pacing import Allowance, doubled_to, taking
 from wardfed_client.records import Records, quoting_only_to_file
 from wardfed_client.workspace import Workspace
 
-_LEAST_LOADING_SECONDS = 0.1
+_LEAST_LOADING_SECONDS, _LEAST_SUMMING_SECONDS = 0.1, 0.02
 # These take as long as so many values: to hash and match one patient's ids, and to parse a byte of the opt-out list.
 _PATIENT_VALUES, _LIST_VALUES = 200, 4
 
@@ -42,12 +42,12 @@ class RunPatients:
         self._worker = ThreadPoolExecutor(1, initializer=torch.set_flush_denormal, initargs=(True,))
         releases = plan.site_releases
         with taking(_LEAST_LOADING_SECONDS) as allowance:
-            if not (workspace.has_cohort or account.charges or account.is_bounded):
+            if not (workspace.has_cohort or account.has_begun):
                 self._freeze(allowance)
             self._cohort = workspace.cohort()
             self.local = self._split(device)
             if not workspace.has_draws:
-                self._draw()
+                self._draw(allowance)
             workspace.restore_draws(self.local)
             allowance.seconds += self._seconds_to_load()
             if not account.is_bounded:
@@ -58,16 +58,23 @@ class RunPatients:
 
     def contribution(self, private_sum: PrivateSum, state: State) -> Vector:
         """Its time shows nothing of the patients, nor whether the opt-out list has changed."""
-        with quoting_only_to_file(self._folder.path):
-            opt_outs = OptOutList(self._folder.path, self._data_set())
-        matching = round(_LIST_VALUES * doubled_to(opt_outs.size, 2**12)) + ROW_VALUES * self._most_patients()
-        seconds = seconds_for(matching) + self._worker.submit(private_sum.seconds, state, self.local).result()
+        opt_outs = self._opt_outs()
+        seconds = _LEAST_SUMMING_SECONDS + _seconds_to_parse(opt_outs) + seconds_for(ROW_VALUES * self._most_patients())
+        seconds += self._worker.submit(private_sum.seconds, state, self.local).result()
         with taking(seconds, is_fixed_work=private_sum.has_fixed_work):
-            if opt_outs.digest != self._applied_list:
-                with quoting_only_to_file(self._folder.path):
-                    self.local.leave_out(self._cohort.opted_out(opt_outs.ids()))
-                self._applied_list = opt_outs.digest
+            self._leave_out(opt_outs)
             return self._worker.submit(private_sum.contribute, state, self.local).result()
+
+    def _opt_outs(self) -> OptOutList:
+        data_set = self._data_set()
+        with quoting_only_to_file(self._folder.path):
+            return OptOutList(self._folder.path, data_set)
+
+    def _leave_out(self, opt_outs: OptOutList) -> None:
+        if opt_outs.content != self._applied_list:
+            with quoting_only_to_file(self._folder.path):
+                self.local.leave_out(self._cohort.opted_out(opt_outs.ids()))
+            self._applied_list = opt_outs.content
 
     def _freeze(self, allowance: Allowance) -> None:
         account, study, data_set = self._account, self._plan.study, self._data_set()
@@ -85,16 +92,18 @@ class RunPatients:
 
     def _split(self, device: torch.device) -> LocalData:
         study, key = self._plan.study, self._folder.holdout_key(self._account.proposed.run)
-        if not key.exists() and self._account.is_bounded:  # A new key would put trained patients into the evaluation.
+        if not key.exists() and self._account.has_begun:  # A new key would put trained patients into the evaluation.
             raise Refusal(Code.RUN_FILES_LOST)
         if not key.exists():
             keep_holdout_secret(key, new_holdout_secret())
         training, held_out = self._cohort.populations(study, read_holdout_secret(key))
         return LocalData(study, training, device, held_out)
 
-    def _draw(self) -> None:
+    def _draw(self, allowance: Allowance) -> None:
         if self._account.is_bounded:
             raise Refusal(Code.RUN_FILES_LOST)
+        allowance.seconds += _seconds_to_parse(opt_outs := self._opt_outs())
+        self._leave_out(opt_outs)
         self._plan.prepare(self.local)
         if isinstance(self._cohort, CohortWithoutIds):  # Its count was drawn before the upgrade.
             self.local.noisy_count = self._cohort.noisy_count
@@ -113,3 +122,7 @@ class RunPatients:
         if name is None or not (data_set := self._folder.config().data_sets.get(name)):
             raise UserError(f"{CONFIG_FILE} no longer names the data set {name}. Restore it, or withdraw the study.")
         return data_set
+
+
+def _seconds_to_parse(opt_outs: OptOutList) -> float:
+    return seconds_for(round(_LIST_VALUES * doubled_to(len(opt_outs.content), 2**12)))

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 MOST_FAILED_CHECKS = 8
 # Each is kept in the ledger for good.
 PROPOSALS_PER_HOUR, PROPOSALS_IN_A_BURST = 10, 100
+# Of a run's patients. Turning from one run to another costs no ε, so its time must not be there to average.
+LOADS_PER_HOUR, LOADS_IN_A_BURST = 30, 100
 _RECALIBRATION_SECONDS = 0.1
 
 
@@ -41,6 +43,7 @@ class Site:
         self.faulted: set[str] = set()  # A fault may depend on the batch, so it is not drawn again and again.
         self._failed_checks: Counter[str] = Counter()
         self.new_proposals = RateLimit(PROPOSALS_PER_HOUR / 3600, burst=PROPOSALS_IN_A_BURST)
+        self._loads = RateLimit(LOADS_PER_HOUR / 3600, burst=LOADS_IN_A_BURST)
         self._in_hand: tuple[Participation, Account] | None = None
         config = folder.config()
         self._device = choose_device(config.device)
@@ -139,10 +142,13 @@ class Site:
         if self._in_hand is None or self._in_hand[1] is not account:
             self._in_hand = None
             plan, workspace = _plan(account), Workspace(self.folder.work.of_run(run))
-            if (is_new := not (account.charges or account.is_bounded)) and not may_begin:
+            if (is_new := not account.has_begun) and not may_begin:
                 raise Refusal(Code.OUT_OF_ORDER)
+            if not self._loads.has_room():
+                raise Refusal(Code.TOO_MANY_CALLS)
             patients = RunPatients(self.folder, account, plan, workspace, self._device)
             self._in_hand = Participation(run, plan, patients, workspace, self.folder.ledger), account
+            self._loads.take()
             if is_new:
                 log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
         return self._in_hand

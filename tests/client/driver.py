@@ -3,10 +3,8 @@
 from wardfed.errors import Refusal
 from wardfed.learning.plan import Plan
 from wardfed.securesum.adding import EncryptedSum
-from wardfed_client.decisions import keep_approval, present_cohort
 from wardfed_client.service import answerer, start_site
 from wardfed_coordinator.control import signed_proposal
-from wardfed_coordinator.simulation.consortium import write_records
 from wardfed_proto import calls
 from wardfed_proto.framing import Parcel
 
@@ -72,14 +70,6 @@ class Driver:
 
     def held(self, name):
         return self.sites[name].participation(self.run).checkpoints
-
-    def reapprove(self, name, events=None):
-        """The site's study, on its records as they are now, or on these."""
-        folder, study = self.services.site(name), self.plan.study
-        if events is not None:
-            write_records(folder.path, events)
-        approval = folder.ledger.read().decisions[study.digest.hex()]
-        keep_approval(folder, approval, present_cohort(folder, study, approval.data_set))
 
     def patients(self, name):
         """The ids of those whom its next upload may use."""

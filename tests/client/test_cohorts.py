@@ -131,7 +131,7 @@ def test_an_opt_out_reaches_every_kind_of_sum_from_the_next_upload(tmp_path, res
     driver = Driver(Services(tmp_path, study_of({"window_hours": 0}, variables, **tables), events))
     own = driver.services.shares[0]
     other_ids = own.select("subject_id", code=pl.lit("other_id"), text_value="mrn-" + pl.col("subject_id")).unique()
-    driver.reapprove(FIRST, pl.concat([own, other_ids], how="diagonal"))
+    driver.services.reapprove(FIRST, pl.concat([own, other_ids], how="diagonal"))
     driver.begin()
     driver.agree()
     for number in range(1, 5):
@@ -162,3 +162,12 @@ def test_an_unreadable_opt_out_list_stops_uploads_until_mended_and_is_not_quoted
     assert "23457" not in caplog.text
     opt_out(driver, 123457000000)
     assert len(driver.sum(1)) == 1
+
+
+def test_patients_who_opt_out_before_the_run_begins_are_in_none_of_its_counts(tmp_path, events):
+    driver = Driver(Services(tmp_path, study_for(2, "training.algorithm=fedavg", "privacy.epsilon=8"), events))
+    opt_out(driver, *driver.services.shares[0]["subject_id"].unique())
+    driver.begin()
+    emptied, full = (driver.sites[name].participation("run").local for name in driver.names)
+    assert emptied.noisy_count < 100 < full.noisy_count
+    assert emptied.workloads["train"].rows < 150 < full.workloads["train"].rows

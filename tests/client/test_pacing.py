@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import refused
+from tests.client.driver import Driver
+from tests.services import Services
+from tests.support import refused, study_for
 from wardfed.errors import Code
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.passes import Passes
 from wardfed.privacy import workload
-from wardfed_client import pacing
+from wardfed_client import pacing, site
+from wardfed_client.records import Records
 from wardfed_client.workspace import Workspace
+from wardfed_coordinator.simulation.consortium import write_records
 from wardfed_proto import calls
 
 FIRST, SECOND = "site-1", "site-2"
@@ -47,7 +51,7 @@ def test_work_lasts_its_allowance_even_if_it_fails(clock, work, is_fixed_work, t
 def test_sites_with_equal_workloads_wait_equally_whoever_their_patients(idle, events, clock, monkeypatch):
     monkeypatch.setattr(workload.Workload, "noised", lambda *_: workload.Workload((700,)))
     monkeypatch.setattr(Passes, "_seconds", lambda self, step, width, length: 1e-5 * width)
-    idle.reapprove(SECOND, events.clear())
+    idle.services.reapprove(SECOND, events.clear())
     waits, ask = {name: [] for name in idle.names}, idle.ask
 
     def timed(name, call, **fields):
@@ -94,3 +98,24 @@ def test_subnormal_numbers_are_flushed_in_the_work_on_patients_and_not_in_the_sh
     monkeypatch.setattr(GradientSum, "contribute", lambda *given: seen.append(subnormal()) or honest(*given))
     running.gather(2, 0)
     assert (seen, subnormal()) == ([False] * 4, True)
+
+
+@pytest.mark.parametrize("most_examples", [1, 37, 64])
+def test_under_a_rule_neither_the_study_nor_the_records_move_the_time_for_features(idle, events, most_examples):
+    folder, times = idle.services.site(FIRST), set()
+    for share in (events.clear(), events):
+        write_records(folder.path, share)
+        records = Records(folder.path, folder.config().data_sets["records"])
+        study = study_for(3, "task.examples=each", f"task.most_examples={most_examples}")
+        times |= {records.seconds_for(study), records.seconds_for(study_for(3))}
+    assert len(times) == 1
+
+
+def test_turning_between_two_runs_is_limited(tmp_path, events, monkeypatch):
+    monkeypatch.setattr(site, "LOADS_IN_A_BURST", 3)
+    driver = Driver(Services(tmp_path, study_for(3, "training.rounds=1"), events, runs=2))
+    driver.roster = [FIRST]
+    for run in ("one", "two", "one", "one"):
+        driver.begin(run)
+    with refused(Code.TOO_MANY_CALLS):
+        driver.begin("two")

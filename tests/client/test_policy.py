@@ -206,7 +206,7 @@ def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
 
 
 def test_a_site_without_patients_answers_as_any_other(idle, events):
-    idle.reapprove(FIRST, events.clear())
+    idle.services.reapprove(FIRST, events.clear())
     idle.begin()
     idle.agree()
     idle.sum(1)

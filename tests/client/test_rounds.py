@@ -27,7 +27,7 @@ NAMES = FIRST, SECOND, THIRD, LAST = ["site-1", "site-2", "site-3", "site-4"]
 @pytest.mark.parametrize("sites", [3, 4])
 def test_what_leaves_real_sites_has_the_noise_planned_for_its_roster(idle, events, sites):
     for name in NAMES:
-        idle.reapprove(name, events.clear())
+        idle.services.reapprove(name, events.clear())
     idle.begin()
     idle.agree(NAMES[:sites])
     idle.sum(1)

@@ -71,8 +71,9 @@ def test_an_opt_out_is_never_matched_against_row_numbers(tmp_path):
     (tmp_path / "people.csv").write_text("study_no,x\n2,3\n5,4\n")
     (tmp_path / "mapping.toml").write_text("table.one_row_per_patient = true")
     (tmp_path / "no.csv").write_text("patient_id\n2\n")
+    records = Records(tmp_path, DataSet(path="people.csv", format="table", mapping="mapping.toml", opt_out="no.csv"))
     with pytest.raises(UserError, match="no ids to match"):
-        Records(tmp_path, DataSet(path="people.csv", format="table", mapping="mapping.toml", opt_out="no.csv"))
+        records.cohort(study_for(3))
 
 
 def test_an_opt_out_under_a_patients_other_id_counts(tmp_path):
@@ -104,8 +105,7 @@ def test_one_study_runs_across_five_formats(tmp_path, events, real):
         sizes = []
         for name, (format_name, path) in zip(study.members, five_formats(tmp_path, real).items(), strict=True):
             services.configure(name, data_sets={"records": {"path": str(path), "format": format_name}})
-            source = services.site(name).config().data_sets["records"]
-            sizes.append(len(Records(tmp_path, source).cohort(study).examples))
+            sizes.append(len(services.reapprove(name).examples))
         services.start_the_rest()
         outcome = services.run()
     assert min(sizes) >= (80 if real else 8)

@@ -109,7 +109,7 @@ def test_an_undecided_site_can_be_left_behind_and_join_later(desk):
     digest = desk.json("site-4", "site", "studies")[-1]["digest"]
     assert "Not approved" in desk.services.command("site-4", "site", "approve", "early", input="\n").stdout
     assert_mistake(desk.services.command("site-4", "site", "approve", "early", "--yes"), "whole digest")
-    for said in ("Approved.", "To allow more runs"):
+    for said in ("Approved.", "To approve again"):
         assert said in desk.services.command("site-4", "site", "approve", digest, "--yes").stdout
     desk.until("early", lambda status: len(status.progress.roster) == 4)
     assert desk.json("site-4", "site", "status")["open_runs"][-1]["state"] == "running"

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support import events_of
-from wardfed.data.opt_out import aliases_in, has_opted_out, read_opt_outs
+from wardfed.data.opt_out import aliases_in, has_opted_out, opt_outs_in
+from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
 
 EVENTS = events_of(*((id, 0, "visit") for id in ["007", "12", "Ab-3", "120", "12"]))
@@ -9,7 +10,7 @@ EVENTS = events_of(*((id, 0, "visit") for id in ["007", "12", "Ab-3", "120", "12
 
 def left_out(tmp_path, text):
     (tmp_path / "opt-out.csv").write_bytes(text.encode())
-    return sorted(has_opted_out(read_opt_outs(tmp_path / "opt-out.csv"), aliases_in(EVENTS)))
+    return sorted(has_opted_out(opt_outs_in(TextFile.read(tmp_path / "opt-out.csv", 2**20)), aliases_in(EVENTS)))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,10 @@ def test_an_id_copied_from_the_records_matches_however_it_is_spelt(tmp_path):
     (tmp_path / "opt-out.csv").write_text("patient_id\n\uff21e\u0301\n", encoding="utf-8")
     assert (
         len(
-            has_opted_out(read_opt_outs(tmp_path / "opt-out.csv"), aliases_in(events_of(("\uff21e\u0301", 0, "visit"))))
+            has_opted_out(
+                opt_outs_in(TextFile.read(tmp_path / "opt-out.csv", 2**20)),
+                aliases_in(events_of(("\uff21e\u0301", 0, "visit"))),
+            )
         )
         == 1
     )

@@ -115,6 +115,7 @@ def test_training_through_real_services_with_a_screen_at_one_site(model_folder, 
         edit_toml(services.folder("site-1") / "site.toml", data_sets=settings)
         assert_mistake(services.command("site-1", "site", "run"), "screen for notes cannot be used")
         assert "The screen keeps out" in services.command("site-1", "site", "check", "document-sensitivity").stdout
+        services.reapprove("site-1")
         for name in ("aggregator", *study.members):
             services.start(name)
         services.run().model.save(tmp_path / "model")

@@ -43,7 +43,7 @@ def test_the_fast_clipped_sum_equals_a_loop_over_single_beats(overrides, clip_no
     flat = [torch.cat([part.flatten() for part in parts]) for parts in singles]
     expected = sum(one * min(1, clip_norm / one.norm()) for one in flat)
     found = clipping.clipped_gradient_sum(network, losses, clip_norm)
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5 * float(expected.abs().max()))
+    torch.testing.assert_close(found.float(), expected, rtol=1e-3, atol=1e-5 * float(expected.abs().max()))
 
 
 def test_no_seed_reaches_the_dropout():

@@ -19,7 +19,7 @@ from wardfed.data.features import build_examples
 from wardfed.data.findings import Findings
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.opt_out import has_opted_out
+from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.data.readers import wfdb_records
 from wardfed.data.tally import Tally
 from wardfed.errors import UserError
@@ -125,7 +125,7 @@ def test_one_persons_records_are_held_out_and_opt_out_together(plain, tmp_path):
     assert_same(beats.take(np.char.startswith(beats.ids.astype(str), "b")), plain[2], within=1e-5)
     study = beat_study("evaluation.holdout=0.5")
     assert {len(split(beats, study, bytes([secret]))[1]) for secret in range(40)} == {0, 32, 64, 96}
-    assert has_opted_out(pl.Series(["b"]), events).to_list() == ["a"]
+    assert has_opted_out(pl.Series(["b"]), aliases_in(events)).to_list() == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,7 @@ class Storm:
                 one.sha256 for one in events if one.kind == "sent"
             }
             assert folder.ledger.read().accounts[run].holds_reservation == bool(charges)
-            assert not (folder.work / run).exists()
+            assert not folder.work.of_run(run).exists()
             assert "SITE_FAULT" not in {one.refusal for one in events if one.kind == "sent"}
         assert "Traceback" not in services.log("aggregator")
 

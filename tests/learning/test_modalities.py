@@ -87,10 +87,12 @@ def test_sites_embed_notes_with_their_own_copy_and_one_gives_none(files, tmp_pat
         for name in study.members[:2]:
             shutil.rmtree(services.folder(name) / "encoders")
         services.configure("site-1", data_sets={"records": {"notes": False}})
+        services.reapprove("site-1")
         for name in ("aggregator", "site-1", "site-3"):
             services.start(name)
         Plan.without_privacy(study).model_from(State.initial(study)).save(tmp_path / "blank")
         assert_mistake(services.command("site-2", "site", "finetune", tmp_path / "blank"), "needs 50 patients")
+        services.reapprove("site-2")
         services.start("site-2")
         services.run().model.save(tmp_path / "model")
     assert not (services.folder("site-1") / "encoders").exists()

@@ -115,7 +115,7 @@ def resume(
 
 @app.command()
 def cancel(run: Run, as_json: AsJson = False, folder: Folder = HERE) -> None:
-    """End a run for good. A site gets its reservation back only if it has sent nothing."""
+    """End a run for good. It costs nothing at a site where it had not begun."""
     with _control(folder) as control:
         _show(control.cancel(run), as_json)
 

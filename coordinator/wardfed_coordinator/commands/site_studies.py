@@ -84,26 +84,26 @@ def approve(
     decisions.check_approvable(site, book, account, data_set)
 
     from wardfed_client.encoders import install_encoder, installed_encoder
-    from wardfed_client.pacing import taking
+    from wardfed_client.pacing import Allowance
     from wardfed_client.records import Records
     from wardfed_coordinator.check_view import show_check
     from wardfed_coordinator.consent import describe
 
     study, limits = account.study, data_sets[data_set]
-    # A script may start at a known moment, and the aggregator sees when the approval comes.
-    with taking(0.0) as allowance:
-        records = Records(site.path, limits)
-        allowance.seconds = records.seconds_for(study) if yes else 0.0
-        show_check(cohort := records.cohort(study))
-        print()
-        print(describe(account, data_set, limits, book, cohort, runs or 1))
-        if not (yes or confirmed("Approve?", "--yes")):
-            print("Not approved. The study keeps waiting, until you approve or decline it.")
-            return
-        install_encoder(site.path, study, limits, encoder)
-        if reader := installed_encoder(site.path, study, limits):
-            cohort = records.cohort(study, reader)
-    decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name(), cohort)
+    allowance = Allowance(0.0, is_fixed_work=not yes)
+    records = Records(site.path, limits)
+    if yes:  # A script may start at a known moment, and the aggregator sees when the approval comes.
+        allowance.seconds = records.seconds_for(study)
+    show_check(cohort := records.cohort(study))
+    print()
+    print(describe(account, data_set, limits, book, cohort, runs or 1))
+    if not (yes or confirmed("Approve?", "--yes")):
+        print("Not approved. The study keeps waiting, until you approve or decline it.")
+        return
+    install_encoder(site.path, study, limits, encoder)
+    if reader := installed_encoder(site.path, study, limits):
+        cohort = records.cohort(study, reader)
+    decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name(), cohort, allowance)
     print("Approved.")
 
 

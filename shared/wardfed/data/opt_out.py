@@ -2,7 +2,6 @@
 
 import io
 import re
-from pathlib import Path
 
 import polars as pl
 
@@ -14,12 +13,10 @@ from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
 COLUMN = "patient_id"
-MOST_OPT_OUT_BYTES = 256 * 2**20
 
 
-def read_opt_outs(path: Path) -> pl.Series:
+def opt_outs_in(file: TextFile) -> pl.Series:
     """An id that might not match its patient is an error, since that patient would be used unnoticed."""
-    file = TextFile.read(path, MOST_OPT_OUT_BYTES)
     rows = read_rows([file], [COLUMN])
     _refuse_ids_above_header(file)
     cell = pl.col(COLUMN).str.normalize("NFKC").str.strip_chars(" \t;|\"'")

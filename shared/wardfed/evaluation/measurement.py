@@ -51,6 +51,12 @@ class Measurement:
         self._scales = np.sqrt(np.outer([group.share for group in self.groups], row_shares)) / self._caps
         self.length = self._scales.size * BINS
 
+    @property
+    def work_per_row(self) -> int:
+        """In values gone through: each part is counted for each variable, and each class is set against the rest."""
+        study = self._study
+        return 8 * len(self._parts) * (1 + len(study.evaluation.subgroups)) + 2 * study.task.outputs**2
+
     def of(self, examples: Examples, outputs: Floats, *, clipped: bool = True) -> Floats:
         """An example's own vector has a norm of at most 1 over its row's cap, so their sum bounds a patient's."""
         usable = np.isfinite(outputs).all(1) & ~np.isnan(examples.labels)

@@ -36,7 +36,7 @@ class NoisyCount(PrivateSum):
         return float(self.study.privacy.most_patients_per_site)
 
     def prepare(self, local: LocalData) -> None:
-        noised = local.batches.patients + gaussian_noise(self.full_deviation, 1)[0]
+        noised = len(local.examples.starts()) + gaussian_noise(self.full_deviation, 1)[0]
         local.noisy_count = float(np.clip(np.rint(noised), 1, self.bound))
 
     def contribute(self, state: State, local: LocalData) -> Vector:

@@ -21,6 +21,7 @@ _FLOAT64_ROUNDING = 1 + 2.0**-20
 # Gradients spare more, which costs no measurable accuracy and makes the padding of every round a third as large.
 _GRADIENT_SHARE = 1 - 2.0**-7
 _GRADIENT_LEEWAY = 1.25
+_STEP_VALUES = 50_000  # Sampling and an optimizer's step take as long as this many values, however small they are.
 
 
 @dataclass(frozen=True)
@@ -96,4 +97,5 @@ class SumOfGradients(PrivateSum):
 
     def seconds(self, state: State, local: LocalData) -> float:
         """The leeway covers what equal work can still differ by, as through the caches."""
-        return _GRADIENT_LEEWAY * self.release.count * local.gradient_seconds
+        around = seconds_for(_STEP_VALUES + 4 * (self.length + sum(local.workloads["train"].patients)))
+        return self.release.count * (_GRADIENT_LEEWAY * local.gradient_seconds + around)

@@ -16,7 +16,10 @@ from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
 from wardfed.models.saved import TrainedModel
 from wardfed.privacy.releases import PrivacyStatement
+from wardfed.privacy.workload import seconds_for
 from wardfed.study.schema import Study
+
+_ROWS_OF_OVERHEAD = 200
 
 
 class ScoreHistograms(PrivateSum):
@@ -33,7 +36,10 @@ class ScoreHistograms(PrivateSum):
         nobody = local.frozen.take(np.zeros(0, np.intp))
         network, (_, passes) = Network(self.study), self._passes(nobody, local)
         scoring = passes.rehearsed_seconds(1.0, lambda batch: network(batch.summaries, batch.tokens))
-        return 2 * scoring + super().seconds(state, local)
+        counting = seconds_for(
+            (local.workloads["holdout"].rows + _ROWS_OF_OVERHEAD) * Measurement(self.study).work_per_row
+        )
+        return 2 * scoring + counting + super().seconds(state, local)
 
     def _passes(self, examples: Examples, local: LocalData) -> tuple[Batches, Passes]:
         """As in training: a score on a bin's edge must not cross it for want of another patient."""

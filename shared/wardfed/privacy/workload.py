@@ -14,8 +14,7 @@ WORKLOAD = "workload"  # The name of its release.
 
 # The chance that a sample outgrows its capacity. Over the longest run it stays under a thousandth of the least δ.
 _OVERFLOW = 2.0**-64
-# Several times what array work takes on a usual CPU.
-_LEAST_SECONDS, _SECONDS_PER_VALUE = 0.02, 40e-9
+_SECONDS_PER_VALUE = 40e-9  # Several times what array work takes on a usual CPU.
 ROW_VALUES = 16  # A row's own bookkeeping takes about as long as this many values.
 
 
@@ -49,7 +48,7 @@ class Workload:
 
 def seconds_for(values: int) -> float:
     """An allowance for work that goes through so many values a few times."""
-    return _LEAST_SECONDS + _SECONDS_PER_VALUE * values
+    return _SECONDS_PER_VALUE * values
 
 
 def length_exponents(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
