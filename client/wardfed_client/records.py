@@ -29,8 +29,8 @@ from wardfed_client.pacing import doubled_to
 
 log = logging.getLogger(__name__)
 
-# Several times what it takes to read an event, to try it against one window, and to set a variable up.
-_SECONDS_TO_READ, _SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 4e-6, 100e-9, 0.01
+# Several times what it takes to read an event, to work it into one window, and to set a variable up.
+_SECONDS_TO_READ, _SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 10e-6, 2e-6, 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,16 +72,25 @@ class Records:
             )
         self._opt_outs = OptOutList(folder, data_set).ids()
 
+    def check_opt_outs(self) -> None:
+        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
+
     def seconds_for(self, study: Study) -> float:
         """Ample time to read the records and place their events, whomever the study aims at.
 
         The study must not move the sizes at which it doubles, or it could put one on either side of a patient.
         """
-        windows = MOST_EXAMPLES_BY_RULE if study.task.examples == "each" else 1
-        needed = (_SECONDS_TO_READ + windows * _SECONDS_TO_PLACE) * sum(map(len, self._events.parts()))
-        seconds = doubled_to(needed, self._data_set.preparation_seconds)
+        most_windows = MOST_EXAMPLES_BY_RULE if study.task.examples == "each" else 1
+        windows = pl.col("time").n_unique().clip(upper_bound=most_windows)  # Each begins at a time of its own.
+        of_patient = pl.len() * (_SECONDS_TO_READ + _SECONDS_TO_PLACE * windows)
+        needed = sum(
+            part.group_by("subject_id").agg(needed=of_patient)["needed"].sum() for part in self._events.parts()
+        )
+        seconds = doubled_to(float(needed), self._data_set.preparation_seconds)
         if seconds > self._data_set.preparation_seconds:
-            log.warning("The data set's preparation_seconds is too low. Allow 10 for each million events.")
+            log.warning(
+                "The data set's preparation_seconds is too low for its size. Double it until this warning ends."
+            )
         return seconds + _SECONDS_PER_VARIABLE * len(study.codes)
 
     def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
@@ -90,7 +99,7 @@ class Records:
                 "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "
                 "the mapping file's [table], set one_row_per_patient = true if nobody has two recordings."
             )
-        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
+        self.check_opt_outs()
         data_set, listed, aliases, tally = self._data_set, self._opt_outs, [], Tally()
         screen, screened = self._screen if "note" in map(built_in().key, study.codes) else None, Counter[bool]()
 

@@ -26,8 +26,8 @@ from wardfed_client.records import Records, quoting_only_to_file
 from wardfed_client.workspace import Workspace
 
 _LEAST_LOADING_SECONDS, _LEAST_SUMMING_SECONDS = 0.1, 0.02
-# These take as long as so many values: to hash and match one patient's ids, and to parse a byte of the opt-out list.
-_PATIENT_VALUES, _LIST_VALUES = 200, 4
+# These take as long as so many values: to load a patient's ids, to match them, and to parse a byte of the opt-out list.
+_PATIENT_VALUES, _MATCHING_VALUES, _LIST_VALUES = 200, 32, 12
 
 
 class RunPatients:
@@ -59,7 +59,8 @@ class RunPatients:
     def contribution(self, private_sum: PrivateSum, state: State) -> Vector:
         """Its time shows nothing of the patients, nor whether the opt-out list has changed."""
         opt_outs = self._opt_outs()
-        seconds = _LEAST_SUMMING_SECONDS + _seconds_to_parse(opt_outs) + seconds_for(ROW_VALUES * self._most_patients())
+        seconds = _LEAST_SUMMING_SECONDS + _seconds_to_parse(opt_outs)
+        seconds += seconds_for(_MATCHING_VALUES * self._most_patients())
         seconds += self._worker.submit(private_sum.seconds, state, self.local).result()
         with taking(seconds, is_fixed_work=private_sum.has_fixed_work):
             self._leave_out(opt_outs)

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from dataclasses import replace
 
-from wardfed.errors import Code, Refusal
+from wardfed.errors import Code, Refusal, UserError
 from wardfed.history import History
 from wardfed.identity.certificates import Member, Role
 from wardfed.learning.checkpoint import Checkpoint
@@ -47,9 +47,13 @@ class Site:
         self._in_hand: tuple[Participation, Account] | None = None
         config = folder.config()
         self._device = choose_device(config.device)
-        with quoting_only_to_file(folder.path):
-            for data_set in config.data_sets.values():
-                Records(folder.path, data_set)
+        for name, data_set in config.data_sets.items():
+            with quoting_only_to_file(folder.path):
+                records = Records(folder.path, data_set)
+            try:
+                records.check_opt_outs()
+            except UserError as error:  # The other data sets can still be used.
+                log.warning("No study can use the data set %s. %s", name, error)
 
     def begin(self, request: wire.Proposed) -> list[int]:
         """Accepts the run or takes it up again, and returns the positions of the states that the site holds."""
@@ -144,11 +148,10 @@ class Site:
             plan, workspace = _plan(account), Workspace(self.folder.work.of_run(run))
             if (is_new := not account.has_begun) and not may_begin:
                 raise Refusal(Code.OUT_OF_ORDER)
-            if not self._loads.has_room():
+            if not self._loads.allows_one_more():
                 raise Refusal(Code.TOO_MANY_CALLS)
             patients = RunPatients(self.folder, account, plan, workspace, self._device)
             self._in_hand = Participation(run, plan, patients, workspace, self.folder.ledger), account
-            self._loads.take()
             if is_new:
                 log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
         return self._in_hand

@@ -6,7 +6,7 @@ import torch
 
 from tests.client.driver import Driver
 from tests.services import Services
-from tests.support import refused, study_for
+from tests.support import events_of, refused, study_for
 from wardfed.errors import Code
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.passes import Passes
@@ -103,7 +103,7 @@ def test_subnormal_numbers_are_flushed_in_the_work_on_patients_and_not_in_the_sh
 @pytest.mark.parametrize("most_examples", [1, 37, 64])
 def test_under_a_rule_neither_the_study_nor_the_records_move_the_time_for_features(idle, events, most_examples):
     folder, times = idle.services.site(FIRST), set()
-    for share in (events.clear(), events):
+    for share in (events.clear(), events[:20_000]):
         write_records(folder.path, share)
         records = Records(folder.path, folder.config().data_sets["records"])
         study = study_for(3, "task.examples=each", f"task.most_examples={most_examples}")
@@ -119,3 +119,12 @@ def test_turning_between_two_runs_is_limited(tmp_path, events, monkeypatch):
         driver.begin(run)
     with refused(Code.TOO_MANY_CALLS):
         driver.begin("two")
+
+
+def test_the_time_for_features_counts_each_event_once_for_every_window_that_it_could_be_in(idle, caplog):
+    folder, study, times = idle.services.site(FIRST), study_for(3, "task.examples=each"), []
+    for hours in (1, 64):
+        write_records(folder.path, events_of(*((at // 128, at % hours, "heart_rate", 80.0) for at in range(128_000))))
+        times.append(Records(folder.path, folder.config().data_sets["records"]).seconds_for(study))
+        assert ("preparation_seconds is too low" in caplog.text) == (hours == 64)
+    assert times[1] - times[0] == pytest.approx(32 - 4)

@@ -1,5 +1,6 @@
 """No study sees an id, in any format."""
 
+import json
 import random
 
 import numpy as np
@@ -235,6 +236,22 @@ def test_an_admission_that_did_not_happen_is_never_silently_taken_for_one(no, ye
     labels = build_examples(events_of(*rows), study, tally=tally).labels.tolist()
     is_told = "icu_admission count as ids" in " ".join(problems(study, tally, Findings()))
     assert (labels, is_told) == (([1, 1], True) if no == "none" else ([0, 1], False))
+
+
+def test_an_observation_that_is_mapped_to_an_admission_can_say_no(tmp_path):
+    patients = [{"resourceType": "Patient", "id": name} for name in "ab"]
+    observed = {"resourceType": "Observation", "status": "final", "effectiveDateTime": "2020-01-02T10:00:00Z"}
+    observed["code"] = {"coding": [{"system": "http://loinc.org", "code": "95420-6"}]}
+    answers = [
+        observed | {"id": one, "subject": {"reference": f"Patient/{one}"}, "valueBoolean": one == "b"} for one in "ab"
+    ]
+    (tmp_path / "all.ndjson").write_text("".join(json.dumps(one) + "\n" for one in patients + answers))
+    mapping = Mapping.checked({"variables": {"icu_admission": {"loinc": ["95420-6"]}}}, "The mapping")
+    events = pl.concat(
+        [read_events(tmp_path, "fhir", mapping=mapping).frame(), events_of(("a", 0, "start"), ("b", 0, "start"))]
+    )
+    task = {"window_hours": 0, "outcome": "icu_admission", "label": "occurs", "horizon_hours": 175_680}
+    assert build_examples(events, study_of(task, {"static": {"age": ANY_NUMBER}})).labels.tolist() == [0, 1]
 
 
 def test_no_variable_of_the_dictionary_or_a_template_is_taken_for_an_id():
