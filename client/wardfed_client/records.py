@@ -1,6 +1,7 @@
 """A data set's records, without the patients who have opted out."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from wardfed.errors import UserError
 from wardfed.files import replace_file
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
+from wardfed.study.task import MOST_TOKENS
 from wardfed_client.config import MOST_EXAMPLES_BY_RULE, DataSet
 from wardfed_client.frozen_cohort import FrozenCohort
 from wardfed_client.note_screen import NoteScreen, ScreenFault
@@ -29,8 +31,11 @@ from wardfed_client.pacing import doubled_to
 
 log = logging.getLogger(__name__)
 
-# Several times what it takes to read an event, to work it into one window, and to set a variable up.
-_SECONDS_TO_READ, _SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 10e-6, 2e-6, 0.01
+# Several times what it takes to work an event into one window, and to set a variable up. An event is in one
+# variable at most, since `plan_of` refuses two names for one.
+_SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 2e-6, 0.01
+_EVENT_OVERHEAD = 5  # In windows.
+_BYTES_PER_EVENT = 250  # So much text takes as long as an event.
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +58,7 @@ class Records:
     """
 
     def __init__(self, folder: Path, data_set: DataSet) -> None:
-        self._data_set = data_set
+        began, self._data_set = time.monotonic(), data_set
         self._screen = NoteScreen(folder, data_set.screen) if data_set.screen else None
         mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
@@ -71,6 +76,7 @@ class Records:
                 "one_row_per_patient = true if nobody has two rows."
             )
         self._opt_outs = OptOutList(folder, data_set).ids()
+        self._reading_seconds = time.monotonic() - began
 
     def check_opt_outs(self) -> None:
         check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
@@ -82,11 +88,12 @@ class Records:
         """
         most_windows = MOST_EXAMPLES_BY_RULE if study.task.examples == "each" else 1
         windows = pl.col("time").n_unique().clip(upper_bound=most_windows)  # Each begins at a time of its own.
-        of_patient = pl.len() * (_SECONDS_TO_READ + _SECONDS_TO_PLACE * windows)
-        needed = sum(
-            part.group_by("subject_id").agg(needed=of_patient)["needed"].sum() for part in self._events.parts()
-        )
-        seconds = doubled_to(float(needed), self._data_set.preparation_seconds)
+        texts = pl.col("text_value").str.len_bytes().cast(pl.Float64).sum() / _BYTES_PER_EVENT
+        hours = MOST_TOKENS * study.task.is_hourly  # They are made before a patient without labels is left out.
+        of_patient = (pl.len() + texts) * (_EVENT_OVERHEAD + windows) + hours
+        work = sum(part.group_by("subject_id").agg(work=of_patient)["work"].sum() for part in self._events.parts())
+        needed = 2 * self._reading_seconds + _SECONDS_TO_PLACE * float(work)
+        seconds = doubled_to(needed, self._data_set.preparation_seconds)
         if seconds > self._data_set.preparation_seconds:
             log.warning(
                 "The data set's preparation_seconds is too low for its size. Double it until this warning ends."

@@ -103,7 +103,7 @@ def test_subnormal_numbers_are_flushed_in_the_work_on_patients_and_not_in_the_sh
 @pytest.mark.parametrize("most_examples", [1, 37, 64])
 def test_under_a_rule_neither_the_study_nor_the_records_move_the_time_for_features(idle, events, most_examples):
     folder, times = idle.services.site(FIRST), set()
-    for share in (events.clear(), events[:20_000]):
+    for share in (events.clear(), events[:10_000]):
         write_records(folder.path, share)
         records = Records(folder.path, folder.config().data_sets["records"])
         study = study_for(3, "task.examples=each", f"task.most_examples={most_examples}")
@@ -128,3 +128,12 @@ def test_the_time_for_features_counts_each_event_once_for_every_window_that_it_c
         times.append(Records(folder.path, folder.config().data_sets["records"]).seconds_for(study))
         assert ("preparation_seconds is too low" in caplog.text) == (hours == 64)
     assert times[1] - times[0] == pytest.approx(32 - 4)
+
+
+@pytest.mark.parametrize(
+    ("patients", "text", "examples"), [(5000, "", "hourly"), (100, "x" * 10**6, "first")], ids=["hours", "text"]
+)
+def test_the_time_for_features_counts_hours_without_events_and_long_texts(idle, patients, text, examples):
+    folder, study = idle.services.site(FIRST), study_for(3, f"task.examples={examples}", "task.token_hours=1")
+    write_records(folder.path, events_of(*((at, 0, "diagnosis", text) for at in range(patients))))
+    assert Records(folder.path, folder.config().data_sets["records"]).seconds_for(study) > 8

@@ -238,10 +238,13 @@ def test_an_admission_that_did_not_happen_is_never_silently_taken_for_one(no, ye
     assert (labels, is_told) == (([1, 1], True) if no == "none" else ([0, 1], False))
 
 
-def test_an_observation_that_is_mapped_to_an_admission_can_say_no(tmp_path):
+@pytest.mark.parametrize(
+    "code", [{"coding": [{"system": "http://loinc.org", "code": "95420-6"}]}, {"text": "ICU admission"}]
+)
+def test_an_observation_that_is_mapped_to_an_admission_can_say_no(tmp_path, code):
     patients = [{"resourceType": "Patient", "id": name} for name in "ab"]
     observed = {"resourceType": "Observation", "status": "final", "effectiveDateTime": "2020-01-02T10:00:00Z"}
-    observed["code"] = {"coding": [{"system": "http://loinc.org", "code": "95420-6"}]}
+    observed["code"] = code
     answers = [
         observed | {"id": one, "subject": {"reference": f"Patient/{one}"}, "valueBoolean": one == "b"} for one in "ab"
     ]

@@ -27,7 +27,7 @@ _OWNERS = (
 _ID_NAME = re.compile(
     rf"(.*({_OWNERS})(occurrence|detail|csn)?(id|identifier|key|nbr|number|num|no|ref|locator|sourcevalue)"
     r"|.*(mrn|ssn|uuid|guid)(id|number|no)?"
-    r"|id|identifier|uid|uniqueid|uniquepid|otherid|eid|seqn|patientcode|csn|index|unnamed0"
+    r"|id|identifier|uid|uniqueid|uniquepid|otherid|pid|eid|seqn|patientcode|csn|index|unnamed0"
     r"|patient|subject|encounter|visit|row|beat)"
     r"(\d+|hash|hashed|x|y)?"
 )

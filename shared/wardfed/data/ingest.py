@@ -216,7 +216,7 @@ class _Batch:
         if named := [name for name in self._variables if plain_name(name) in id_keys]:
             marks.append(pl.when(variable.is_in(named)).then(pl.lit(ID)))
         if "is_id" not in self._rows and not self._variables.isdisjoint(ADMISSIONS):
-            marks.append(pl.when("is_name", variable.is_in(ADMISSIONS)).then(pl.lit(ID)))  # Not a coded observation.
+            marks.append(pl.when(pl.col("code").is_in(ADMISSIONS)).then(pl.lit(ID)))  # As readers name a stay.
         if "is_id" in self._rows:
             if self._rows["is_id"].any() and not all(map(holds_id, self._variables)):
                 marks.append(pl.when("is_id").then(pl.lit(ID)))

@@ -54,7 +54,7 @@ class Feed(NamedTuple):
     in for a null `value`. So does a `typed_number`, to which no rule of spelling applies.
     A `verbatim` is a text that is kept as it is, in place of any `value`.
     `is_id` says whether a value is an id, for where the code does not show it. Null leaves it to the value. Without
-    the column, the value of an admission that is given by name is its id.
+    the column, the value of `icu_admission` or `hospital_admission`, spelt just so, is an id.
     """
 
     table: str
