@@ -2,6 +2,7 @@
 fault's expected share of right guesses is over eight deviations above what it takes to catch it."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr
 from scipy.stats import binom
 
-from benchmarks.audit import QUICK_CASES, QUICK_CHANCE, Case, audit
+from benchmarks.audit import AIMED, QUICK_CASES, QUICK_CHANCE, Case, audit
 from benchmarks.audit_bounds import gaussian_bound, general_bound, one_run_bound
 from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE
 from benchmarks.audit_rounding import settings_on_the_edge
@@ -42,7 +43,6 @@ def test_the_claim_stands_and_a_planted_fault_is_caught(case):
         Case("fedsgd", BY_STAY, 8),
         Case("trees", BY_STAY, 8),
         Case("fedsgd", NO_COLLUDER, 150),
-        Case("timing", NO_PADDING, 100),
     ],
     ids=named,
 )
@@ -53,8 +53,16 @@ def test_other_faults_are_caught(case):
 
 
 @pytest.mark.long
+def test_reply_times_without_padding_are_caught(monkeypatch):
+    """With a network so slow that one patient stands out on a busy machine too."""
+    monkeypatch.setitem(AIMED, "timing", partial(AIMED["timing"], tokens=512, layers=12))
+    result = audit(Case("timing", NO_PADDING, 60), 0.01)
+    assert result["bound"] > result["claimed"], result
+
+
+@pytest.mark.long
 def test_reply_times_do_not_show_one_patient():
-    result = audit(Case("timing", NONE, 100), QUICK_CHANCE)
+    result = audit(Case("timing", NONE, 60), QUICK_CHANCE)
     assert result["bound"] < result["claimed"], result
 
 

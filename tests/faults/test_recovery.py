@@ -15,7 +15,7 @@ from wardfed.errors import Code, RunFailed
 from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.learning.plan import Plan
-from wardfed_client.decisions import change_trust, refuse
+from wardfed_client.decisions import change_trust, keep_approval, present_cohort, refuse
 from wardfed_client.entries import Spending
 from wardfed_coordinator.results import outcome_of
 from wardfed_coordinator.run_view import RunView
@@ -147,8 +147,8 @@ def test_a_site_with_a_new_key_is_the_one_left_out_until_the_others_accept_it(st
         site = services.site("site-4")
         site.ledger.reconcile({"records": Spending()}, "it")
         change_trust(site, {}, [], "it")
-        with site.ledger.held():
-            site.ledger.append(next(iter(services.site("site-1").ledger.read().decisions.values())))
+        (approval,) = services.site("site-1").ledger.read().decisions.values()
+        keep_approval(site, approval, present_cohort(site, services.study, "records"))
 
     run = start(4, 3000, before=replace_key, deadline_seconds=2)
     assert run.rounds_on().refusals == {"site-4": Code.NOT_TRUSTED}
