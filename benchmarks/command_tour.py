@@ -88,6 +88,7 @@ def _change_minds(timer: Timer, coordinator: Path, site: Path) -> None:
     timer.repeated(coordinator, "run list")
     timer.repeated(site, "site renew")
     timer.once(coordinator, f"consortium revoke {SITES[-1]}")
+    timer.once(coordinator, "consortium catch-up members.toml")
 
 
 def _await_proposal(timer: Timer, site: Path, run: str) -> None:

@@ -35,9 +35,9 @@ def serve(folder: Path) -> None:
 
     @contextmanager
     def timing(part: str) -> Iterator[None]:
-        cpu, wall = time.thread_time(), time.monotonic()
+        cpu, wall = time.process_time(), time.monotonic()
         yield
-        parts[part][0] += time.thread_time() - cpu
+        parts[part][0] += time.process_time() - cpu
         parts[part][1] += time.monotonic() - wall
 
     def noting(self: Outgoing, call: Any, *rest: Any) -> Any:
