@@ -54,6 +54,8 @@ class Attendance:
                 self.note_failures({name: Code.SITE_LOST})
             if name not in connected:  # A restart may have mended whatever the pause was for.
                 seat.next_probe = min(seat.next_probe, time.monotonic() + _FIRST_PAUSE_SECONDS)
+            elif name in barred and seat.refusal == Code.SITE_LOST:
+                seat.refusal = None
             is_wanted = (
                 seat.standing is None or seat.dispute_pause
             ) and name not in barred  # To begin would cost it ε.
