@@ -56,9 +56,8 @@ class Attendance:
                 seat.next_probe = min(seat.next_probe, time.monotonic() + _FIRST_PAUSE_SECONDS)
             elif name in barred and seat.refusal == Code.SITE_LOST:
                 seat.refusal = None
-            is_wanted = (
-                seat.standing is None or seat.dispute_pause
-            ) and name not in barred  # To begin would cost it ε.
+            # To begin would cost a barred site its ε, for nothing.
+            is_wanted = (seat.standing is None or seat.dispute_pause) and name not in barred
             if is_wanted and not seat.probe and time.monotonic() >= seat.next_probe:
                 (seat.probe,) = self._caller.grid.push_messages(self._caller.messages(calls.BEGIN, [name], self._begin))
             if seat.probe:
