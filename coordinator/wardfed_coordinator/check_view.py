@@ -31,6 +31,8 @@ def show_check(check: Check) -> None:
     for table, rows in result["tables"].items():
         dropped = "".join(f", {count:,} dropped ({reason})" for reason, count in rows["dropped"].items())
         print(f"{table}: {rows['read']:,} read, {rows['kept']:,} kept{dropped}")
+    for heading, counts in result["counted"].items():
+        print(f"{heading}: {listed(Counter(counts), 10)}")
     for remark in result["remarks"]:
         print(remark)
     for title, key in (("Codes that map to no variable", "unmapped_codes"), ("Not used by this study", "unused_codes")):

@@ -62,6 +62,7 @@ class Check:
             },
             "unmapped_codes": dict(findings.unmapped.most_common()),
             "unused_codes": dict(tally.unused.most_common()),
+            "counted": {heading: dict(counts.most_common()) for heading, counts in findings.counted.items()},
             "remarks": findings.remarks,
             "problems": ["No patient is left in the cohort."] * (not patients) + problems(self.study, tally, findings),
         }
@@ -70,7 +71,7 @@ class Check:
 def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
     """Each in a sentence that says what to do. They concern only what the study reads."""
     names = {built_in().key(name) for name in study.variables.names}
-    found = []
+    found = list(findings.problems)
     if absent := [name for name in study.variables.names if name not in tally.present]:
         spare = tally.unused + findings.unmapped
         hint = f" The study does not use these codes, which a mapping could tie to them: {listed(spare, 8)}."

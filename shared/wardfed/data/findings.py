@@ -1,6 +1,6 @@
 """What became of the rows that were read. It comes from patients, and must stay local."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,11 @@ class Findings:
     unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.
     mixed_units: Counter[str] = field(default_factory=Counter)  # By variable. These were converted.
     outside_site_range: Counter[str] = field(default_factory=Counter)  # By variable.
+    titles: dict[str, str] = field(default_factory=dict)  # What the source calls an unmapped code.
+    # Choices for staff to look over, under a heading: the concepts counted as ICU stays, or the mix of vocabularies.
+    counted: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     remarks: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # Of the reader's own, each in a sentence that says what to do.
     # No column is sure to name the patient, so two rows of one person may count as two people.
     patients_are_guessed: bool = False
     recordings_stand_for_patients: bool = False  # The same for ECG records, where only a study per patient minds.

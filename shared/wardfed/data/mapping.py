@@ -40,6 +40,9 @@ class Mapping(Entries):
     format_version: Literal[1] = 1
     date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
     decimal_mark: Literal[".", ","] | None = None
+    encoding: str = "utf-8"  # Of text files without a byte-order mark.
+    time_zone: str | None = None  # Of times without an offset.
+    vocabularies: dict[EventCode, list[str]] = Field(default={})  # For `diagnosis` and `medication`, best first.
     ignore: list[str] = Field(default=[])
     table: TableLayout = TableLayout()
 

@@ -108,6 +108,7 @@ class Study(Settings):
     # Plain and short, so that it cannot pass for another study's name or for a digest.
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*( [A-Za-z0-9_.-]+)*$", max_length=60)]
     title: Wording = ""  # What the questionnaire calls the outcome.
+    result: Wording = ""  # What a figure there is of, and when. It follows "The chance that".
     description: str = Field(default="", max_length=1000)
     purpose: Annotated[Literal["model", "feasibility"], AnyCase] = "model"
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)

@@ -19,6 +19,27 @@ _USUAL_SUMMARIES: list[Summary] = ["min", "max", "mean", "count", "abs_last", "a
 Weight = Annotated[float, Field(ge=1e-3, le=10)]
 Wording = Annotated[str, Field(max_length=200)]  # For the questionnaire. Empty: the dictionary's title.
 
+# Of a higher value, or a later level, on the predicted risk.
+Direction = Annotated[Literal["raises", "lowers"], AnyCase]
+
+
+class Alert(Settings):
+    """Values, in the variable's unit, at which the questionnaire advises seeing a doctor and gives no figure."""
+
+    at_least: float | None = Field(default=None, ge=-1e12, le=1e12)
+    below: float | None = Field(default=None, ge=-1e12, le=1e12)
+
+    def is_met(self, value: float) -> bool:
+        return (self.at_least is not None and value >= self.at_least) or (self.below is not None and value < self.below)
+
+    @model_validator(mode="after")
+    def _leaves_usual_values(self) -> Self:
+        if self.at_least is None and self.below is None:
+            raise ValueError("give at_least, below or both")
+        if self.at_least is not None and self.below is not None and self.below >= self.at_least:
+            raise ValueError("below must be less than at_least")
+        return self
+
 
 class Number(Settings):
     """A measurement. Its features are in reference widths from normal, which costs no privacy."""
@@ -50,6 +71,8 @@ class Number(Settings):
 
 class Static(Number):
     question: Wording = ""
+    alert: Alert | None = None
+    direction: Direction | None = None
     # Between each two, one more feature rises from 0 to 1, so that the linear path can follow a curve.
     knots: list[Annotated[float, Field(ge=-1e12, le=1e12)]] = Field(default=[], max_length=100)
 
@@ -82,6 +105,7 @@ class Static(Number):
 class Category(Settings):
     levels: Annotated[Levels, Field(min_length=1)]
     weight: Weight = 1.0
+    direction: Direction | None = None
     question: Wording = ""
     answers: list[Wording] = Field(default=[], max_length=1000)  # What each level is called there.
 
