@@ -57,7 +57,8 @@ class Dictionary:
         for layer in layers:
             for dimension, units in layer.units.items():
                 for name, unit in units.items():
-                    self._units |= {plain_unit(spelling): (dimension, unit) for spelling in (name, *unit.also)}
+                    spellings = name, *unit.also, *(f"omop/{concept}" for concept in unit.omop)
+                    self._units |= {plain_unit(spelling): (dimension, unit) for spelling in spellings}
             for name, entry in layer.variables.items():
                 self._add(name, entry)
 
@@ -76,14 +77,18 @@ class Dictionary:
         system, _, rest = code.partition("/")
         if system == KNOWN and rest in self.variables:
             return Meaning(rest, self.variables[rest].unit or None, is_name=False)
-        if system not in SYSTEMS:
-            system, rest = "loinc" if re.fullmatch(r"\s*\d+-\d\s*", code) else "names", code
+        system, plain = _system_and_code(code)
         is_name = system == "names"
-        if found := self._codes.get((system, _plain_code(system, rest))):
+        if found := self._codes.get((system, plain)):
             name, source = found
             unit = source.unit or (None if is_name else self.variables[name].unit or None)
             return Meaning(name, unit, source.overrule, source.value, is_name)
         return Meaning(code.strip().lower()) if is_name and plain_name(code)[:1].isalpha() else None
+
+    def is_general(self, code: str) -> bool:
+        """Whether a more specific code for the same result, such as one that names the method, should win."""
+        found = self._codes.get(_system_and_code(code))
+        return found is not None and found[1].general
 
     def name_of(self, code: str) -> str:
         meaning = self.meaning(code)
@@ -122,6 +127,13 @@ class Dictionary:
 
 def plain_unit(unit: str) -> str:
     return re.sub(r"[\s\[\].]", "", unicodedata.normalize("NFKC", unit).casefold()).replace("μ", "u")
+
+
+def _system_and_code(code: str) -> tuple[str, str]:
+    system, _, rest = code.partition("/")
+    if system not in SYSTEMS:
+        system, rest = "loinc" if re.fullmatch(r"\s*\d+-\d\s*", code) else "names", code
+    return system, _plain_code(system, rest)
 
 
 def _plain_code(system: str, code: str) -> str:

@@ -15,6 +15,7 @@ class Unit(Settings):
     times: float = Field(default=1.0, gt=0)
     plus: float = 0.0
     also: list[str] = Field(default=[])  # Other spellings.
+    omop: list[int] = Field(default=[])  # Concept ids, which a reader writes as omop/8840.
 
 
 class SourceCode(Settings):
@@ -22,6 +23,7 @@ class SourceCode(Settings):
     unit: str | None = None  # For rows that state none.
     overrule: bool = False  # Also for rows that state another.
     value: float | None = None  # Stands for whatever the row holds, as a ventilator setting means "ventilated".
+    general: bool = False  # It names no method, so a code beside it that does name one wins.
 
 
 Codes = list[str | int | SourceCode]
@@ -41,6 +43,8 @@ class Entry(Settings):
     words: dict[str, float] = Field(default={})
     missing: list[str | float] = Field(default=[])  # What a table writes for "not known".
     sum_of: list[EventCode] = Field(default=[])
+    # A cell such as 120/80 under this variable holds a value of each of these two.
+    pair: Annotated[list[EventCode], Field(min_length=2, max_length=2)] | None = None
     moment: bool = False  # It has a time and no number, so a column of this name holds times.
     text: bool = False  # Its values are never numbers.
     names: Codes = Field(default=[])
