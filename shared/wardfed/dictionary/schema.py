@@ -33,6 +33,7 @@ class Entry(Settings):
     title: str = ""  # What a clinician calls it, where the name with spaces will not do.
     level_titles: dict[str, str] = Field(default={})
     unit: str = ""
+    usual_units: list[str] = Field(default=[])  # Those that people know it in, for the questionnaire to offer.
     normal: Range | None = None
     plausible: Range | None = None
     log: bool = False
