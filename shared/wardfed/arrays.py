@@ -1,6 +1,6 @@
 """Named arrays as bytes, in the safetensors format, with our own version number among them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ def pack(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     return safetensors.numpy.save(contiguous | {"format_version": np.array([_FORMAT_VERSION])})
 
 
-def unpack(content: bytes, *names: str) -> list[NDArray[Any]]:
-    """Raises ValueError for anything that `pack` did not write with these names."""
+def unpack(content: bytes, *names: str, optional: Iterable[str] = ()) -> list[NDArray[Any]]:
+    """Raises ValueError unless `pack` wrote it with these names. A missing `optional` one is empty."""
     try:
-        arrays = safetensors.numpy.load(content)
+        arrays = dict.fromkeys(optional, np.zeros(0)) | safetensors.numpy.load(content)
         if arrays["format_version"].tolist() != [_FORMAT_VERSION]:
             raise ValueError("the arrays have another format version")
         return [arrays[name] for name in names]

@@ -145,7 +145,7 @@ def _sums(study: Study, parameters: int, multipliers: Mapping[str, float], main:
 
     training, numbers, width = study.training, len(study.variables.numbers), summary_width(study)
     sums: list[PrivateSum] = []
-    if study.variables.statistics == "private":
+    if study.variables.statistics == "private" or study.variables.supported_ranges:
         sums.append(Histograms(study, named("scales"), numbers * BINS, math.sqrt(numbers)))
     sums.append(MeanOfSummaries(study, named("statistics"), width + 1, norm(study.privacy.statistics_norm)))
     if study.correlates:

@@ -1,5 +1,6 @@
 """The one thing that an algorithm defines: what a site contributes, and what the total changes."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -67,6 +68,12 @@ class PrivateSum(ABC):
     def full_deviation(self) -> float:
         """The noise that the release is accounted with."""
         return self.release.noise_multiplier and self.release.noise_multiplier * self.sensitivity
+
+    @property
+    def largest_deviation(self) -> float:
+        """The noise in the total of the smallest roster, whose shares allow most for colluders."""
+        sites = self.study.least_roster
+        return self.full_deviation * math.sqrt(sites / (sites - self.study.privacy.colluders))
 
     @property
     def shared_deviation(self) -> float:

@@ -1,6 +1,6 @@
 """What all sites hold in common between two sums."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from wardfed.models.network import Network
 from wardfed.models.scaling import public_scales
 from wardfed.models.weights import initial_weights, set_weights
 from wardfed.study.schema import Study
+from wardfed.study.variables import MOST_WIDTHS
 
 Vector = NDArray[np.float64]
 
@@ -37,10 +38,12 @@ class State:
     second_moment: Vector
     decay_powers: Vector  # Adam's β1^t and β2^t.
     scores: Vector  # The evaluation's total. Empty until then.
+    # The parts below are empty unless the study asks for them, and are then neither stored nor in the digest.
+    ranges: Vector = field(default_factory=lambda: np.zeros(0))  # Each number's lowest and highest, in widths.
 
     @classmethod
     def initial(cls, study: Study) -> "State":
-        start = study.training.init
+        start, variables = study.training.init, study.variables
         weights = (start.vector() if start else initial_weights(study)) if study.trains else np.zeros(0)
         zeros, centre = np.zeros_like(weights), np.zeros(summary_width(study))
         ones = np.ones(len(centre) if study.correlates else 0)
@@ -56,12 +59,15 @@ class State:
             second_moment=zeros,
             decay_powers=np.ones(2),
             scores=np.zeros(0),
+            ranges=np.tile([-MOST_WIDTHS, MOST_WIDTHS], len(variables.numbers) * variables.supported_ranges),
         )
 
     def load_into(self, network: Network) -> Network:
         set_weights(network, self.weights)
         network.scaling.scales.copy_(torch.from_numpy(self.scales))
         network.centre.copy_(torch.from_numpy(self.centre))
+        if network.ranges is not None:
+            network.ranges.copy_(torch.from_numpy(self.ranges).view_as(network.ranges))
         study, forest = network.study, network.forest
         is_kept = abs(self.correlations) >= study.variables.least_correlation
         if network.selected is not None:
@@ -79,6 +85,16 @@ class State:
         """All that the network's inputs and the trees' splits depend on."""
         return np.concatenate([self.scales, self.centre, self.spreads, self.correlations]).tobytes()
 
+    @property
+    def parts(self) -> dict[str, Vector]:
+        return {
+            name: part for name, part in vars(self).items() if name in PARTS or (name in OPTIONAL_PARTS and len(part))
+        }
+
     @cached_property
     def digest(self) -> bytes:
-        return digest_of("state", *(getattr(self, part.name).astype("<f8").tobytes() for part in fields(self)))
+        return digest_of("state", *(part.astype("<f8").tobytes() for part in self.parts.values()))
+
+
+PARTS = [part.name for part in fields(State) if part.default_factory is MISSING]
+OPTIONAL_PARTS = [part.name for part in fields(State) if part.name not in PARTS]

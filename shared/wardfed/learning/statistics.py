@@ -1,4 +1,4 @@
-"""The private statistics that scale and centre the summaries."""
+"""The private statistics that scale and centre the summaries, and tell how far each number reaches."""
 
 import math
 from dataclasses import replace
@@ -20,6 +20,9 @@ _BIN_WIDTH = 2 * MOST_WIDTHS / BINS
 # Below this many deviations of its own noise, the count is too uncertain to divide by.
 _LEAST_COUNT_DEVIATIONS = 10
 _LEAST_BIN_DEVIATIONS = 6  # The opened total holds more noise than is accounted, and one stray bin would be a maximum.
+_LEAST_END_DEVIATIONS = 4  # Of all the noise that the total can hold. An empty bin passes it once in 30,000 times.
+_HIDDEN_DEVIATIONS = 2
+_TAIL_BINS = 3
 
 
 class MeanOfSummaries(PrivateSum):
@@ -58,14 +61,38 @@ class Histograms(PrivateSum):
         return np.bincount(number * BINS + bins, minlength=self.length).astype(np.float64)
 
     def advance(self, state: State, total: Vector) -> State:
+        variables, histograms = self.study.variables, total.reshape(-1, BINS).tolist()
+        if variables.supported_ranges:
+            deviation = self.largest_deviation
+            state = replace(state, ranges=np.ravel([_supported_range(counts, deviation) for counts in histograms]))
+        return self._scaled(state, histograms) if variables.statistics == "private" else state
+
+    def _scaled(self, state: State, histograms: list[list[float]]) -> State:
         """A number whose counts all drown in the noise keeps its public scale."""
         scales = state.scales.reshape(2, -1).copy()
-        for number, counts in enumerate(total.reshape(-1, BINS).tolist()):
+        for number, counts in enumerate(histograms):
             least = max(0.5, _LEAST_BIN_DEVIATIONS * self.full_deviation)
             clear = {(at + 0.5) * _BIN_WIDTH - MOST_WIDTHS: count for at, count in enumerate(counts) if count > least}
             if clear:
                 scales[:, number] = (_z_score if self.study.variables.scaling == "z-score" else _min_max)(clear)
         return replace(state, scales=scales.ravel())
+
+
+def _supported_range(counts: list[float], deviation: float) -> tuple[float, float]:
+    return -_upper_end(counts[::-1], deviation), _upper_end(counts, deviation)
+
+
+def _upper_end(counts: list[float], deviation: float) -> float:
+    """Where the patients from the last clear bin onwards would end, if they stood as densely as those just before.
+
+    Those whom the noise may hide count too, so a small cohort gets a generous range. With no clear bin, it has no end.
+    """
+    clear = [at for at, count in enumerate(counts) if count > max(0.5, _LEAST_END_DEVIATIONS * deviation)]
+    if not clear:
+        return MOST_WIDTHS
+    last = clear[-1]
+    tail = max(math.fsum(counts[last : last + _TAIL_BINS]), counts[last]) + _HIDDEN_DEVIATIONS * deviation
+    return min((last + tail / max(counts[max(last - 1, 0) : last + 1])) * _BIN_WIDTH - MOST_WIDTHS, MOST_WIDTHS)
 
 
 def _min_max(counts: dict[float, float]) -> tuple[float, float]:

@@ -25,6 +25,7 @@ class Network(nn.Module):
 
     centre: Tensor
     selected: Tensor | None  # 1 for each summary that is used, and otherwise 0.
+    ranges: Tensor | None  # Numbers × 2: how far the training patients' values reach, in widths. No score reads it.
 
     def __init__(self, study: Study) -> None:
         super().__init__()
@@ -53,6 +54,8 @@ class Network(nn.Module):
         self.forest = Forest(study) if study.trees else None
         self.register_buffer("centre", torch.zeros(summaries))
         self.register_buffer("selected", torch.ones(summaries) if study.variables.least_correlation else None)
+        numbers = len(study.variables.numbers)
+        self.register_buffer("ranges", torch.zeros(numbers, 2) if study.variables.supported_ranges else None)
 
     def forward(self, summaries: Tensor, tokens: Tensor, *, with_trees: bool = True) -> Tensor:
         """Patients × examples × outputs. No example sees a later one."""

@@ -26,8 +26,8 @@ class Scale:
     """From a number's features back to its unit."""
 
     def __init__(self, number: Number) -> None:
-        self._number, (self._middle, self._width) = number, number.reference
-        self._decimals = _DIGITS - 1 - math.floor(math.log10(self._width))
+        self._number = number
+        self._decimals = _DIGITS - 1 - math.floor(math.log10(number.reference[1]))
         low, high = self._value(-MOST_WIDTHS), self._value(MOST_WIDTHS)
         self._floor = Reading(low, "<=" if low > number.plausible[0] else "=")
         self._ceiling = Reading(high, ">=" if high < number.plausible[1] else "=")
@@ -39,10 +39,10 @@ class Scale:
         return Reading(self._value(widths))
 
     def _value(self, widths: float) -> float:
-        scaled = self._middle + widths * self._width
+        value = self._number.unscaled(widths)
         if self._number.log:
-            return float(f"{math.exp(min(scaled, 700)):.{_DIGITS}g}")
-        return round(scaled, self._decimals) + 0.0  # No negative zero.
+            return float(f"{value:.{_DIGITS}g}")
+        return round(value, self._decimals) + 0.0  # No negative zero.
 
 
 def title_of(name: str) -> str:

@@ -12,6 +12,7 @@ from wardfed.study.beats import Beats
 from wardfed.study.task import Levels, Lookback
 
 MOST_WIDTHS = 3.0  # A value is cut this many reference widths from normal.
+_MOST_EXPONENT = 700  # Its power still fits a float.
 
 Summary = Literal["min", "max", "mean", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
 _USUAL_SUMMARIES: list[Summary] = ["min", "max", "mean", "count", "abs_last", "abs_mean", "abs_late_mean", "totals"]
@@ -59,6 +60,12 @@ class Number(Settings):
         """The midpoint and the width of `normal`."""
         low, high = map(math.log, self.normal) if self.log else self.normal
         return (low + high) / 2, high - low
+
+    def unscaled(self, widths: float) -> float:
+        """The value that lies so many widths of normal from its middle."""
+        middle, width = self.reference
+        value = middle + widths * width
+        return math.exp(min(max(value, -_MOST_EXPONENT), _MOST_EXPONENT)) if self.log else value
 
     @model_validator(mode="after")
     def _has_logarithm(self) -> Self:
@@ -152,6 +159,7 @@ class Notes(Settings):
 class Variables(Settings):
     scaling: Annotated[Literal["reference", "min-max", "z-score"], AnyCase] = "reference"
     statistics: Annotated[Literal["public", "private"], AnyCase] = "public"
+    supported_ranges: bool = False  # Whether the model keeps each number's range, from private histograms.
     imputation: Annotated[Literal["normal", "mean"], AnyCase] = "normal"
     least_correlation: float = Field(default=0.0, ge=0, lt=1)
     count_earlier: bool = True  # With `each`, whether the number of earlier examples is a feature.
@@ -189,4 +197,6 @@ class Variables(Settings):
             raise ValueError("a name may stand in only one of series, static, categories, codes and notes")
         if self.statistics == "private" and (self.scaling == "reference" or not self.numbers):
             raise ValueError('statistics = "private" goes with numbers, and scaling = "min-max" or "z-score"')
+        if self.supported_ranges and not self.numbers:
+            raise ValueError("supported_ranges needs at least one number among the variables")
         return self
