@@ -37,7 +37,7 @@ def as_bundle(stay: pl.DataFrame) -> dict[str, Any]:
         },
     ]
     for _, time, code, value, _, unit in measured.filter(~pl.col("code").is_in(["gender", "icu_type"])).iter_rows():
-        loinc = [one for one in built_in().variables[code].loinc if isinstance(one, str)]
+        loinc = [one.code for one in built_in().variables[code].loinc if not (one.unit or one.value)]
         resources.append(
             {
                 "resourceType": "Observation",

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.data.record_sets import EICU, MEDS, MIMIC3, MIMIC4, demo, unpacked
-from wardfed.dictionary.lookup import SYSTEMS, built_in, plain_unit
+from wardfed.dictionary.lookup import SYSTEMS, built_in
 from wardfed.dictionary.schema import SourceCode
 from wardfed.naming import plain_name
 
@@ -52,16 +52,25 @@ LABELS = {
     "platelets": r"^platelet( count|s \[)",
     "haemoglobin": r"^hemoglobin($| \[)",
     "haematocrit": "^hematocrit",
+    "blood_pressure": "^blood pressure",
+    "average_glucose": "^glucose mean value",
+    "bmi": r"^body mass index \(bmi\) \[ratio",
+    "hba1c": "^hemoglobin a1c",
     "ptt": "^a?ptt($| in)",
 }
 
 
-def codes(system):
+def sources(system):
     return [
-        (str(code.code if isinstance(code, SourceCode) else code), name)
+        (code if isinstance(code, SourceCode) else SourceCode(code=code), name)
         for name, entry in VARIABLES.items()
         for code in getattr(entry, system)
     ]
+
+
+def codes(system):
+    concepts = [(str(code.omop), name) for code, name in sources("loinc") if code.omop and system == "omop"]
+    return [(str(code.code), name) for code, name in sources(system)] + concepts
 
 
 def fits(name, label):
@@ -80,12 +89,6 @@ def test_no_code_has_two_meanings(system):
     assert [code for code, count in Counter(spelled).items() if count > 1] == []
 
 
-def test_no_spelling_belongs_to_two_units():
-    dimensions = [units for layer in DICTIONARY.layers for units in layer.units.values()]
-    spellings = [text for units in dimensions for name, unit in units.items() for text in (name, *unit.also)]
-    assert [text for text, count in Counter(map(plain_unit, spellings)).items() if count > 1] == []
-
-
 def test_every_measurement_has_codes_in_every_system():
     for name in VARIABLES.keys() - {"age", "hours_before_icu", "bmi", "hba1c", "average_glucose", "fev1", "fvc"}:
         entry = VARIABLES[name]
@@ -100,48 +103,79 @@ def test_loinc_codes_have_the_right_check_digit():
 
 def test_every_unit_that_a_variable_names_converts():
     for name, entry in VARIABLES.items():
-        sources = [code for system in SYSTEMS for code in getattr(entry, system) if isinstance(code, SourceCode)]
-        for unit in filter(None, [entry.unit, entry.mixed_with, *entry.converts, *(code.unit for code in sources)]):
+        for unit in filter(None, [entry.unit, entry.mixed_with, *entry.converts, *entry.usual_units]):
             assert DICTIONARY.knows_unit(unit), (name, unit)
             assert DICTIONARY.conversion(name, unit, entry.unit), (name, unit)
+    for system in SYSTEMS:
+        for code, name in sources(system):
+            for unit in filter(None, [code.unit, *code.converts]):
+                assert DICTIONARY.knows_unit(unit), (code, unit)
+                assert DICTIONARY.code_conversion(f"{system}/{code.code}", name, unit), (code, unit)
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "unit", "expected"),
+    ("code", "concept", "value", "unit", "name", "expected"),
     [
-        ("temperature", 98.6, "[degF]", 37),
-        ("pao2", 13.3, "kPa", 99.8),
-        ("height", 70, "[in_i]", 177.8),
-        ("weight", 154, "[lb_av]", 69.9),
-        ("urine_output", 1.2, "l", 1200),
-        ("glucose", 5.55, "mmol/l", 100),
-        ("average_glucose", 5.55, "mmol/l", 100),
-        ("hba1c", 48, "mmol/mol", 6.54),
-        ("hba1c", 86, "mmol/mol", 10),
-        ("bmi", 25, "kg/m2", 25),
-        ("creatinine", 88.4, "umol/L", 1),
-        ("bilirubin", 17.1, "μmol/L", 1),
-        ("urea_nitrogen", 7.14, "mmol/L", 20),
-        ("cholesterol", 5.17, "mmol/L", 200),
-        ("calcium", 5, "meq/L", 10),
-        ("magnesium", 0.823, "mmol/L", 2),
-        ("phosphate", 0.969, "mmol/L", 3),
-        ("lactate", 18.02, "mg/dL", 2),
-        ("haemoglobin", 8.69, "mmol/L", 14),
-        ("haematocrit", 0.42, "L/L", 42),
-        ("albumin", 40, "g/L", 4),
-        ("troponin_t", 14, "ng/L", 0.014),
-        ("alt", 0.5, "µkat/L", 30),
-        ("white_cells", 7500, "/mm3", 7.5),
-        ("white_cells", 7.5, "10*3/uL", 7.5),
-        ("platelets", 250, "G/L", 250),
-        ("ptt", 0.5, "min", 30),
-        ("age", 18, "mo", 1.5),
+        ("76282-3", 21490872, 80, None, "heart_rate", 80),
+        ("8328-7", 3025085, 98.6, "[degF]", "temperature", 37),
+        ("60834-9", 21490586, 37, None, "temperature", 37),
+        ("8332-9", 3022060, 37, None, "temperature", 37),
+        ("60836-4", 21490588, 37, None, "temperature", 37),
+        ("76278-1", 21490870, 37, None, "temperature", 37),
+        ("59260-0", 40762351, 8.69, None, "haemoglobin", 14),
+        ("30313-1", 3002173, 14, None, "haemoglobin", 14),
+        ("71833-8", 42869588, 0.42, None, "haematocrit", 42),
+        ("72903-8", 43534077, 7.14, None, "urea_nitrogen", 20),
+        ("3091-6", 3034204, 42.9, None, "urea_nitrogen", 20),
+        ("3091-6", 3034204, 0.429, "g/L", "urea_nitrogen", 20),
+        ("3091-6", 3034204, 7.14, "mmol/L", "urea_nitrogen", 20),
+        ("22664-7", 3020779, 42.9, "mg/dL", "urea_nitrogen", 20),
+        ("3094-0", 3013682, 0.2, "g/L", "urea_nitrogen", 20),
+        ("19995-0", 3025408, 40, None, "fio2", 0.4),
+        ("19996-8", 3026238, 40, None, "fio2", 0.4),
+        ("1743-4", 3005755, 30, None, "alt", 30),
+        ("30239-8", 3037081, 30, None, "ast", 30),
+        ("61151-7", 40763912, 40, "g/L", "albumin", 4),
+        ("61152-5", 40763913, 4, None, "albumin", 4),
+        ("2519-7", 3008037, 2, None, "lactate", 2),
+        ("14118-4", 3020138, 18.02, None, "lactate", 2),
+        ("59826-8", 40762887, 88.4, None, "creatinine", 1),
+        ("32717-1", 3043706, 138, None, "sodium", 138),
+        ("32713-0", 3043409, 4.1, None, "potassium", 4.1),
+        ("71852-8", 42869607, 0.97, None, "sao2", 97),
+        ("9188-4", 3014835, 50, "mL/h", "urine_output", 50),
+        ("4548-4", 3004410, 8.9, None, "hba1c", 8.9),
+        ("59261-8", 40762352, 48, None, "hba1c", 6.54),
+        ("39156-5", 3038553, 31, None, "bmi", 31),
     ],
 )
-def test_conversions_agree_with_the_usual_tables(name, value, unit, expected):
-    conversion = DICTIONARY.conversion(name, unit, VARIABLES[name].unit)
-    assert value * conversion.times + conversion.plus == pytest.approx(expected, rel=0.003)
+def test_a_loinc_code_and_its_concept_id_give_the_right_value(code, concept, value, unit, name, expected):
+    for written in (code, f"loinc/{code}", f"omop/{concept}"):
+        meaning = DICTIONARY.meaning(written)
+        conversion = DICTIONARY.code_conversion(written, meaning.variable, unit or meaning.unit)
+        assert (meaning.variable, value * conversion.times + conversion.plus) == (name, pytest.approx(expected, 0.003))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "11556-8",  # Oxygen pressure in blood, which may be venous.
+        "2711-0",  # Venous oxygen saturation.
+        "39106-0",  # Skin temperature.
+        "1994-3",  # Ionised calcium.
+        "19889-5",  # End-tidal CO2 in percent.
+        "9192-6",  # A day's urine.
+        "20152-5",  # FEV1 as a share of the predicted value.
+        "62388-4",  # HbA1c on the JDS scale.
+    ],
+)
+def test_a_code_for_something_similar_stays_unmapped(code):
+    assert DICTIONARY.meaning(code) is None
+
+
+def test_only_codes_that_name_no_method_are_general():
+    assert all(map(DICTIONARY.is_general, ["8480-6", "loinc/2708-6", "omop/3004249", "omop/4152194"]))
+    assert not any(map(DICTIONARY.is_general, ["76215-3", "loinc/59408-5", "omop/21490853", "omop/1", "pulse"]))
 
 
 def test_every_mimic_item_has_a_fitting_label():
@@ -174,7 +208,9 @@ def test_loinc_codes_and_concept_ids_agree_with_the_omop_vocabulary():
     concepts = table("synthea/omop-synthea27nj.tar.xz", "CONCEPT.csv").filter(vocabulary_id="LOINC")
     loinc = dict(codes("loinc"))
     known = concepts.filter(pl.col("concept_code").is_in(list(loinc)))
-    assert {id_: loinc[code] for id_, code in known["concept_id", "concept_code"].rows()} == dict(codes("omop"))
+    ids = {code.code: str(code.omop) for code, _ in sources("loinc")}
+    assert len(known) > 50
+    assert [row for row in known["concept_code", "concept_id"].rows() if ids[row[0]] != row[1]] == []
     assert [row for row in known["concept_code", "concept_name"].rows() if not fits(loinc[row[0]], row[1])] == []
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from wardfed.dictionary.schema import Entries, Entry, SourceCode, Unit
+from wardfed.dictionary.schema import Entries, Entry, Factors, SourceCode, Unit
+from wardfed.dictionary.unit_spelling import plain_unit
 from wardfed.naming import plain_name
 from wardfed.settings import read_toml
 
@@ -44,6 +44,9 @@ def _remembering(look_up: Callable[..., Answer]) -> Callable[..., Answer]:
     return lambda *texts: (remembered if max(map(len, texts)) <= _LONGEST_REMEMBERED else look_up)(*texts)
 
 
+_plain_unit = _remembering(plain_unit)
+
+
 class Dictionary:
     def __init__(self, layers: Sequence[Entries]) -> None:
         """A later layer adds to the earlier ones, and wins where they differ."""
@@ -52,13 +55,13 @@ class Dictionary:
         self.key: Callable[[str], str] = _remembering(self._key)
         self.conversion: Callable[[str, str, str], Conversion | None] = _remembering(self._conversion)
         self.variables: dict[str, Entry] = {}
-        self._units: dict[str, tuple[str, Unit]] = {}
+        self._units: dict[str, dict[str, Unit]] = {}  # By spelling, then by dimension.
         self._codes: dict[tuple[str, str], tuple[str, SourceCode]] = {}
         for layer in layers:
             for dimension, units in layer.units.items():
                 for name, unit in units.items():
-                    spellings = name, *unit.also, *(f"omop/{concept}" for concept in unit.omop)
-                    self._units |= {plain_unit(spelling): (dimension, unit) for spelling in spellings}
+                    for spelling in *map(_plain_unit, (name, *unit.also)), *(f"omop/{id_}" for id_ in unit.omop):
+                        self._units.setdefault(spelling, {})[dimension] = unit
             for name, entry in layer.variables.items():
                 self._add(name, entry)
 
@@ -71,6 +74,8 @@ class Dictionary:
             for code in [name] * (system == "names") + getattr(entry, system):
                 source = code if isinstance(code, SourceCode) else SourceCode(code=code)
                 self._codes[system, _plain_code(system, str(source.code))] = name, source
+                if source.omop:
+                    self._codes["omop", str(source.omop)] = name, source
 
     def _meaning(self, code: str) -> Meaning | None:
         """A name that the dictionary lacks is its own variable, for a study to declare."""
@@ -99,7 +104,13 @@ class Dictionary:
         return plain_name(self.name_of(name))
 
     def knows_unit(self, unit: str) -> bool:
-        return plain_unit(unit) in self._units
+        return _plain_unit(unit) in self._units
+
+    def code_conversion(self, code: str, variable: str, unit: str) -> Conversion | None:
+        """To the variable's own unit, for a value that a source gives under this code."""
+        found = self._codes.get(_system_and_code(code))
+        own = found and self._by_factors(found[1].converts, unit)
+        return own or self.conversion(variable, unit, self.variables[variable].unit)
 
     def _conversion(self, variable: str, source: str, target: str) -> Conversion | None:
         """None where the two units cannot be related. A variable without a unit takes any."""
@@ -107,26 +118,27 @@ class Dictionary:
             return Conversion()
         if direct := self._within_dimension(source, target):
             return direct
-        there, back = (self._to_own_unit(self.variables.get(variable, Entry()), unit) for unit in (source, target))
+        entry = self.variables.get(variable, Entry())
+        there, back = (self._by_factors({entry.unit: 1.0, **entry.converts}, unit) for unit in (source, target))
         return there.then(back.inverse()) if there and back else None
 
-    def _to_own_unit(self, entry: Entry, unit: str) -> Conversion | None:
-        for bridge, times in {entry.unit: 1.0, **entry.converts}.items():
+    def _by_factors(self, factors: Factors, unit: str) -> Conversion | None:
+        for bridge, times in factors.items():
             if conversion := self._within_dimension(unit, bridge):
                 return conversion.then(Conversion(times))
         return None
 
     def _within_dimension(self, source: str, target: str) -> Conversion | None:
-        if plain_unit(source) == plain_unit(target):
+        source, target = _plain_unit(source), _plain_unit(target)
+        if source == target:
             return Conversion()
-        first, second = self._units.get(plain_unit(source)), self._units.get(plain_unit(target))
-        if not (first and second and first[0] == second[0]):
-            return None
-        return Conversion(first[1].times, first[1].plus).then(Conversion(second[1].times, second[1].plus).inverse())
-
-
-def plain_unit(unit: str) -> str:
-    return re.sub(r"[\s\[\].]", "", unicodedata.normalize("NFKC", unit).casefold()).replace("μ", "u")
+        targets = self._units.get(target, {})
+        for dimension, first in reversed(self._units.get(source, {}).items()):
+            if (second := targets.get(dimension)) is first:  # Exactly 1, which 2.54 / 2.54 by the inverse is not.
+                return Conversion()
+            if second:
+                return Conversion(first.times, first.plus).then(Conversion(second.times, second.plus).inverse())
+        return None
 
 
 def _system_and_code(code: str) -> tuple[str, str]:

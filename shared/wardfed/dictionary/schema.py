@@ -7,6 +7,7 @@ from pydantic import Field
 from wardfed.settings import Range, Settings
 
 EventCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+Factors = dict[str, Annotated[float, Field(gt=0)]]
 
 
 class Unit(Settings):
@@ -20,9 +21,11 @@ class Unit(Settings):
 
 class SourceCode(Settings):
     code: str | int
+    omop: int | None = None  # The code's concept id, which means the same.
     unit: str | None = None  # For rows that state none.
     overrule: bool = False  # Also for rows that state another.
     value: float | None = None  # Stands for whatever the row holds, as a ventilator setting means "ventilated".
+    converts: Factors = Field(default={})  # Before the variable's own, as for urea by mass among urea nitrogen.
     general: bool = False  # It names no method, so a code beside it that does name one wins.
 
 
@@ -38,7 +41,7 @@ class Entry(Settings):
     plausible: Range | None = None
     log: bool = False
     # What one of a unit of another dimension is in `unit`, which depends on the substance.
-    converts: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
+    converts: Factors = Field(default={})
     # A unit that gets filed under this one's name and the reverse. Their plausible values must not overlap.
     mixed_with: str | None = None
     words: dict[str, float] = Field(default={})
