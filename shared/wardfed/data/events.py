@@ -1,8 +1,10 @@
 """The event table that every format is read into. Its columns are those of MEDS, with ids kept as text."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
+
+from wardfed.dictionary.yes_no import other_spellings
 
 EVENT_SCHEMA = pl.Schema(
     {
@@ -22,8 +24,16 @@ NOMINAL_ADMISSION = datetime(2000, 1, 1)
 # The time of an outcome that the source gives without one. No window reaches it.
 AFTERWARDS = datetime(9999, 1, 1)
 
+# What is dated only is known at the last second of its day.
+REST_OF_DAY = timedelta(days=1, seconds=-1)
+
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
+
+NO_WORDS, YES_WORDS = (
+    [word, *(str(other) for other, at in other_spellings(["no", "yes"]).items() if at == position)]
+    for position, word in enumerate(["no", "yes"])
+)
 
 
 def as_events(frame: pl.DataFrame) -> pl.DataFrame:
@@ -42,10 +52,16 @@ def nulls(name: str, length: int, kind: pl.DataType | type[pl.DataType] = pl.Str
 
 def happened() -> pl.Expr:
     """False for an event that says that it did not happen, as 0 does in a column `death`."""
-    says_no = pl.col("text_value").str.to_lowercase().is_in(["no", "n", "false"])
+    says_no = pl.col("text_value").str.to_lowercase().is_in(NO_WORDS)
     return ~((pl.col("numeric_value") == 0) | says_no).fill_null(False)
 
 
 def is_midnight(time: pl.Expr) -> pl.Expr:
-    """Which is how a date without a time of day reads."""
     return time == time.dt.truncate("1d")
+
+
+def days_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:
+    """From the start of one date to the end of another, this is the difference of the dates, as hospitals count it."""
+    seconds, rest = (end - start).dt.total_seconds(), int(REST_OF_DAY.total_seconds())
+    are_dates = (seconds % 86_400 == rest) & ((end - start).dt.total_microseconds() % 10**6 == 0)
+    return pl.when(are_dates).then(seconds - rest).otherwise(seconds) * (1 / 86_400)

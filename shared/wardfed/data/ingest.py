@@ -9,6 +9,8 @@ import polars as pl
 
 from wardfed.data import findings as found
 from wardfed.data import spelling
+from wardfed.data.clock import BEGINNINGS, start_of_day
+from wardfed.data.discharge_status import WITH_STATUS
 from wardfed.data.events import NO_EVENTS, as_events, nulls
 from wardfed.data.ids import ADMISSIONS, ID, NOT_ID, holds_id
 from wardfed.data.source import Reader, Source
@@ -29,13 +31,15 @@ _MEANING = pl.Schema(
     }
 )
 _COLUMNS = ("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped", "is_id")
+_NUMBER = r"\s*(\d{1,3}(?:[.,]\d+)?)\s*"
+_PAIR = rf"^{_NUMBER}/{_NUMBER}(?:[(/]{_NUMBER}\)?)?\s*((?i)mm ?Hg|kPa)?\s*$"  # As in 120/80 (93) mmHg.
 _MOST_UNMAPPED_CODES = 100_000
 _MOST_PROBLEMS = 20
 
 
 def ingest(reader: Reader, source: Source) -> EventStore:
     """Goes on after a table that cannot be read, and then names them all."""
-    store, problems = EventStore(source.mapping.dictionary, source.findings), []
+    store, problems = EventStore(source.mapping.dictionary, source.findings, source.clock), []
     try:
         for table, batches in reader(source):
             try:
@@ -45,16 +49,22 @@ def ingest(reader: Reader, source: Source) -> EventStore:
                 problems.append(str(error) if table in str(error) else f"{table}: {error}")
     except UserError as error:
         problems.append(str(error))
-    if problems:
-        raise UserError("\n".join(problems[:_MOST_PROBLEMS]))
+    if problems := [*problems[:_MOST_PROBLEMS], *source.clock.problems()]:
+        raise UserError("\n".join(problems))
+    source.findings.problems += source.statuses.problems()
     store.close()
     return store
+
+
+def _plain_word(word: str) -> str:
+    """Its comparator is all that tells `<89` from `>89`."""
+    return "".join(sign for sign in "<>" if sign in word) + plain_name(word)
 
 
 class _Batch:
     def __init__(self, source: Source, table: str, rows: pl.DataFrame) -> None:
         self._mapping, self._dictionary, self._findings = source.mapping, source.mapping.dictionary, source.findings
-        self._table = table
+        self._table, self._clock, self._statuses = table, source.clock, source.statuses
         self._prefix = f"{rows['system'][0]}/" if "system" in rows and len(rows) else ""
         absent = [nulls(name, len(rows)) for name in ("time", "value", "unit") if name not in rows]
         self._rows = pl.DataFrame([rows[name] for name in _COLUMNS if name in rows] + absent)
@@ -68,6 +78,7 @@ class _Batch:
         if self._rows.is_empty():
             return NO_EVENTS
         self._map_codes()
+        self._split_pairs()
         self._parse_cells()
         self._translate_words()
         self._convert_units()
@@ -75,7 +86,7 @@ class _Batch:
         self._mark_ids()
         self._findings.kept[self._table] += len(self._rows)
         self._put(code=self._rows["variable"])
-        return as_events(self._rows)
+        return self._statuses.among(self._rows) if self._variables & WITH_STATUS else as_events(self._rows)
 
     def _put(self, **columns: pl.Series) -> None:
         self._rows = pl.DataFrame(self._rows.to_dict() | columns)
@@ -118,17 +129,64 @@ class _Batch:
         positions = self._rows["code"].cast(pl.Enum(known["code"])).to_physical()
         self._rows.hstack([column.gather(positions) for column in known.get_columns()[1:]], in_place=True)
 
+    def _split_pairs(self) -> None:
+        """A cell such as `120/80` becomes two rows, and each counts as read."""
+        if "otherwise" in self._rows:
+            self._rows = self._rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
+        rows, entries = self._rows, self._having(lambda entry: entry.pair)
+        if not entries or rows["value"].dtype != pl.String:
+            return
+        is_pair = rows["variable"].is_in(list(entries)) & rows["value"].str.contains("/", literal=True)
+        if not is_pair.any() or not (is_pair := (is_pair & rows["value"].str.contains(_PAIR)).fill_null(False)).any():
+            return
+        parts, pairs = [rows.filter(~is_pair)], rows.filter(is_pair)
+        for at in range(max(len(entry.pair) for entry in entries.values())):
+            names = {name: entry.pair[at] for name, entry in entries.items() if at < len(entry.pair)}
+            part = pairs.with_columns(
+                pl.col("variable").replace_strict(names, default=None),
+                pl.coalesce(pl.col("value").str.extract(_PAIR, 4), pl.col("unit").cast(pl.String)).alias("unit"),
+                pl.col("value").str.extract(_PAIR, at + 1),
+            )
+            # Units are converted by code, so each part needs its own.
+            parts.append(part.drop_nulls(["variable", "value"]).with_columns(code=pl.col("code") + f" ({at})"))
+            self._variables.update(names.values())
+        self._rows = pl.concat(parts, how="vertical_relaxed")
+        self._findings.read[self._table] += len(self._rows) - len(rows)
+
+    def _numbers(self, cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
+        """And which of them are the bound of a censored value, if any are."""
+        number = spelling.numbers(cells, self._mapping)
+        if cells.dtype != pl.String or number.null_count() == cells.null_count():
+            return number, None
+        words = cells.filter(number.is_null()).drop_nulls().unique().alias("word").to_frame()
+        if (censored := words.filter(spelling.is_censored(pl.first()))["word"]).is_empty():
+            return number, None
+        # All are read again, since a decimal comma in one cell makes a point in another doubtful.
+        plain = cells.replace(censored, spelling.bounds(censored, self._mapping))
+        return spelling.numbers(plain, self._mapping), cells.is_in(censored.implode()).fill_null(False)
+
+    def _times(self, rows: pl.DataFrame, patients: pl.Series) -> pl.Series:
+        time = rows["time"]
+        if isinstance(time.dtype, pl.Datetime) and not time.dtype.time_zone:  # The reader has read them.
+            time = time.cast(pl.Datetime("us"))
+        else:
+            time = self._clock.read(time, patients, rows["variable"])
+        if self._variables.isdisjoint(BEGINNINGS):
+            return time
+        begins = pl.lit(rows["variable"].is_in(BEGINNINGS))
+        return pl.select(pl.when(begins).then(start_of_day(pl.lit(time))).otherwise(time)).to_series()
+
     def _parse_cells(self) -> None:
         rows = self._rows
-        if "otherwise" in rows:
-            rows = rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
         cells, typed = rows["value"], rows.get_column("typed_number", default=None)
         is_text = None
         if text_variables := self._having(lambda entry: entry.text):
             is_text = rows["variable"].is_in(list(text_variables))
-        number = spelling.numbers(cells if is_text is None else cells.set(is_text, None), self._mapping)
-        # A name's cell keeps its text as well, since 250.01 may be a diagnosis.
+        number, is_bound = self._numbers(cells if is_text is None else cells.set(is_text, None))
+        # A name's cell keeps its text as well, since 250.01 may be a diagnosis. So does >7, which may be a level.
         has_text = (number.is_null() | rows["is_name"]) & cells.is_not_null()
+        if is_bound is not None:
+            has_text |= is_bound
         text = nulls("text", len(rows))
         if has_text.any():
             text.scatter(has_text.arg_true(), spelling.texts(cells.filter(has_text)))
@@ -140,12 +198,13 @@ class _Batch:
             text = rows["verbatim"]
         self._rows = rows
         self._put(
-            subject_id=spelling.identifiers(rows["subject_id"]),
+            subject_id=(patients := spelling.identifiers(rows["subject_id"])),
             written_time=rows["time"],
-            time=spelling.times(rows["time"], self._mapping),
+            time=self._times(rows, patients),
             numeric_value=number,
             text_value=text,
             unit=rows["unit"].cast(pl.String),
+            is_word=number.is_null() if is_bound is None else number.is_null() | is_bound,
         )
         if self._rows["subject_id"].has_nulls():
             self._drop(pl.col("subject_id").is_null(), found.NO_PATIENT)
@@ -164,17 +223,17 @@ class _Batch:
 
     def _translate_words(self) -> None:
         rows, variables = self._rows, self._having(lambda entry: entry.words)
-        if not variables or not (is_unread := rows["numeric_value"].is_null() & rows["text_value"].is_not_null()).any():
+        if not variables or not (is_unread := rows["is_word"] & rows["text_value"].is_not_null()).any():
             return
         unread = rows.lazy().filter(is_unread, pl.col("variable").is_in(list(variables)))
         translated = []
         for name, text in unread.select("variable", "text_value").unique().collect(engine="in-memory").iter_rows():
-            words = {plain_name(word): value for word, value in variables[name].words.items()}
-            translated.append((name, text, words.get(plain_name(text))))
+            words = {_plain_word(word): value for word, value in variables[name].words.items()}
+            translated.append((name, text, words.get(_plain_word(text))))
         if translated:
             words_read = pl.DataFrame(translated, {"variable": str, "text_value": str, "word": float}, orient="row")
             self._rows = self._rows.join(words_read, on=["variable", "text_value"], how="left").with_columns(
-                numeric_value=pl.coalesce("numeric_value", "word")
+                numeric_value=pl.coalesce("word", "numeric_value")
             )
 
     def _convert_units(self) -> None:

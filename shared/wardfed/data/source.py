@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
+from wardfed.data.clock import Clock
+from wardfed.data.discharge_status import Statuses
 from wardfed.data.findings import Findings
 from wardfed.data.mapping import Mapping
 from wardfed.data.source_files import source_files
@@ -26,6 +29,14 @@ class Source:
     @property
     def path(self) -> Path:
         return Path(self.location)
+
+    @cached_property
+    def clock(self) -> Clock:
+        return Clock(self.mapping)
+
+    @cached_property
+    def statuses(self) -> Statuses:
+        return Statuses(self.mapping)
 
     def tables(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, list[Table]]:
         """The files of each named table: `NAME.csv`, or the parts in a folder `NAME`. All of them are read."""

@@ -1,7 +1,9 @@
 """Cells as numbers, times and ids. What could mean two things is an error; what means nothing is null."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import product
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,6 +12,7 @@ from wardfed.errors import UserError
 
 # "None" is not among them: it is a real answer in some columns.
 _MISSING = ["", "?", "na", "n/a", "#n/a", "nan", "null", "\\n", "___"]
+_MISSING += [".", "._", *(f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz")]  # As SAS and Stata write it.
 # Looking a cell up among these is quicker than changing its case.
 _MISSING_IN_ANY_CASE = sorted(
     {"".join(letters) for word in _MISSING for letters in product(*zip(word, word.upper(), strict=True))}
@@ -17,11 +20,36 @@ _MISSING_IN_ANY_CASE = sorted(
 _PADDING = " \t\r\n\u00a0"
 _TIME = pl.Datetime("us")
 _EARLIEST = (datetime(1000, 1, 1) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %B %Y", "%d-%B-%Y", "%d%B%Y", "%B %d %Y")
-_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %B %Y", "%B %d %Y", "%Y %B %d")
+_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p")
 _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b"
 # As FHIR writes it. The general rules would read it the same, in ten times as long.
-_INSTANT = r"(?-u)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$"
+_ISO = r"(?-u)^\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?)?$"
+_ZONE = r"(?i)(:[0-9]{2}(?:\.\d+)?(?: [AP]M)?) ?(Z|UTC|GMT|(?:UTC|GMT)?[+-](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)$"
+_NO_CENTURY = r"^\d{1,2}([./-]\d{1,2}[./-]| [A-Za-z]+ )\d{2}( |$)"
+# Spellings that can mean only one thing, each with what it becomes.
+_RESPELLINGS = (
+    (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? ", ""),
+    (r"^([A-Za-z]{3} \d\d?) (\d\d:\d\d:\d\d(?: UTC| GMT)?) (\d{4})$", "${1} ${3} ${2}"),  # C's.
+    (r"^(\d{4})(\d\d)(\d\d)[Tt ]?(\d\d)(\d\d)(\d\d)(\D|$)", "${1}-${2}-${3} ${4}:${5}:${6}${7}"),  # HL7 version 2's.
+    (r"^(\d{4})(\d\d)(\d\d)[Tt ]?(\d\d)(\d\d)([Z+-]|$)", "${1}-${2}-${3} ${4}:${5}${6}"),
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?(\d|$)", "${1}-${2}-${3} ${4}"),
+    (r"(?i)\b(\d\d?)(?:st|nd|rd|th)\b", "${1}"),
+    (r"^(\d\d?|\d{4})[ ./-]*([A-Za-z]{3,9})[ ./-]*(\d+)", "${1} ${2} ${3}"),
+    (r"^([A-Za-z]{3,9})[ ./-]+(\d\d?)[ ./-](\d{4})", "${1} ${2} ${3}"),
+    (r"(?i)\bsept\b", "Sep"),
+    (r"(\d)(?:[Tt_]| at )(\d)", "${1} ${2}"),
+    (r"([ ./-]\d{4}):(\d\d?:)", "${1} ${2}"),  # SAS's.
+    (
+        r"(\d)[ -](\d\d?)\.(\d\d)\.(\d\d)(\.\d+)?( [APap][Mm])?( [+-].*)?$",
+        "${1} ${2}:${3}:${4}${5}${6}${7}",
+    ),  # Oracle's.
+    (r"(:\d\d:\d\d):(\d{3})", "${1}.${2}"),  # SQL Server's.
+    (r"(?i)(\d) ?([AP])\.?M\.?( |$)", "${1} ${2}M${3}"),
+    (r"\[[A-Za-z_/]+\]$| $", ""),  # Java adds the zone's name to its offset.
+)
+_COMPARATOR = r"(?:[<>]\s*(?:or\s*)?/?=?|=[<>]|[≤≥≦≧⩽⩾\uff1c\uff1e]|(?:less|greater|more)\s+than(?:\s+or\s+equal\s+to)?)"
+_CENSORED = rf"(?i)^\s*{_COMPARATOR}\s*([+\-−]?[.,]?\d(?:[\d.,' ]*\d)?(?:e[+-]?\d+)?)\.?\s*$"
 _IN_MAPPING = "in the mapping file"
 
 
@@ -103,24 +131,58 @@ def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:
     return values.scatter(odd.arg_true(), _finite(text.to_frame().select(plain.cast(pl.Float64, strict=False))[:, 0]))
 
 
-def times(cells: pl.Series, mapping: Mapping) -> pl.Series:
-    """A time with an offset becomes UTC. One without stays as written."""
+def is_censored(text: pl.Expr) -> pl.Expr:
+    """True for a value that is given only by a bound, as in `<0.01`."""
+    return text.str.contains(_CENSORED)
+
+
+def bounds(cells: pl.Series, mapping: Mapping) -> pl.Series:
+    """The numbers in cells that are `is_censored`, as text.
+
+    One such as `>50,000` may be a category's level, so a doubtful comma makes it unreadable, and refuses no file.
+    """
+    text = cells.str.extract(_CENSORED)
+    return text if mapping.decimal_mark else text.set(text.str.contains(_doubtful(",")).fill_null(False), None)
+
+
+class Times(NamedTuple):
+    """Times as they are written. A column that no cell has a use for is None."""
+
+    local: pl.Series  # Without any offset. A date is at its midnight.
+    is_date: pl.Series | None = None
+    offset: pl.Series | None = None
+    names_utc: pl.Series | None = None  # As `Z` does, which says nothing of where the patient was.
+
+
+def written_times(cells: pl.Series, mapping: Mapping) -> Times:
+    """Readers use `Clock.read`, which puts these on one clock."""
     if isinstance(cells.dtype, pl.Datetime):
-        return (cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if cells.dtype.time_zone else cells).cast(
-            _TIME
-        )
+        if not cells.dtype.time_zone:
+            return Times(cells.cast(_TIME))
+        local, utc = (one.dt.replace_time_zone(None).cast(_TIME) for one in (cells, cells.dt.convert_time_zone("UTC")))
+        return Times(local, None, local - utc, cells.is_not_null() & (cells.dtype.time_zone == "UTC"))
     if cells.dtype == pl.Date or not cells.count():
-        return cells.cast(_TIME)
+        return Times(cells.cast(_TIME), cells.is_not_null())
     cells = cells.cast(pl.String)
     parsed = _parsed(cells, "%Y-%m-%d %H:%M:%S")
     odd = parsed.is_null() & cells.is_not_null()
     if not odd.any():
-        return parsed
-    rest = cells.filter(odd)
-    if rest.str.contains(_INSTANT).all():
-        return parsed.scatter(odd.arg_true(), _parsed(rest, "%Y-%m-%dT%H:%M:%S%.f%#z"))
+        return Times(parsed)
+    rest, at = cells.filter(odd), odd.arg_true()
     distinct = rest.unique()
-    return parsed.scatter(odd.arg_true(), rest.replace_strict(distinct, _any_time(distinct, mapping)))
+    found = _any_time(distinct, mapping).gather(rest.cast(pl.Enum(distinct)).to_physical())
+    local = parsed.scatter(at, found["local"])
+    is_date, offset, names_utc = (
+        found[name].clear(len(cells)).scatter(at, found[name]) if found[name].count() else None
+        for name in ("is_date", "offset", "names_utc")
+    )
+    return Times(local, is_date, offset, names_utc)
+
+
+def times(cells: pl.Series, mapping: Mapping) -> pl.Series:
+    """A time with an offset becomes UTC. One without stays as written."""
+    local, _, offset, _ = written_times(cells, mapping)
+    return local if offset is None else local - offset.fill_null(timedelta())
 
 
 def _finite(values: pl.Series) -> pl.Series:
@@ -128,8 +190,12 @@ def _finite(values: pl.Series) -> pl.Series:
     return values if is_finite.all() else values.set(~is_finite, None)
 
 
+def _doubtful(mark: str) -> str:
+    return rf"^[+-]?[1-9]\d{{0,2}}\{mark}\d{{3}}$"
+
+
 def _refuse_doubtful(text: pl.Series, mark: str) -> None:
-    if len(doubtful := text.filter(text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}\{mark}\d{{3}}$"))):
+    if len(doubtful := text.filter(text.str.contains(_doubtful(mark)))):
         raise UserError(
             f'In {doubtful[0]!r} the "{mark}" could mark decimals or thousands. '
             f'Set decimal_mark to "," or "." {_IN_MAPPING}.'
@@ -142,22 +208,45 @@ def _parsed(text: pl.Series, spelling: str) -> pl.Series:
     return parsed.set(is_early, None) if (is_early := parsed.to_physical() < _EARLIEST).any() else parsed
 
 
-def _any_time(text: pl.Series, mapping: Mapping) -> pl.Series:
-    text = text.str.normalize("NFKC").str.replace_all(r"[\s,]+", " ").str.strip_chars()
-    text = text.str.replace(r"(\d)[Tt](\d)", "${1} ${2}").str.replace(r"(?i) ?(Z|UTC|GMT)$", "+00:00")
-    if len(short := text.filter(text.str.contains(r"^\d{1,2}[./-](\d{1,2}|[A-Za-z]+)[./-]\d{2}( |$)"))):
-        raise UserError(f"The date {short[0]!r} has no century. Export the file again, with four-digit years.")
-    text = _year_first(text, mapping)
-    zoned = text.str.contains(r":\d\d(\.\d+)? ?[+-]\d\d(:?\d\d)?$")
-    text = text.str.replace(r" ([+-]\d\d(:?\d\d)?)$", "${1}")
+def _any_time(text: pl.Series, mapping: Mapping) -> pl.DataFrame:
+    """The columns of `Times`."""
+    is_iso = text.str.contains(_ISO).all()
+    if not is_iso:
+        text = text.str.normalize("NFKC").str.replace(r"(:\d\d),(\d)", "${1}.${2}")
+        text = text.str.replace_all(r"[\s,]+", " ").str.strip_chars()
+        for spelling, usual in _RESPELLINGS:
+            text = text.str.replace(spelling, usual)
+    zone = text.str.extract(_ZONE, 2)
+    if zone.count():
+        text = text.str.replace(_ZONE, "${1}")
+    if is_iso:
+        spellings: Iterable[str] = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d")
+    else:
+        if len(short := text.filter(text.str.contains(_NO_CENTURY))):
+            raise UserError(f"The date {short[0]!r} has no century. Export the file again, with four-digit years.")
+        text, spellings = _year_first(text, mapping), (date + clock for date in _DATES for clock in _CLOCKS)
     parsed = pl.repeat(None, len(text), dtype=_TIME, eager=True)
-    for wanted, zone in ((zoned, "%#z"), (~zoned, "")):
-        for spelling in (date + clock + zone for date in _DATES for clock in _CLOCKS if clock or not zone):
-            left = (wanted & parsed.is_null()).arg_true()
-            if left.is_empty():
-                break
-            parsed.scatter(left, _parsed(text.gather(left), spelling))
-    return parsed
+    for spelling in spellings:
+        if (left := parsed.is_null().arg_true()).is_empty():
+            break
+        parsed.scatter(left, _parsed(text.gather(left), spelling))
+    offsets = {one: _offset(one) for one in zone.drop_nulls().unique()}
+    return pl.DataFrame(
+        {
+            "local": parsed,
+            "is_date": ~text.str.contains(":", literal=True),
+            "offset": pl.Series([None, *offsets.values()], dtype=pl.Duration("us")).gather(
+                zone.fill_null("").cast(pl.Enum(["", *offsets])).to_physical()
+            ),
+            "names_utc": zone.str.contains(r"^\D+$"),
+        }
+    )
+
+
+def _offset(zone: str) -> timedelta:
+    digits = "".join(filter(str.isdigit, zone))
+    offset = timedelta(hours=int(digits[:2] or 0), minutes=int(digits[2:] or 0))
+    return -offset if "-" in zone else offset
 
 
 def _year_first(text: pl.Series, mapping: Mapping) -> pl.Series:

@@ -10,10 +10,12 @@ from typing import IO, NamedTuple
 import polars as pl
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from wardfed.data.clock import Clock
 from wardfed.data.columns import stacked
 from wardfed.data.derived import with_derived
 from wardfed.data.events import NO_EVENTS
 from wardfed.data.findings import Findings
+from wardfed.data.mapping import Mapping
 from wardfed.dictionary.lookup import Dictionary
 from wardfed.errors import CannotWrite
 
@@ -33,9 +35,10 @@ class _Piece(NamedTuple):
 class EventStore:
     """What outgrows memory goes to a nameless temporary file, under a key that ends with the process."""
 
-    def __init__(self, dictionary: Dictionary, findings: Findings) -> None:
+    def __init__(self, dictionary: Dictionary, findings: Findings, clock: Clock | None = None) -> None:
+        """`clock` is the one that read the times. Without it, they are on one clock already."""
         self.findings = findings
-        self._dictionary = dictionary
+        self._dictionary, self._clock = dictionary, clock or Clock(Mapping())
         self._held: list[pl.DataFrame] = []
         self._events_held = 0
         self._file: IO[bytes] | None = None
@@ -55,13 +58,13 @@ class EventStore:
 
     def parts(self) -> Iterator[pl.DataFrame]:
         if self._file is None:
-            yield with_derived(stacked(self._held or [NO_EVENTS]), self._dictionary)
+            yield with_derived(stacked(self._held or [NO_EVENTS]), self._dictionary, self._clock)
             return
         due: list[_Piece] = []
         for number, pieces in enumerate(self._pieces.values(), start=1):
             due += pieces
             if number == len(self._pieces) or sum(piece.events for piece in due) > _at_a_time():
-                yield with_derived(pl.concat(map(self._load, due), rechunk=True), self._dictionary)
+                yield with_derived(pl.concat(map(self._load, due), rechunk=True), self._dictionary, self._clock)
                 due = []
 
     def frame(self) -> pl.DataFrame:

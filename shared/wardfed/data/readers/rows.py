@@ -1,18 +1,15 @@
 """Steps that several readers take on a batch of rows."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.events import REST_OF_DAY as REST_OF_DAY
 from wardfed.data.events import is_midnight
 from wardfed.data.findings import NO_TIME, NO_VALUE, UNREADABLE_TIME
 
 Batches = Iterator[pl.DataFrame]
-
-# Added to a date, so that what was recorded during that day cannot enter a window that closed earlier.
-REST_OF_DAY = timedelta(days=1, seconds=-1)
 
 
 def dropping(rows: pl.DataFrame, wrong: pl.Expr, reason: str) -> pl.DataFrame:

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from wardfed.data.clock import start_of_day
 from wardfed.data.events import ALIVE, DIED, UNKNOWN
 from wardfed.data.findings import NO_TIME, NO_VALUE, PART_OF_STAY, UNREADABLE_TIME
 
@@ -28,7 +29,7 @@ def unless_valued(value: pl.Expr) -> pl.Expr:
     return pl.when(value.is_null()).then(pl.lit(NO_VALUE))
 
 
-def hospital_events(visits: pl.DataFrame, unsure: pl.Expr) -> pl.DataFrame:
+def hospital_events(visits: pl.DataFrame, unsure: pl.Expr | bool = False) -> pl.DataFrame:
     """`visits` has the columns that `_stays` takes, and `status`. No `death` decides where `unsure` holds."""
     status = pl.col("status")
     last = pl.when((status == DIED).any()).then(pl.lit(DIED)).otherwise(status.sort_by(_END, status).last())
@@ -60,6 +61,7 @@ def _stays(visits: pl.DataFrame, **summary: pl.Expr) -> tuple[pl.DataFrame, pl.D
     `visits` has `subject_id`, `id`, `start`, `end`, `has_end` (readable or not), `is_icu` and `dropped`. A visit
     within another is part of it. So is one that only meets or overlaps it, where that is a move to or from an ICU.
     """
+    visits = visits.with_columns(start=start_of_day(_START))
     reach = pl.max_horizontal(_START, _END)
     earlier = reach.cum_max().shift().over("subject_id")
     is_move = pl.col("is_icu") | pl.col("is_icu").shift().over("subject_id")

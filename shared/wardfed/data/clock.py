@@ -1,0 +1,166 @@
+"""One rule for dates and time zones, in every format.
+
+What is dated only is known at the end of its day. What begins something, such as an admission, counts from the start
+of its day, so that no window closes later than it truly did.
+
+`Clock.read` gives times in UTC, or as written where no zone is known. A date stays on the patient's own calendar,
+marked by its microseconds, until `Clock.placed` has all of that patient's rows and can tell when their day ended.
+"""
+
+from datetime import timedelta
+
+import polars as pl
+
+from wardfed.data import spelling
+from wardfed.data.events import AFTERWARDS
+from wardfed.data.mapping import Mapping
+
+BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
+# Registers keep these as dates, which exports then write as a midnight.
+_USUALLY_DATED = ("birth", "death")
+
+_DAY = 86_400 * 10**6
+_FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight.
+_TIME, _OFFSET = pl.col("time"), pl.col("offset")
+_NO_OFFSET = pl.duration(time_unit="us")
+
+
+def is_date(time: pl.Expr) -> pl.Expr:
+    """Of a time that `Clock.read` gave."""
+    since_midnight = time.to_physical() % _DAY
+    return (since_midnight == _FIRST_MARK) | (since_midnight == _LAST_MARK)
+
+
+def start_of_day(time: pl.Expr) -> pl.Expr:
+    """For a date on which something began. A time of day stays as it is."""
+    is_last = time.to_physical() % _DAY == _LAST_MARK
+    return pl.when(is_last).then(time - timedelta(microseconds=_LAST_MARK - _FIRST_MARK)).otherwise(time)
+
+
+class Clock:
+    """Reads all the times of one source."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        self._mapping, self._zone = mapping, mapping.time_zone
+        self._examples: dict[bool, str] = {}  # Of a time with an offset, and of one without.
+        self._offsets: list[pl.DataFrame] = []  # The first and last time of each patient, offset and month.
+
+    def read(
+        self,
+        cells: pl.Series,
+        patients: pl.Series,
+        codes: pl.Series | None = None,
+        *,
+        midnight_is_date: pl.Series | bool = False,
+    ) -> pl.Series:
+        """Null where a cell is no time. Read each cell only once.
+
+        `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for where the
+        format has no other way to write a date.
+        """
+        local, dated, offset, names_utc = spelling.written_times(cells, self._mapping)
+        if not local.count():
+            return local
+        dated = self._dates(local, dated, codes, midnight_is_date)
+        is_timed = local.is_not_null() if dated is None else local.is_not_null() & ~dated
+        time = local
+        if self._zone:
+            by_zone = pl.select(self._zone_offset(pl.lit(local))).to_series()
+            time = local - (by_zone if offset is None else offset.fill_null(by_zone))
+        elif offset is None or names_utc is None:
+            self._note(False, cells, is_timed)
+        else:
+            self._note(False, cells, is_timed & offset.is_null())
+            self._note(True, cells, is_timed & offset.is_not_null())
+            time = local - offset.fill_null(timedelta())
+            stated = pl.DataFrame({"subject_id": spelling.identifiers(patients), "time": time, "offset": offset})
+            self._offsets.append(_monthly(stated.filter(is_timed & ~names_utc)))
+        if dated is None:
+            return time
+        return (local.dt.truncate("1d") + timedelta(microseconds=_LAST_MARK)).zip_with(dated, time)
+
+    def problems(self) -> list[str]:
+        if len(self._examples) < 2:
+            return []
+        return [
+            f"The records mix times that have an offset, such as {self._examples[True]!r:.50}, with local times, such "
+            f"as {self._examples[False]!r:.50}. Say where the local times were taken, in the mapping file, as in "
+            'time_zone = "Europe/Berlin".'
+        ]
+
+    def placed(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Whole patients' events, each patient's on one clock that has no summer time.
+
+        It is the local one of their admissions, in winter if they have any then.
+        """
+        if not self._zone and not any(map(len, self._offsets)):
+            if not (events["time"].to_physical() % 10**6).is_in([_FIRST_MARK, _LAST_MARK % 10**6]).any():
+                return events
+            return events.with_columns(time=_unmarked(_TIME))
+        is_stay = pl.col("code").is_in(BEGINNINGS[1:])
+        is_asked = events.select((is_date(_TIME) | is_stay).fill_null(False)).to_series()
+        offsets = self._offsets_at(events.filter(is_asked))
+        rows = events.with_columns(offset=offsets.clear(len(events)).scatter(is_asked.arg_true(), offsets))
+        own = _OFFSET.filter(is_stay).min().over("subject_id").fill_null(_NO_OFFSET)
+        utc = pl.when(is_date(_TIME)).then(_unmarked(_TIME) - _OFFSET).otherwise(_TIME)
+        return rows.with_columns(time=pl.when(_TIME < AFTERWARDS).then(utc + own).otherwise(_TIME)).drop("offset")
+
+    def local_times(self, events: pl.DataFrame) -> pl.Series:
+        """What the clock on the wall showed, for events that are not yet `placed`."""
+        time = pl.when(is_date(_TIME)).then(_unmarked(_TIME)).otherwise(_TIME + self._offsets_at(events))
+        return events.select(time).to_series()
+
+    def _dates(
+        self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: pl.Series | bool
+    ) -> pl.Series | None:
+        if (codes is not None or midnight_is_date is not False) and (
+            at_midnight := local.to_physical() % _DAY == 0
+        ).any():
+            is_meant = at_midnight & midnight_is_date
+            if codes is not None:
+                codes, name_of = codes.cast(pl.String), self._mapping.dictionary.name_of
+                usual = [
+                    one for one in codes.filter(at_midnight).drop_nulls().unique() if name_of(one) in _USUALLY_DATED
+                ]
+                is_meant |= at_midnight & codes.is_in(usual)
+            dated = is_meant if dated is None else dated | is_meant
+        return dated.fill_null(False) if dated is not None and dated.any() else None
+
+    def _note(self, has_offset: bool, cells: pl.Series, is_such: pl.Series) -> None:
+        if has_offset not in self._examples and is_such.any():
+            self._examples[has_offset] = str(cells[is_such.arg_true()[0]])
+
+    def _zone_offset(self, local: pl.Expr) -> pl.Expr:
+        """An hour that the clocks repeat is the later one, so that nothing counts too early."""
+
+        def offset(time: pl.Expr) -> pl.Expr:
+            zoned = time.dt.replace_time_zone(self._zone, ambiguous="latest", non_existent="null")
+            return time - zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+
+        return pl.coalesce(offset(local), offset(local - timedelta(days=1)))  # For an hour that the clocks skip.
+
+    def _offsets_at(self, events: pl.DataFrame) -> pl.Series:
+        """By the mapping's zone, or else by the nearest of the patient's own times that states one."""
+        if self._zone:
+            local = _TIME.dt.replace_time_zone("UTC").dt.convert_time_zone(self._zone).dt.replace_time_zone(None)
+            offset = pl.when(is_date(_TIME)).then(self._zone_offset(_TIME)).otherwise(local - _TIME)
+            return events.select(offset).to_series()
+        if not self._offsets:
+            return pl.repeat(timedelta(), len(events), dtype=pl.Duration("us"), eager=True)
+        if len(self._offsets) > 1:  # Which times are left must not depend on where batches ended.
+            self._offsets = [_monthly(pl.concat(self._offsets))]
+        asked = events.select("subject_id", _TIME.fill_null(AFTERWARDS)).with_row_index().sort("time")
+        stated = self._offsets[0].sort("time", "offset")
+        found = asked.join_asof(stated, on="time", by="subject_id", strategy="nearest", check_sortedness=False)
+        return found.sort("index")["offset"].fill_null(timedelta())
+
+
+def _monthly(stated: pl.DataFrame) -> pl.DataFrame:
+    ends = stated.group_by("subject_id", "offset", month=_TIME.dt.truncate("1mo")).agg(
+        first=_TIME.min(), last=_TIME.max()
+    )
+    return pl.concat(ends.select("subject_id", time=end, offset="offset") for end in ("first", "last"))
+
+
+def _unmarked(time: pl.Expr) -> pl.Expr:
+    return pl.when(is_date(time)).then(time.dt.truncate("1s")).otherwise(time)

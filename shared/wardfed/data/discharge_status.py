@@ -1,0 +1,131 @@
+"""One rule for how a stay ended, in every format: the patient died, left alive, is still there, or it is not known."""
+
+import functools
+import re
+from collections import Counter
+
+import polars as pl
+
+from wardfed.data import spelling
+from wardfed.data.events import ALIVE, DIED, NO_WORDS, UNKNOWN, YES_WORDS, as_events
+from wardfed.data.mapping import Mapping
+from wardfed.naming import plain_name
+
+IN_HOSPITAL = "still in hospital"
+WITH_STATUS = {"hospital_discharge", "discharge_status"}
+STATUS = "(status)"  # The code of what a `discharge_status` says, until it has been joined to its discharge.
+
+_NOT_UNDERSTOOD = "not understood: "
+_NUBC_ALIVE = [*range(1, 8), 21, 43, 50, 51, *range(61, 67), 69, 70, *range(81, 96)]
+_CODES = {
+    # The UB-04 form's patient discharge status, which HL7 version 2 shares as its table 0112.
+    "nubc": {DIED: [20, 40, 41, 42], IN_HOSPITAL: [9, 30], ALIVE: _NUBC_ALIVE},
+    "snomed": {DIED: [371828006, 419099009], ALIVE: [306689006, 371827001, 438949009, 225928004, 445060000]},
+    "omop": {
+        DIED: [4216643, 434489, 4306655],
+        IN_HOSPITAL: [32220],
+        # Home, home care, nursing homes, hospices, rehabilitation, other hospitals, and leaving against advice.
+        ALIVE: [8536, 581476, 38004519, 8863, 8676, 8615, 8546, 8920, 8717, 8970, 8971, 9201, 42898160, 4021968],
+    },
+}
+_BY_CODE = {
+    f"{system}/{code}": status for system, some in _CODES.items() for status, codes in some.items() for code in codes
+}
+# FHIR's codes that are no words of their own.
+_BY_CODE |= {"exp": DIED, **dict.fromkeys(["hosp", "long", "psy", "aadvice", "other-hcf"], ALIVE)}
+# The first that fits decides. What a negation or a doubt leaves of a word is not guessed.
+_BY_WORD = {
+    None: r"\b(not|no|non|never|didn t|unknown if)( \w+)? (die|dea|dec|exp|alive|surviv|living)|\b(alive|dead) or\b",
+    DIED: r"\b(exp|expired|died|dead|death|deceased|morgue|mortuary|funeral|coroner|stillb\w+|organ donor)\b",
+    IN_HOSPITAL: r"\b(still( an?| in)? (in ?)?(patient|hospital\w*|admitted|house)|not( yet| been)* discharged)\b",
+    ALIVE: r"\b(alive|surviv(ed|or)|living|home|hospice|rehab\w*|nursing|snf|ltac?h?|advice|ama|psych\w*|long term|"
+    r"facility|self care|routine|usual (place of )?residence|eloped|court|jail|prison|"
+    r"(acute( care)?|other|another|short term( general)?|critical access) hospital)\b|^discharged$",
+}
+_SAYS_NOTHING = {"oth", "other", "nomatchingconcept"}
+_SAYS_UNKNOWN = {"unknown", "unk", "notknown", "notrecorded", "notavailable", "noinformation"}
+_REMEMBERED, _MOST_NAMED = 2**12, 8
+
+
+class Statuses:
+    """Reads all the discharge statuses of one source."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        # A reader clears this if the source has no table or column for deaths. That nobody in it died is no reason.
+        self.deaths_are_recorded = True
+        words = mapping.dictionary.variables["death_in_hospital"].words
+        self._own = {plain_name(word): DIED if died else ALIVE for word, died in words.items()}
+        self._not_understood: Counter[str] = Counter()
+        self.read = functools.lru_cache(_REMEMBERED)(self._read)
+
+    def _read(self, *names: str | None) -> str | None:
+        """The value of a `hospital_discharge`, from all the codes and words for its status. None if there are none.
+
+        A code is written `nubc/20`, `snomed/371828006` or `omop/4216643`, or bare if it has another system.
+        """
+        given = [name.strip() for name in names if name and name.strip()]
+        own = {self._own.get(plain_name(one)) for name in given for one in (name, name.rpartition("/")[2])} - {None}
+        found = own or set(map(_status, given)) - {None}
+        for status in (DIED, IN_HOSPITAL, ALIVE, UNKNOWN):
+            if status in found:
+                return status
+        if not given or not _SAYS_NOTHING.isdisjoint(map(plain_name, given)):
+            return None
+        return _NOT_UNDERSTOOD + given[0]
+
+    def among(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A batch's events, with each discharge's text as a status, and a `STATUS` for each `discharge_status`."""
+        events, code = as_events(rows), pl.col("code")
+        written = events["text_value"].fill_null(spelling.texts(events["numeric_value"]))
+        is_discharge = events["code"] == "hospital_discharge"
+        if "is_id" in rows:  # A wide table's column without times holds answers.
+            is_discharge &= rows["is_id"].ne_missing(False) | written.is_null()
+        texts = written.filter(is_discharge | (events["code"] == "discharge_status")).drop_nulls()
+        statuses = {text: self._counted(text, count) for text, count in texts.alias("text").value_counts().iter_rows()}
+        status = pl.lit(written.replace_strict(statuses, default=None, return_dtype=pl.String))
+        # To "was the patient discharged?", a yes leaves the status open.
+        answer = pl.lit(written).str.to_lowercase()
+        is_yes, is_no = (answer.is_in([one for one in words if one.isalpha()]) for words in (YES_WORDS, NO_WORDS))
+        own = pl.when(is_no).then(pl.lit(IN_HOSPITAL)).when(~is_yes).then(status)
+        if not self.deaths_are_recorded:
+            own = own.fill_null(UNKNOWN)
+        apart = events.select("subject_id", "time", code=pl.when(code == "discharge_status").then(pl.lit(STATUS)))
+        apart = apart.with_columns(text_value=status).drop_nulls(["code", "text_value"])
+        events = events.with_columns(
+            numeric_value=pl.when(~is_discharge).then("numeric_value"),
+            text_value=pl.when(is_discharge).then(own).otherwise("text_value"),
+        )
+        return pl.concat([events, as_events(apart)])
+
+    def problems(self) -> list[str]:
+        if not (counts := self._not_understood):
+            return []
+        named = ", ".join(f"{text!r:.50} ({count:,})" for text, count in counts.most_common(_MOST_NAMED))
+        return [
+            f"{counts.total():,} discharge statuses are not understood, so those stays have no death_in_hospital: "
+            f"{named}{' and more' * (len(counts) > _MOST_NAMED)}. List each in the mapping under "
+            "[variables.death_in_hospital.words], with 1 for died and 0 for alive."
+        ]
+
+    def _counted(self, text: str, count: int) -> str | None:
+        if text in (DIED, ALIVE, IN_HOSPITAL, UNKNOWN):
+            return text
+        status = text if text.startswith(_NOT_UNDERSTOOD) else self.read(text)
+        if status is None or not status.startswith(_NOT_UNDERSTOOD):
+            return status
+        if not (text.isalpha() and text.lower() in (*YES_WORDS, *NO_WORDS)):
+            self._not_understood[status.removeprefix(_NOT_UNDERSTOOD)] += count
+        return UNKNOWN
+
+
+def _status(name: str) -> str | None:
+    code = name.lower().removesuffix(".0")
+    # A lone digit is more often a site's own code, and its 1 may well mean "died".
+    if found := re.fullmatch(r"(?:nubc/0?(\d\d?)|(\d\d))", code):
+        return _BY_CODE.get(f"nubc/{int(found[1] or found[2])}")
+    if known := _BY_CODE.get(code) or _BY_CODE.get(f"snomed/{code}"):
+        return known
+    if plain_name(name) in _SAYS_UNKNOWN:
+        return UNKNOWN
+    words = " ".join(re.findall(r"[^\W_]+", code[:200]))
+    return next((status for status, pattern in _BY_WORD.items() if re.search(pattern, words)), None)
