@@ -56,6 +56,7 @@ LABELS = {
     "average_glucose": "^glucose mean value",
     "bmi": r"^body mass index \(bmi\) \[ratio",
     "hba1c": "^hemoglobin a1c",
+    "smoking_history": "^tobacco smoking status",
     "ptt": "^a?ptt($| in)",
 }
 

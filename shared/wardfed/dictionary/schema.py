@@ -47,8 +47,8 @@ class Entry(Settings):
     words: dict[str, float] = Field(default={})
     missing: list[str | float] = Field(default=[])  # What a table writes for "not known".
     sum_of: list[EventCode] = Field(default=[])
-    # A cell such as 120/80 under this variable holds a value of each of these two.
-    pair: Annotated[list[EventCode], Field(min_length=2, max_length=2)] | None = None
+    # A cell such as 120/80 or 120/80 (93) under this variable holds a value of each of these, in order.
+    pair: Annotated[list[EventCode], Field(min_length=2, max_length=3)] | None = None
     moment: bool = False  # It has a time and no number, so a column of this name holds times.
     text: bool = False  # Its values are never numbers.
     names: Codes = Field(default=[])
