@@ -1,4 +1,3 @@
-import base64
 import copy
 import gzip
 import json
@@ -8,61 +7,34 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from tests.data import fhir_resources
 from tests.data.converted import comparable_events, mimic4_to_fhir
+from tests.data.fhir_resources import (
+    LOINC,
+    SNOMED,
+    attachment,
+    bundle,
+    coded,
+    encounter,
+    lines,
+    patient,
+    period,
+    place,
+    pulse,
+    resource,
+    rows,
+    to,
+)
 from tests.data.made_up import write_mimic4
 from tests.data.record_sets import MIMIC4, unpacked
 from wardfed.data import findings as found
 from wardfed.data.findings import NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import read_events
-from wardfed.data.mapping import Mapping
 from wardfed.data.readers import fhir, fhir_files
+from wardfed.data.readers.fhir_facts import NO_INLINE_TEXT
 from wardfed.errors import UserError
 
-LOINC, SNOMED = "http://loinc.org", "http://snomed.info/sct"
-
-
-def coded(system, code, *more):
-    return {"coding": [{"system": system, "code": code}, *(concept["coding"][0] for concept in more)]}
-
-
-def to(url):
-    return {"reference": url}
-
-
-def resource(kind, id="x", **elements):
-    return {"resourceType": kind, "id": id, "subject": to("Patient/p"), **elements}
-
-
-def patient(id="p", mrn="007", **elements):
-    identifier = [{"system": "urn:mrn", "value": mrn}]
-    basics = {"identifier": identifier, "gender": "female", "birthDate": "1950"}
-    return {"resourceType": "Patient", "id": id, **basics, **elements}
-
-
-def period(start, end):
-    return {"start": f"2020-01-0{start}T08:00:00Z", "end": f"2020-01-0{end}T08:00:00Z"}
-
-
-def encounter(id, start, end, kind="IMP", **elements):
-    return resource("Encounter", id, period=period(start, end), **{"class": {"code": kind}}, **elements)
-
-
-def place(id, start, end):
-    return {"location": to(f"Location/{id}"), "period": period(start, end)}
-
-
-def pulse(value=80, **elements):
-    usual = {"code": coded(LOINC, "8867-4"), "effectiveDateTime": "2020-01-02T10:00:00Z"}
-    return resource("Observation", **{**usual, "valueQuantity": {"value": value, "code": "/min"}, **elements})
-
-
-def attachment(content, kind="text/plain"):
-    return {"contentType": kind, "data": base64.b64encode(content).decode()}
-
-
-def bundle(*resources):
-    return {"resourceType": "Bundle", "entry": [{"resource": one} for one in resources]}
-
+store = fhir_resources.store
 
 RECORD = [
     patient(deceasedDateTime="2020-01-09T07:00:00Z", link=[{"type": "replaces", "other": to("Patient/old")}]),
@@ -99,24 +71,6 @@ RECORD = [
         content=[{"attachment": attachment("Fièvre".encode("latin-1"), "text/plain; charset=ISO-8859-1")}],
     ),
 ]
-
-
-def lines(resources):
-    return "".join(f"{json.dumps(one)}\n" for one in resources)
-
-
-@pytest.fixture
-def store(tmp_path):
-    def read(*resources, **settings):
-        (tmp_path / "all.ndjson").write_text(lines(resources))
-        return read_events(tmp_path, "fhir", mapping=Mapping.checked(settings, "test"))
-
-    return read
-
-
-def rows(store, code, *columns):
-    events = store.frame().filter(code=code)
-    return events.select(pl.col("time").dt.strftime("%F %R"), *columns).sort(pl.all()).rows()
 
 
 def test_a_whole_record(store):
@@ -261,9 +215,9 @@ def test_kinds_of_value(store):
         (resource("Condition", verificationStatus=coded("", "refuted")), found.MARKED_WRONG),
         (
             resource("DiagnosticReport", presentedForm=[{"contentType": "text/plain", "url": "a.txt"}]),
-            fhir.NO_INLINE_TEXT,
+            NO_INLINE_TEXT,
         ),
-        (resource("DiagnosticReport", presentedForm=[attachment(b"\xff")]), fhir.NO_INLINE_TEXT),
+        (resource("DiagnosticReport", presentedForm=[attachment(b"\xff")]), NO_INLINE_TEXT),
     ],
 )
 def test_what_cannot_be_used_is_dropped_with_its_reason(store, wrong, reason):
@@ -340,9 +294,9 @@ def test_no_wrong_type_crashes(store, wrong):
     resources = [*RECORD, *variants, *apart]
     for number, one in enumerate(copy.deepcopy(resources)):
         entries = one.get("entry") if isinstance(one.get("entry"), list) else []
-        for resource in (one, *(entry.get("resource") for entry in entries if isinstance(entry, dict))):
-            if isinstance(resource, dict):  # Differing copies under one id must be versions of it.
-                resource["meta"] = {"versionId": str(number)}
+        for own in (one, *(entry.get("resource") for entry in entries if isinstance(entry, dict))):
+            if isinstance(own, dict):  # Differing copies under one id must be versions of it.
+                own["meta"] = {"versionId": str(number)}
         resources[number] = one
     findings = store(*resources).findings
     assert findings.read.total() == findings.kept.total() + findings.dropped.total()

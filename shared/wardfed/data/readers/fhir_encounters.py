@@ -1,27 +1,45 @@
 """Which FHIR Encounters are stays in hospital, and which parts of them were spent in an ICU."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wardfed.data.readers.codings import Codings
+from wardfed.data.findings import MARKED_WRONG, SUPERSEDED, UNKNOWN_PATIENT, Findings
+from wardfed.data.readers.codings import COUNTED_AS, Codings
+from wardfed.data.readers.fhir_export import Export
 from wardfed.data.readers.fhir_files import Entry, Json, codings, part, parts, text, words, written
-from wardfed.data.readers.fhir_links import Catalogue, contained, identifiers
+from wardfed.data.readers.fhir_links import Directory, contained, identifiers
+from wardfed.data.readers.fhir_versions import UNDER_WAY, never_happened
 from wardfed.data.readers.visits import discharge_status
 
-_INPATIENT_CLASSES = {"IMP", "ACUTE", "NONAC", "SS"}
+NO_ID = "no id"
+
+_HOSPITAL, _ICU = "hospital_admission", "icu_admission"
 _HSLOC_CRITICAL_CARE = {
     *("1025-6", "1026-4", "1027-2", "1028-0", "1029-8", "1030-6", "1031-4", "1032-2", "1033-0", "1034-8", "1035-5"),
     *("1223-7", "1224-5", "1225-2", "1233-6", "1039-7", "1040-5", "1269-0"),
     *("1042-1", "1043-9", "1044-7", "1045-4", "1046-2", "1047-0", "1048-8", "1049-6"),
 }
+_SNOMED_INTENSIVE_CARE = {
+    *("305351004", "309904001"),  # The admission, and the unit. The rest are kinds of the unit.
+    *("309905000", "309907008", "309908003", "309909006", "309910001", "309911002"),
+    *("405269005", "418433008", "441994008"),
+}
 # By a part of the code system's address, which has changed between releases.
 _INTENSIVE_CARE = {
     "rolecode": {"ICU", "PEDICU", "PEDNICU", "CCU"},
-    "snomed": {"309904001", "305351004"},
+    "snomed": _SNOMED_INTENSIVE_CARE,
+    "2.16.840.1.113883.6.96": _SNOMED_INTENSIVE_CARE,
     "hsloc": _HSLOC_CRITICAL_CARE,
     "codesystem/service-type": {"174", "198"},
 }
+_INPATIENT = {"": {"IMP", "ACUTE", "NONAC", "SS"}, "0004": {"I"}}  # HL7 version 2 has the class in its table 0004.
+_OUTPATIENT = {"": {"AMB", "EMER", "FLD", "HH", "PRENC", "VR"}, "0004": {"E", "O", "P", "R"}}
+# MIMIC gives its admissions the class of how they began, and tells them by the system of their identifier.
+_MIMIC_SYSTEMS = {_HOSPITAL: "encounter-hosp", _ICU: "encounter-icu"}
+_WITHIN_A_WARD = {"bd", "ro"}  # The physical types of a bed and a room.
 _MOST_LOCATION_LEVELS = 10
+_MOST_NAMED = 10
 
 
 class Period(NamedTuple):
@@ -40,64 +58,146 @@ class Visit(NamedTuple):
     part_of: Entry | None  # Holds only the reference, which can be followed once all Encounters are known.
 
 
-class Encounters:
-    def __init__(self, known: Codings, locations: Catalogue) -> None:
-        self._codings, self._locations = known, locations
+class _Ward(NamedTuple):
+    name: str | None  # As a mapping would list it.
+    icu_sign: str | None
+    names: list[str | None]  # One of them may tell the kind of ICU.
 
-    def visit(self, id: str, entry: Entry) -> Visit:
+
+class Encounters:
+    """The latest version of each. `findings` is told which codes made a stay, and which others might be mapped."""
+
+    def __init__(self, export: Export, known: Codings, findings: Findings) -> None:
+        self._codings, self._locations, self._findings = known, export.catalogues["Location"], findings
+        self._directory = Directory("Encounter")
+        self._strange_classes: Counter[str] = Counter()
+        self.visits: dict[tuple[str, str], Visit] = {}  # By patient and id.
+        self.dropped: list[str] = []  # Why, for each of the others.
+        for entry, is_superseded in export.resources(["Encounter"]):
+            patient = export.patients.of(entry)
+            if is_superseded or never_happened(entry.resource):
+                self.dropped.append(SUPERSEDED if is_superseded else MARKED_WRONG)
+            elif patient is None or entry.id is None:
+                self.dropped.append(NO_ID if patient else UNKNOWN_PATIENT)
+            else:
+                self._directory.add(entry.id, entry.resource, patient)
+                visit = self._visit(entry.id, entry)
+                if (rival := self.visits.setdefault((patient, entry.id), visit)) is not visit:
+                    self.visits[patient, entry.id] = max(visit, rival, key=_completeness)
+        if classes := self._strange_classes:
+            named = ", ".join(f"{name!r:.50} ({count:,})" for name, count in classes.most_common(_MOST_NAMED))
+            findings.remarks.append(
+                f"Encounters of these classes did not count as stays in hospital: {named}. In the mapping, list those "
+                f"that are stays under the names of {_HOSPITAL}, and your ICUs under the names of {_ICU}."
+            )
+
+    def find(self, patient: str | None, reference: object, entry: Entry) -> Visit | None:
+        return self.visits.get((patient, self._directory.id(reference, entry, patient) or "")) if patient else None
+
+    def _visit(self, id: str, entry: Entry) -> Visit:
         encounter = entry.resource
         period = _period(id, encounter)
-        systems = [system or "" for system, _ in identifiers(encounter)]
+        if (text(encounter.get("status")) or "").lower() in UNDER_WAY:  # Its end is then only expected.
+            period = period._replace(end=None)
+        own_class = encounter.get("class")
         kinds = [*parts(encounter.get("type")), *parts(encounter.get("serviceType"))]
-        is_icu = self._says_icu([*kinds, *parts(encounter.get("class"))]) or _any_ends(systems, "encounter-icu")
-        places = [one for one in parts(encounter.get("location")) if one.get("status") not in ("planned", "reserved")]
-        icu_periods = tuple(self._icu_periods(period, places, entry))
-        if is_icu and not any(one.start for one in icu_periods):
-            names = [name for place in places[:1] for _, own in self._wards(place, entry) for name in own]
-            icu_periods = (period._replace(ward=self._codings.ward([*names, *words(kinds)])),)
-        if is_icu and len(icu_periods) == 1:
-            icu_periods = (icu_periods[0]._replace(id=id),)
-        classes = words(encounter.get("class"))
-        is_inpatient = (
-            not _INPATIENT_CLASSES.isdisjoint(map(str.upper, classes))
-            or _any_ends(systems, "encounter-hosp")  # MIMIC gives its admissions the class of how they began.
-            or self._codings.means("hospital_admission", *classes)
+        icu_sign = self._sign(_ICU, _INTENSIVE_CARE, *kinds, own_class) or self._mimic_sign(_ICU, encounter)
+        hospital_sign = (
+            self._sign(_HOSPITAL, _INPATIENT, own_class)
+            or self._mimic_sign(_HOSPITAL, encounter)
+            or self._sign(_HOSPITAL, {}, *kinds)
         )
+        places = [one for one in parts(encounter.get("location")) if one.get("status") not in ("planned", "reserved")]
+        wards = [list(self._wards(place, entry)) for place in places]
+        icu_periods = tuple(self._icu_periods(period, places, wards))
+        if icu_sign and not any(one.start for one in icu_periods):
+            names = [name for levels in wards[:1] for ward in levels for name in ward.names]
+            icu_periods = (period._replace(ward=self._codings.ward([*names, *words(kinds)])),)
+        if icu_sign and len(icu_periods) == 1:
+            icu_periods = (icu_periods[0]._replace(id=id),)
+
+        self._count(_HOSPITAL, {hospital_sign})
+        self._count(_ICU, {icu_sign, *(ward.icu_sign for levels in wards for ward in levels)})
+        is_strange = not (hospital_sign or icu_sign or _standard(_OUTPATIENT, own_class))
+        if is_strange and not self._codings.ignores(*words(own_class)):
+            self._list_unmapped("Class", own_class)
+            if not icu_periods:
+                self._strange_classes.update(words(own_class)[:1] or ["none"])
+        if (hospital_sign or is_strange) and not icu_sign:
+            for kind in kinds:
+                if not self._sign(_HOSPITAL, {}, kind):
+                    self._list_unmapped("Type", kind)
+            others = [levels for levels in wards if not any(ward.icu_sign for ward in levels)]
+            for name in dict.fromkeys(ward.name for levels in others for ward in levels):
+                self._list_unmapped("Location", name)
+
         status = discharge_status(*words(part(encounter.get("hospitalization")).get("dischargeDisposition")))
         part_of = entry.only("partOf") if encounter.get("partOf") else None
-        return Visit(period, is_inpatient or bool(icu_periods), is_icu, icu_periods, status, part_of)
+        return Visit(period, bool(hospital_sign or icu_periods), bool(icu_sign), icu_periods, status, part_of)
 
-    def _icu_periods(self, whole: Period, places: list[Json], entry: Entry) -> Iterator[Period]:
-        for number, place in enumerate(places, start=1):
-            if icus := [names for is_icu, names in self._wards(place, entry) if is_icu]:
+    def _icu_periods(self, whole: Period, places: list[Json], wards: list[list[_Ward]]) -> Iterator[Period]:
+        for number, (place, levels) in enumerate(zip(places, wards, strict=True), start=1):
+            if icus := [ward for ward in levels if ward.icu_sign]:
                 own = _period(f"{whole.id}/{number}", place)
                 start = own.start or (whole.start if len(places) == 1 else None)
-                yield Period(own.id, start, own.end or whole.end, self._codings.ward(icus[0]))
+                yield Period(own.id, start, own.end or whole.end, self._codings.ward(icus[0].names))
 
-    def _wards(self, place: Json, entry: Entry) -> Iterator[tuple[bool, list[str | None]]]:
-        """Whether a location is an ICU, and its names. Then the same for what it lies in, as a bed lies in a ward."""
+    def _wards(self, place: Json, entry: Entry) -> Iterator[_Ward]:
+        """A location, and then what it lies in, as a bed lies in a ward. One that the mapping ignores ends them."""
         reference = place.get("location")
         for _ in range(_MOST_LOCATION_LEVELS):
             entry = self._locations.find(reference, entry) or entry._replace(resource=contained(reference, entry))
-            location = entry.resource
-            names = [text(location.get("name")), text(part(reference).get("display"))]
-            is_icu = self._says_icu(location.get("type")) or self._codings.means("icu_admission", *names)
-            yield is_icu, [*names, *words(location.get("type"))]
+            location, link = entry.resource, part(reference)
+            names = [text(location.get("name")), text(link.get("display"))]
+            keys = [
+                key for key in (*names, *(value for _, value in identifiers(link)), text(link.get("reference"))) if key
+            ]
+            if self._codings.ignores(*keys):
+                return
+            sign = self._sign(_ICU, _INTENSIVE_CARE, *parts(location.get("type")))
+            sign = f"{keys[0]} (type {sign})" if sign and keys else sign or self._sign(_ICU, {}, *keys)
+            is_bed = "partOf" in location and not _WITHIN_A_WARD.isdisjoint(words(location.get("physicalType")))
+            yield _Ward(keys[0] if keys and not is_bed else None, sign, [*names, *words(location.get("type"))])
             if not (reference := location.get("partOf")):
                 return
 
-    def _says_icu(self, concepts: object) -> bool:
-        return self._codings.means("icu_admission", *words(concepts)) or any(
-            code in codes and name in system
-            for system, code, _ in codings(concepts)
-            for name, codes in _INTENSIVE_CARE.items()
-        )
+    def _sign(self, variable: str, standard: dict[str, set[str]], *concepts: object) -> str | None:
+        """The code or the word by which one of the concepts means the variable, unless the mapping ignores it."""
+        for concept in concepts:
+            if (names := words(concept)) and not self._codings.ignores(*names):
+                mapped = (name for name in names if self._codings.means(variable, name))
+                if sign := _standard(standard, concept) or next(mapped, None):
+                    return sign
+        return None
+
+    def _mimic_sign(self, variable: str, encounter: Json) -> str | None:
+        systems = (system for system, _ in identifiers(encounter) if system and not self._codings.ignores(system))
+        return next((system for system in systems if system.endswith(_MIMIC_SYSTEMS[variable])), None)
+
+    def _count(self, variable: str, signs: set[str | None]) -> None:
+        for sign in filter(None, signs):
+            self._findings.counted[COUNTED_AS[variable]][sign] += 1
+
+    def _list_unmapped(self, element: str, concept: object) -> None:
+        """Under its name, which a mapping can list as it stands. A vendor's bare number could be anything's code."""
+        if (names := words(concept)) and not self._codings.ignores(*names):
+            self._findings.unmapped[names[0]] += 1
+            self._findings.titles.setdefault(names[0], f"{element} of an encounter")
+
+
+def _standard(standard: dict[str, set[str]], concept: object) -> str | None:
+    """The code that the table has for a concept, with its display."""
+    for system, code, display in codings(concept) or [("", text(concept), None)]:
+        if code and any(code.upper() in codes and name in system for name, codes in standard.items()):
+            return f"{code} ({display})" if display else code
+    return None
+
+
+def _completeness(visit: Visit) -> tuple[bool, bool, str]:
+    """Settles a tie between two copies, which the order of the files must not."""
+    return visit.period.end is not None, visit.status is not None, repr(visit)
 
 
 def _period(id: str, element: Json) -> Period:
     period = part(element.get("period"))
     return Period(id, written(period.get("start")), written(period.get("end")))
-
-
-def _any_ends(systems: list[str], ending: str) -> bool:
-    return any(system.endswith(ending) for system in systems)

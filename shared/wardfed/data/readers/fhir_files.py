@@ -2,11 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import from_json
 
@@ -15,10 +15,16 @@ from wardfed.errors import UserError
 from wardfed.files import too_large
 
 Json = dict[str, Any]
+Answer = TypeVar("Answer")
+
+UNAPPLIED = "(request)"  # The kind of an entry that asks for a change which cannot be followed here.
+LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/([^/]+))?/?$")  # A type, an id and perhaps a version.
 
 _MOST_JSON_BYTES = 256 * 2**20  # Of one line, or one bundle.
 _MOST_NESTING = 200  # The parser's own limit.
+_REMEMBERED, _LONGEST_REMEMBERED = 2**14, 2000
 _JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
+_ABSENT = ("data-absent-reason", "nullflavor")  # The code systems that say why a value is not there.
 _LINES_NAME = re.compile(r"(?i)\.(ndjson|jsonl)(\.gz)?$")
 
 
@@ -27,6 +33,7 @@ class Entry(NamedTuple):
     id: str | None
     resource: Json
     urls: dict[str, str]  # The fullUrls of its bundle, each with its Type/id.
+    is_deletion: bool = False  # The resource then has only a `meta`.
 
     def only(self, *elements: str) -> "Entry":
         """Small enough to hold on to."""
@@ -69,7 +76,7 @@ def _is_json(path: PurePath) -> bool:
 
 def entries(file: FhirFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
     """With `kinds`, only those, and lines that cannot hold one are not parsed."""
-    wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"'.encode()) if kinds else None
+    wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"|"DELETE"'.encode()) if kinds else None
     for value in [file.value] if isinstance(file, Document) else _values(file, wanted):
         for entry in _unbundled(value, None, {}):
             if not kinds or entry.kind in kinds:
@@ -130,15 +137,61 @@ def _unbundled(value: object, url: str | None, urls: dict[str, str]) -> Iterator
     if kind != "Bundle":
         yield Entry(kind, _id(resource, url), resource, urls)
         return
-    members = [(text(one.get("fullUrl")), one["resource"]) for one in parts(resource.get("entry")) if "resource" in one]
-    inner = {at: f"{part(one).get('resourceType')}/{_id(part(one), at)}" for at, one in members if at}
+    members = [(text(one.get("fullUrl")), one) for one in parts(resource.get("entry"))]
+    inner = {
+        at: f"{part(one['resource']).get('resourceType')}/{_id(part(one['resource']), at)}"
+        for at, one in members
+        if at and "resource" in one
+    }
     for at, member in members:
-        yield from _unbundled(member, at, inner)
+        method = part(member.get("request")).get("method")
+        if method in ("DELETE", "PATCH") and (method == "DELETE" or resource.get("type") != "history"):
+            yield _change(member, resource)
+        elif "resource" in member:
+            own = member["resource"]
+            if "response" in member and isinstance(own, dict):
+                own = own | {"meta": _stated_version(member) | part(own.get("meta"))}
+            yield from _unbundled(own, at, inner)
+
+
+def _change(member: Json, bundle: Json) -> Entry:
+    """A deletion, as a history, a transaction or a bulk export's file of deleted resources states it."""
+    request = part(member.get("request"))
+    urls = (text(request.get("url")) or "", text(member.get("fullUrl")) or "")
+    target = next(filter(None, map(LITERAL.search, urls)), None)
+    if request["method"] != "DELETE" or "?" in urls[0] or not target:
+        return Entry(UNAPPLIED, None, {}, {})
+    # The time of a history is when it was asked for.
+    time = None if bundle.get("type") == "history" else part(bundle.get("meta")).get("lastUpdated")
+    meta = {"versionId": target[3], "lastUpdated": time} | _stated_version(member)
+    return Entry(target[1], target[2], {"meta": meta}, {}, is_deletion=True)
+
+
+def _stated_version(member: Json) -> Json:
+    response = part(member.get("response"))
+    meta = {"versionId": (text(response.get("etag")) or "").strip('W/"'), "lastUpdated": response.get("lastModified")}
+    return {name: value for name, value in meta.items() if value}
 
 
 def _id(resource: Json, url: str | None) -> str | None:
     """A resource that a transaction is yet to create has only its fullUrl."""
     return text(resource.get("id")) or (url and re.split("[/:]", url)[-1]) or None
+
+
+def remembering(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
+    """A bounded cache for a function of JSON elements, since an export repeats a few concepts millions of times."""
+    answers: dict[str, Answer] = {}
+
+    def answer(*elements: object) -> Answer:
+        if len(key := repr(elements)) > _LONGEST_REMEMBERED:
+            return work_out(*elements)
+        if key not in answers:
+            if len(answers) == _REMEMBERED:
+                answers.clear()
+            answers[key] = work_out(*elements)
+        return answers[key]
+
+    return answer
 
 
 # Elements may have any JSON type, whatever the standard says. These give the expected type, or nothing.
@@ -172,6 +225,15 @@ def codings(concepts: object) -> list[tuple[str, str | None, str | None]]:
         for concept in parts(concepts)
         for one in parts(concept.get("coding", concept))
     ]
+
+
+def known(concept: object) -> bool:
+    """False for a CodeableConcept that only says why its value is absent."""
+    coded = codings(concept)
+    if not coded or not all(any(name in system for name in _ABSENT) for system, _, _ in coded):
+        return True
+    # "Other" and "as text" leave the value to the concept's text.
+    return bool(text(part(concept).get("text"))) and any(code in ("OTH", "UNC", "as-text") for _, code, _ in coded)
 
 
 def words(concepts: object) -> list[str]:

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import unquote
 
-from wardfed.data.readers.fhir_files import Entry, Json, part, parts, text, written
+from wardfed.data.readers.fhir_files import LITERAL, Entry, Json, part, parts, text, written
+from wardfed.data.readers.fhir_versions import Version, age_order
 from wardfed.errors import UserError
 
-_LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/[^/]+)?/?$")
 _CONDITIONAL = re.compile(r"(?:^|/)([A-Za-z]+)\?identifier=([^&]+)$")
 
 
@@ -30,7 +30,7 @@ class Directory:
             url = entry.urls.get(url, url)
             if url.startswith("urn:"):
                 return {url.rpartition(":")[2]}
-            if "?" not in url and (literal := _LITERAL.search(url)):
+            if "?" not in url and (literal := LITERAL.search(url)):
                 return {literal[2]} if literal[1] == self._kind else set()
             if (conditional := _CONDITIONAL.search(url)) and conditional[1] == self._kind:
                 system, _, value = unquote(conditional[2]).rpartition("|")
@@ -54,46 +54,41 @@ class Catalogue(Directory):
         super().__init__(kind)
         self.without_id = 0
         self._elements = elements
-        self._versions: dict[str, dict[tuple[str, int], Entry]] = {}
+        self._versions: dict[str, dict[Version, Entry]] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._versions)
+        return (id for id in self._versions if self.latest(id))
 
     def hold(self, entry: Entry) -> None:
         if entry.id is None:
             self.without_id += 1
             return
         self.add(entry.id, entry.resource)
-        version, held = recency(entry.resource), entry.only(*self._elements)
+        version, held = Version.of(entry), entry.only(*self._elements)
         if self._versions.setdefault(entry.id, {}).setdefault(version, held).resource != held.resource:
             raise UserError(
                 f"Two different {self._kind} resources have the id {entry.id!r:.70} and the same version. "
                 "Give one export, in which each id stands for one resource."
             )
 
-    def versions(self, id: str | None) -> list[Entry]:
-        """The newest first."""
-        held = self._versions.get(id or "", {})
-        return [held[version] for version in sorted(held, reverse=True)]
+    def versions(self, id: str) -> Collection[Entry]:
+        return self._versions.get(id, {}).values()
+
+    def latest(self, id: str) -> Entry | None:
+        """None for a resource that is not there, or was deleted."""
+        if not (held := self._versions.get(id)):
+            return None
+        entry = held[max(held, key=age_order(held)) if len(held) > 1 else next(iter(held))]
+        return None if entry.is_deletion else entry
 
     def find(self, reference: object, entry: Entry) -> Entry | None:
         """Bundles may each bring their own copy of a resource."""
-        found = [newest for id in sorted(self.ids(reference, entry)) for newest in self.versions(id)[:1]]
+        found = [latest for id in sorted(self.ids(reference, entry)) if (latest := self.latest(id))]
         if any(one.resource != found[0].resource for one in found):
             raise UserError(
                 f"The resource {entry.id!r:.70} refers to several different {self._kind} resources at once."
             )
         return next(iter(found), None)
-
-
-def recency(resource: Json) -> tuple[str, int]:
-    """Orders the versions of a resource."""
-    meta = part(resource.get("meta"))
-    version = (text(meta.get("versionId")) or "")[:18]
-    return (
-        text(meta.get("lastUpdated")) or "",
-        int(version) if version.isdecimal() else 0,
-    )
 
 
 class Patients:
@@ -103,7 +98,7 @@ class Patients:
         self._catalogue, records = catalogue, set(catalogue)
         linked: dict[str, set[str]] = defaultdict(set)
         replaced: set[str] = set()
-        for id, entry in ((one, version) for one in records for version in catalogue.versions(one)):
+        for id, entry in ((one, latest) for one in records if (latest := catalogue.latest(one))):
             for link in parts(entry.resource.get("link")):
                 for other in self._catalogue.ids(link.get("other"), entry) - {id}:
                     linked[id].add(other)
@@ -117,9 +112,14 @@ class Patients:
                 group = sorted(_reached(id, linked), key=lambda one: (one not in records, one in replaced, one))
                 self.ids[group[0]] = group
                 self._person |= dict.fromkeys(group, group[0])
+        self._by_plain_url = {f"Patient/{id}": person for id, person in self._person.items()}
 
     def of(self, entry: Entry) -> str | None:
-        ids = self._catalogue.ids(entry.resource.get("subject"), entry)
+        subject = entry.resource.get("subject")
+        url = part(subject).get("reference")
+        if isinstance(url, str) and url not in entry.urls and (person := self._by_plain_url.get(url)):
+            return person  # The usual case, which needs no parsing.
+        ids = self._catalogue.ids(subject, entry)
         people = {self._person[id] for id in ids if id in self._person}
         if len(people) > 1:  # Dropping it would let one patient's record change another's features.
             raise UserError(
@@ -129,7 +129,12 @@ class Patients:
         return _only(people)
 
     def records(self, person: str) -> list[Json]:
-        return [entry.resource for id in self.ids[person] for entry in self._catalogue.versions(id)]
+        return [entry.resource for id in self.ids[person] if (entry := self._catalogue.latest(id))]
+
+    def other_ids(self, person: str) -> list[str]:
+        """Also those of earlier versions, which an opt-out list may still use."""
+        versions = (entry.resource for id in self.ids[person] for entry in self._catalogue.versions(id))
+        return sorted({*(value for one in versions for _, value in identifiers(one)), *self.ids[person]} - {person})
 
     def element(self, person: str, name: str) -> str | None:
         """From the first of the person's records that has it."""
