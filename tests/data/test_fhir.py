@@ -111,11 +111,38 @@ def test_leaving_part_of_a_stay_that_was_not_exported_is_no_discharge(store):
         ({"deceasedDateTime": "2020-01-04"}, "home", 0),
         ({"deceasedDateTime": "2020-01-04"}, "oth", 1),
         ({"deceasedBoolean": True}, "oth", None),
+        ({"deceasedBoolean": True}, "home", 0),
+        ({"_deceasedBoolean": {"extension": [{"valueCode": "unknown"}]}}, "oth", None),
+        ({"_deceasedDateTime": {"extension": [{"valueCode": "unknown"}]}}, "oth", None),
+        ({"deceasedDateTime": "in the spring"}, "oth", None),
+        ({"deceasedDateTime": "2020-01"}, "oth", None),
+        ({"deceasedDateTime": "2020-02"}, "oth", 0),
     ],
 )
 def test_the_outcome(store, death, went_to, died):
     stay = encounter("stay", 1, 4, hospitalization={"dischargeDisposition": coded("", went_to)})
     assert rows(store(patient(**death), stay), "death_in_hospital", "numeric_value") == [("2020-01-04 08:00", died)]
+
+
+@pytest.mark.parametrize(
+    ("went_to", "died", "is_problem"),
+    [
+        (coded("https://www.nubc.org/CodeSystem/PatDischargeStatus", "20"), [1], False),
+        (coded("urn:oid:2.16.840.1.113883.12.112", "41"), [1], False),
+        (coded("http://terminology.hl7.org/CodeSystem/v2-0112", "1"), [0], False),
+        (coded("https://www.nubc.org/CodeSystem/PatDischargeStatus", "30"), [], False),
+        (coded(SNOMED, "371828006"), [1], False),
+        (coded("urn:own", "20") | {"text": "Home"}, [0], False),
+        (coded("urn:own", "20"), [None], True),
+        (coded("urn:own", "7"), [1], False),
+        (coded("http://terminology.hl7.org/CodeSystem/v3-NullFlavor", "NI"), [None], False),
+    ],
+)
+def test_a_discharge_status_is_read_by_its_system(store, went_to, died, is_problem):
+    stay = encounter("stay", 1, 4, hospitalization={"dischargeDisposition": went_to})
+    read = store(patient(), stay, variables={"death_in_hospital": {"words": {"7": 1}}})
+    assert [value for _, value in rows(read, "death_in_hospital", "numeric_value")] == died
+    assert bool(read.findings.problems) == is_problem
 
 
 def test_times_and_dates_go_by_the_patients_own_clock(store):

@@ -121,6 +121,28 @@ def test_what_did_not_happen_or_is_not_known_is_no_event(store):
     assert read.findings.dropped.total() == len(resources)
 
 
+@pytest.mark.parametrize(
+    ("code", "value", "expected"),
+    [
+        ("8867-4", {"valueQuantity": {"value": 80, "code": "{H.B.}/min"}}, {"heart_rate": 80}),
+        ("29463-7", {"valueQuantity": {"value": 180, "code": "[lb_us]"}}, {"weight": 81.65}),
+        ("718-7", {"valueQuantity": {"value": 12, "code": "g/dL{calc}"}}, {"haemoglobin": 12}),
+        ("2524-7", {"valueQuantity": {"value": 15, "comparator": ">", "code": "mmol/L"}}, {"lactate": 15}),
+        ("2524-7", {"valueString": "<0.3"}, {"lactate": 0.3}),
+        ("85354-9", {"valueString": "120/80"}, {"cuff_systolic_pressure": 120, "cuff_diastolic_pressure": 80}),
+        (
+            "85354-9",
+            {"valueRatio": {"numerator": {"value": 120, "code": "mm[Hg]"}, "denominator": {"value": 80}}},
+            {"cuff_systolic_pressure": 120, "cuff_diastolic_pressure": 80},
+        ),
+    ],
+)
+def test_annotated_units_censored_values_and_pairs_are_read(store, code, value, expected):
+    result = resource("Observation", code=coded(LOINC, code), effectiveDateTime="2020-01-02", **value)
+    events = store(patient(), result).frame().drop_nulls(["time", "numeric_value"])
+    assert dict(events["code", "numeric_value"].rows()) == pytest.approx(expected, abs=0.01)
+
+
 def test_a_result_counts_from_when_its_sample_was_taken(store):
     taken = {"collection": {"collectedDateTime": "2020-01-02T07:00:00Z"}}
     late = {"issued": "2020-01-05T10:00:00Z"}

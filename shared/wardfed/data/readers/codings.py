@@ -85,7 +85,7 @@ class Vocabularies:
 
     def __init__(self, mapping: Mapping, variable: Literal["diagnosis", "medication"]) -> None:
         self._variable = variable
-        self._wanted = [_vocabulary(name) for name in mapping.vocabularies.get(variable, [])]
+        self._wanted = [vocabulary_name(name) for name in mapping.vocabularies.get(variable, [])]
         self._order = [*self._wanted, *_USUAL_ORDER[variable]]
         self.counts: Counter[str] = Counter()  # The reader adds the values that it keeps, by vocabulary.
 
@@ -93,7 +93,7 @@ class Vocabularies:
         """The best vocabulary among pairs of a vocabulary and a value, and its values in the order given."""
         values: dict[str, list[str]] = {}
         for system, value in candidates:
-            if value and value not in (own := values.setdefault(_vocabulary(system or _UNSTATED), [])):
+            if value and value not in (own := values.setdefault(vocabulary_name(system or _UNSTATED), [])):
                 own.append(value)
         best = min(values, key=self._rank, default="")
         return best, values.get(best, [])
@@ -113,7 +113,7 @@ class Vocabularies:
 
 
 @functools.lru_cache(256)
-def _vocabulary(system: str) -> str:
+def vocabulary_name(system: str) -> str:
     """The short name of a known vocabulary. Any other goes by its address or id, in lower case."""
     system = system.strip().lower()
     return next((name for name, spelling in _VOCABULARIES.items() if re.search(spelling, system)), system)

@@ -8,10 +8,10 @@ import calendar
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
-from wardfed.data import spelling
 from wardfed.data.events import AFTERWARDS
 from wardfed.data.findings import MARKED_WRONG, NO_VALUE, SUPERSEDED, UNKNOWN_PATIENT
 from wardfed.data.readers import visits
@@ -21,12 +21,10 @@ from wardfed.data.readers.fhir_export import Export
 from wardfed.data.readers.fhir_facts import KINDS, Fact, Facts
 from wardfed.data.readers.fhir_files import FhirFile, fhir_files
 from wardfed.data.readers.fhir_versions import never_happened
-from wardfed.data.readers.rows import REST_OF_DAY
 from wardfed.data.source import Feed, Source
 from wardfed.errors import UserError
 
 _ROWS_PER_BATCH, _LETTERS_PER_BATCH = 100_000, 32 * 2**20
-_OFFSET = r"(?i):\d\d(?:\.\d+)? ?(Z|[+-]\d\d(?::?\d\d)?)$"
 _MONTH = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?")
 
 
@@ -44,53 +42,45 @@ class _Records:
     def __init__(self, source: Source, export: Export) -> None:
         self._source, self._export, self.patients = source, export, export.patients
         self._codings = Codings(source.mapping)
-        self._encounters = Encounters(export, self._codings, source.findings)
+        self._encounters = Encounters(source, export, self._codings)
         self._visits = self._encounters.visits
-        self._offsets = pl.DataFrame(schema={"subject_id": pl.String, "offset": pl.Duration("us")})
 
-    def _times(self, rows: pl.DataFrame, column: str) -> pl.Series:
-        """On the patient's own clock, which is the one that dates without a time go by."""
-        cells = rows[column]
-        if not cells.count():
-            return spelling.times(cells, self._source.mapping)
-        offsets = rows.select("subject_id").join(self._offsets, on="subject_id", how="left", maintain_order="left")
-        shift = pl.when(cells.str.contains(_OFFSET)).then("offset").fill_null(pl.duration())
-        return spelling.times(cells, self._source.mapping) + offsets.select(shift).to_series()
-
-    def _learn_clocks(self) -> None:
-        """Of a patient's offsets the lowest counts, which is winter time. No day ends later by another."""
-        starts = _frame(((patient, one.period.start) for (patient, _), one in self._visits.items()), "start")
-        midnight = "2000-01-01T00:00:00"
-        zoned = starts.select("subject_id", zone=midnight + pl.col("start").str.extract(_OFFSET)).drop_nulls()
-        offsets = pl.lit(midnight).str.to_datetime() - spelling.times(zoned["zone"], self._source.mapping)
-        self._offsets = zoned.with_columns(offset=offsets).group_by("subject_id").agg(pl.col("offset").min())
+    def _times(self, rows: pl.DataFrame, column: str, codes: pl.Series | None = None) -> pl.Series:
+        return self._source.clock.read(rows[column], rows["subject_id"], codes)
 
     def people(self) -> Iterator[pl.DataFrame]:
-        self._learn_clocks()
+        in_hospital: dict[str, str] = {}  # When each patient was last there.
+        for (patient, _), visit in self._visits.items():
+            if visit.is_inpatient:
+                in_hospital[patient] = max(in_hospital.get(patient, ""), visit.period.end or visit.period.start or "")
         facts: list[Sequence[object]] = [
-            (person, *fact[:3], fact.dropped) for person in self.patients.ids for fact in self._person(person)
+            (person, *fact[:3], fact.dropped)
+            for person in self.patients.ids
+            for fact in self._person(person, in_hospital.get(person, ""))
         ]
         facts += [(None, "birth", None, None, NO_ID)] * self._export.catalogues["Patient"].without_id
         rows = _frame(facts, "code", "written", "value", "dropped")
+        rows = rows.with_columns(time=self._times(rows, "written", rows["code"]))
+        is_undated_death = (pl.col("code") == "death") & pl.col("time").is_null()
+        yield rows.filter(is_undated_death).with_columns(time=AFTERWARDS)
+        # An unreadable date of death is reported, though the death still counts.
         problem = pl.when(pl.col("code").is_in(["birth", "death"])).then(_time_problem("time", "written"))
-        yield rows.with_columns(time=self._times(rows, "written")).with_columns(dropped=pl.coalesce("dropped", problem))
+        rows = rows.filter(~is_undated_death | pl.col("written").is_not_null())
+        yield rows.with_columns(dropped=pl.coalesce("dropped", problem))
 
-    def _person(self, person: str) -> Iterator[Fact]:
-        birth, gender, death = (
-            self.patients.element(person, name) for name in ("birthDate", "gender", "deceasedDateTime")
-        )
+    def _person(self, person: str, last_in_hospital: str) -> Iterator[Fact]:
+        element = partial(self.patients.element, person)
+        birth, gender, death = map(element, ("birthDate", "gender", "deceasedDateTime"))
         if birth and (month := _MONTH.fullmatch(birth)):  # The middle of what is not known.
             birth += "-15" if month[2] else "-07-01"
         yield Fact("birth", birth, None)
         yield Fact("gender", None, gender, dropped=None if gender else NO_VALUE)
-        if death or self._died_undated(person):
-            yield Fact("death", _last_day(death) or str(AFTERWARDS), None)
+        if death or element("_deceasedDateTime") or (element("deceasedBoolean") or "").lower() == "true":
+            # A month or a year does not tell whether the death came during a stay within it.
+            is_too_vague = death and _MONTH.fullmatch(death) and last_in_hospital >= death
+            yield Fact("death", None if is_too_vague else _last_day(death), None)
         for other in self.patients.other_ids(person):
             yield Fact("other_id", None, other)
-
-    def _died_undated(self, person: str) -> bool:
-        element = self.patients.element
-        return (element(person, "deceasedBoolean") or "").lower() == "true" and not element(person, "deceasedDateTime")
 
     def stays(self) -> Iterator[pl.DataFrame]:
         yield _frame(((None, "visit", why) for why in self._encounters.dropped), "code", "dropped")
@@ -103,9 +93,14 @@ class _Records:
             )
         )
         admitted = ((patient, visit, visit.period) for patient, visit in known if self._is_admission(patient, visit))
-        undated = pl.Series([person for person in self.patients.ids if self._died_undated(person)], dtype=pl.String)
-        is_last = pl.col("start") == pl.col("start").max().over("subject_id")
-        yield visits.hospital_events(self._periods(admitted), is_last & pl.col("subject_id").is_in(undated.implode()))
+        element = self.patients.element
+        # An extension in place of the value says that it is not known whether the patient is alive.
+        unsure = [
+            person
+            for person in self.patients.ids
+            if element(person, "_deceasedBoolean") and not element(person, "deceasedBoolean")
+        ]
+        yield visits.hospital_events(self._periods(admitted), pl.col("subject_id").is_in(unsure))
 
     def _is_admission(self, patient: str, visit: Visit) -> bool:
         """Leaving one part of a stay is no discharge, even where the whole was not exported."""
@@ -140,7 +135,8 @@ class _Records:
                 if vocabulary and not dropped:
                     facts.vocabularies[code].counts[vocabulary] += 1
                 cells = (None, value) if isinstance(value, float) else (value, None)
-                held[entry.kind].append((patient, code, _last_day(time), _last_day(not_before), unit, dropped, *cells))
+                times = (None, None) if dropped else (_last_day(time), _last_day(not_before))
+                held[entry.kind].append((patient, code, *times, unit, dropped, *cells))
                 count, letters = count + 1, letters + (len(value) if isinstance(value, str) else 0)
             if count >= _ROWS_PER_BATCH or letters >= _LETTERS_PER_BATCH:
                 yield from (Feed(kind, self._batch(rows)) for kind, rows in held.items())
@@ -152,11 +148,7 @@ class _Records:
     def _batch(self, facts: list[tuple[object, ...]]) -> Iterator[pl.DataFrame]:
         schema = dict.fromkeys(["subject_id", "code", "written", "not_before", "unit", "dropped", "value"], pl.String)
         rows = pl.DataFrame(facts, {**schema, "typed_number": pl.Float64}, orient="row")
-        time, not_before = (
-            pl.lit(self._times(rows, column))
-            + pl.when(~pl.col(column).str.contains(":", literal=True)).then(REST_OF_DAY).otherwise(pl.duration())
-            for column in ("written", "not_before")
-        )
+        time, not_before = (pl.lit(self._times(rows, column)) for column in ("written", "not_before"))
         yield rows.with_columns(time=time).with_columns(
             time=pl.max_horizontal("time", not_before), dropped=pl.coalesce("dropped", _time_problem("time", "written"))
         )

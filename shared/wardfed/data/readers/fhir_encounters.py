@@ -1,16 +1,18 @@
 """Which FHIR Encounters are stays in hospital, and which parts of them were spent in an ICU."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wardfed.data.findings import MARKED_WRONG, SUPERSEDED, UNKNOWN_PATIENT, Findings
-from wardfed.data.readers.codings import COUNTED_AS, Codings
+from wardfed.data.events import DIED, UNKNOWN
+from wardfed.data.findings import MARKED_WRONG, SUPERSEDED, UNKNOWN_PATIENT
+from wardfed.data.readers.codings import COUNTED_AS, Codings, vocabulary_name
 from wardfed.data.readers.fhir_export import Export
-from wardfed.data.readers.fhir_files import Entry, Json, codings, part, parts, text, words, written
+from wardfed.data.readers.fhir_files import Entry, Json, codings, known, part, parts, text, words, written
 from wardfed.data.readers.fhir_links import Directory, contained, identifiers
 from wardfed.data.readers.fhir_versions import UNDER_WAY, never_happened
-from wardfed.data.readers.visits import discharge_status
+from wardfed.data.source import Source
 
 NO_ID = "no id"
 
@@ -29,7 +31,6 @@ _SNOMED_INTENSIVE_CARE = {
 _INTENSIVE_CARE = {
     "rolecode": {"ICU", "PEDICU", "PEDNICU", "CCU"},
     "snomed": _SNOMED_INTENSIVE_CARE,
-    "2.16.840.1.113883.6.96": _SNOMED_INTENSIVE_CARE,
     "hsloc": _HSLOC_CRITICAL_CARE,
     "codesystem/service-type": {"174", "198"},
 }
@@ -37,6 +38,7 @@ _INPATIENT = {"": {"IMP", "ACUTE", "NONAC", "SS"}, "0004": {"I"}}  # HL7 version
 _OUTPATIENT = {"": {"AMB", "EMER", "FLD", "HH", "PRENC", "VR"}, "0004": {"E", "O", "P", "R"}}
 # MIMIC gives its admissions the class of how they began, and tells them by the system of their identifier.
 _MIMIC_SYSTEMS = {_HOSPITAL: "encounter-hosp", _ICU: "encounter-icu"}
+_NUBC = re.compile(r"nubc|patdischargestatus|v2[-/]0112|2\.16\.840\.1\.113883\.(6\.301\.5|12\.112)$")
 _WITHIN_A_WARD = {"bd", "ro"}  # The physical types of a bed and a room.
 _MOST_LOCATION_LEVELS = 10
 _MOST_NAMED = 10
@@ -65,10 +67,11 @@ class _Ward(NamedTuple):
 
 
 class Encounters:
-    """The latest version of each. `findings` is told which codes made a stay, and which others might be mapped."""
+    """The latest version of each. The findings are told which codes made a stay, and which others might be mapped."""
 
-    def __init__(self, export: Export, known: Codings, findings: Findings) -> None:
-        self._codings, self._locations, self._findings = known, export.catalogues["Location"], findings
+    def __init__(self, source: Source, export: Export, known_codes: Codings) -> None:
+        self._findings, self._statuses = source.findings, source.statuses
+        self._codings, self._locations = known_codes, export.catalogues["Location"]
         self._directory = Directory("Encounter")
         self._strange_classes: Counter[str] = Counter()
         self.visits: dict[tuple[str, str], Visit] = {}  # By patient and id.
@@ -86,7 +89,7 @@ class Encounters:
                     self.visits[patient, entry.id] = max(visit, rival, key=_completeness)
         if classes := self._strange_classes:
             named = ", ".join(f"{name!r:.50} ({count:,})" for name, count in classes.most_common(_MOST_NAMED))
-            findings.remarks.append(
+            self._findings.remarks.append(
                 f"Encounters of these classes did not count as stays in hospital: {named}. In the mapping, list those "
                 f"that are stays under the names of {_HOSPITAL}, and your ICUs under the names of {_ICU}."
             )
@@ -97,8 +100,9 @@ class Encounters:
     def _visit(self, id: str, entry: Entry) -> Visit:
         encounter = entry.resource
         period = _period(id, encounter)
-        if (text(encounter.get("status")) or "").lower() in UNDER_WAY:  # Its end is then only expected.
-            period = period._replace(end=None)
+        status = self._status(part(encounter.get("hospitalization")).get("dischargeDisposition"))
+        if (text(encounter.get("status")) or "").lower() in UNDER_WAY and status != DIED:
+            period = period._replace(end=None)  # Any end that it has is only expected.
         own_class = encounter.get("class")
         kinds = [*parts(encounter.get("type")), *parts(encounter.get("serviceType"))]
         icu_sign = self._sign(_ICU, _INTENSIVE_CARE, *kinds, own_class) or self._mimic_sign(_ICU, encounter)
@@ -118,22 +122,20 @@ class Encounters:
 
         self._count(_HOSPITAL, {hospital_sign})
         self._count(_ICU, {icu_sign, *(ward.icu_sign for levels in wards for ward in levels)})
-        is_strange = not (hospital_sign or icu_sign or _standard(_OUTPATIENT, own_class))
-        if is_strange and not self._codings.ignores(*words(own_class)):
-            self._list_unmapped("Class", own_class)
-            if not icu_periods:
+        if not icu_sign and (hospital_sign or not _standard(_OUTPATIENT, own_class)):
+            self._list_unmapped_of(None if hospital_sign else own_class, kinds, wards)
+            if not (hospital_sign or icu_periods or self._codings.ignores(*words(own_class))):
                 self._strange_classes.update(words(own_class)[:1] or ["none"])
-        if (hospital_sign or is_strange) and not icu_sign:
-            for kind in kinds:
-                if not self._sign(_HOSPITAL, {}, kind):
-                    self._list_unmapped("Type", kind)
-            others = [levels for levels in wards if not any(ward.icu_sign for ward in levels)]
-            for name in dict.fromkeys(ward.name for levels in others for ward in levels):
-                self._list_unmapped("Location", name)
 
-        status = discharge_status(*words(part(encounter.get("hospitalization")).get("dischargeDisposition")))
         part_of = entry.only("partOf") if encounter.get("partOf") else None
         return Visit(period, bool(hospital_sign or icu_periods), bool(icu_sign), icu_periods, status, part_of)
+
+    def _status(self, disposition: object) -> str | None:
+        if not known(disposition):
+            return UNKNOWN
+        coded = codings(disposition)
+        names = [text(disposition), text(part(disposition).get("text")), *(display for _, _, display in coded)]
+        return self._statuses.read(*names, *(_status_code(system, code) for system, code, _ in coded if code))
 
     def _icu_periods(self, whole: Period, places: list[Json], wards: list[list[_Ward]]) -> Iterator[Period]:
         for number, (place, levels) in enumerate(zip(places, wards, strict=True), start=1):
@@ -178,6 +180,16 @@ class Encounters:
         for sign in filter(None, signs):
             self._findings.counted[COUNTED_AS[variable]][sign] += 1
 
+    def _list_unmapped_of(self, own_class: object, kinds: list[Json], wards: list[list[_Ward]]) -> None:
+        """For an encounter that is a stay, or may be one."""
+        self._list_unmapped("Class", own_class)
+        for kind in kinds:
+            if not self._sign(_HOSPITAL, {}, kind):
+                self._list_unmapped("Type", kind)
+        others = [levels for levels in wards if not any(ward.icu_sign for ward in levels)]
+        for name in dict.fromkeys(ward.name for levels in others for ward in levels):
+            self._list_unmapped("Location", name)
+
     def _list_unmapped(self, element: str, concept: object) -> None:
         """Under its name, which a mapping can list as it stands. A vendor's bare number could be anything's code."""
         if (names := words(concept)) and not self._codings.ignores(*names):
@@ -188,9 +200,16 @@ class Encounters:
 def _standard(standard: dict[str, set[str]], concept: object) -> str | None:
     """The code that the table has for a concept, with its display."""
     for system, code, display in codings(concept) or [("", text(concept), None)]:
-        if code and any(code.upper() in codes and name in system for name, codes in standard.items()):
+        if code and any(code.upper() in codes and name in vocabulary_name(system) for name, codes in standard.items()):
             return f"{code} ({display})" if display else code
     return None
+
+
+def _status_code(system: str, code: str) -> str:
+    """A number in a vendor's own system must not be taken for NUBC's."""
+    if not (system and code.isdecimal()):
+        return code
+    return ("nubc/" if _NUBC.search(system) else "snomed/" if vocabulary_name(system) == "snomed" else "local/") + code
 
 
 def _completeness(visit: Visit) -> tuple[bool, bool, str]:

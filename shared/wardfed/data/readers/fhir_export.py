@@ -19,6 +19,7 @@ _CATALOGUED = {
         "birthDate",
         "deceasedDateTime",
         "_deceasedDateTime",
+        "_deceasedBoolean",
         "deceasedBoolean",
     ],
     "Location": ["identifier", "name", "type", "physicalType", "partOf"],

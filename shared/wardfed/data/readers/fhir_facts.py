@@ -117,12 +117,19 @@ class Facts:
         value, unit = element.get(name), None
         if name == "valueQuantity" and (quantity := part(value)):
             value = quantity.get("value")  # With a comparator this is the bound, at which a censored value counts.
-            unit = self._codings.unit(text(quantity.get("code")), text(quantity.get("unit")))
+            unit = self._unit(quantity)
+        elif name == "valueRatio":  # As a blood pressure may be given.
+            above, below = (part(part(value).get(side)) for side in ("numerator", "denominator"))
+            if None not in (pair := [text(above.get("value")), text(below.get("value"))]):
+                return "{}/{}".format(*pair), self._unit(above)
         if isinstance(value, int | float) and abs(value) < 1e300:
             return float(value), unit
-        if isinstance(value, dict | list):  # A range or a ratio is counted among the values that are no number.
+        if isinstance(value, dict | list):  # A range is counted among the values that are no number.
             return next(iter(words(value)), f"({name})") if known(value) else None, unit
         return text(value), unit
+
+    def _unit(self, quantity: Json) -> str | None:
+        return self._codings.unit(text(quantity.get("code")), text(quantity.get("unit")))
 
     def _condition(self, entry: Entry, patient: str | None) -> Iterator[Fact]:
         condition = entry.resource
