@@ -13,7 +13,7 @@ from functools import partial
 import polars as pl
 
 from wardfed.data.events import AFTERWARDS
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE, SUPERSEDED, UNKNOWN_PATIENT
+from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNKNOWN_PATIENT
 from wardfed.data.readers import visits
 from wardfed.data.readers.codings import Codings
 from wardfed.data.readers.fhir_encounters import NO_ID, Encounters, Period, Visit
@@ -127,7 +127,7 @@ class _Records:
         for entry, is_superseded in self._export.resources(KINDS):
             patient = self.patients.of(entry)
             if is_superseded or never_happened(entry.resource):
-                wrong = SUPERSEDED if is_superseded else MARKED_WRONG
+                wrong = MARKED_WRONG
             else:
                 wrong = "" if patient else UNKNOWN_PATIENT
             for code, time, value, unit, dropped, not_before, vocabulary in facts.readers[entry.kind](entry, patient):
