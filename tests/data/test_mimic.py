@@ -129,7 +129,7 @@ def test_a_fatal_stay_ends_at_the_precise_death_and_a_later_death_has_its_date(t
     read = Read(write_tables(tmp_path, tables), "mimic-iv")
     assert DYING.discharged > DYING.died
     assert read.times("death", DYING.id) == read.times("hospital_discharge", DYING.id) == [DYING.died]
-    assert read.times("death", FIRST.id) == [FIRST.discharged.replace(hour=0)]
+    assert read.times("death", FIRST.id) == [FIRST.discharged.replace(hour=23, minute=59, second=59)]
     assert read.values("death_in_hospital") == [0, 0, 0, 1]
 
 

@@ -109,7 +109,7 @@ def test_people(events):
 def test_only_inpatient_visits_are_stays_and_a_death_decides_the_outcome(events):
     assert events.filter(code="visit")["text_value"].to_list() == ["100", "200", "201"]
     assert events.filter(code="hospital_admission")["text_value"].to_list() == ["100", "200"]
-    outcomes = [("1", "2020-01-09 10:00", 1), ("2", "2020-02-05 00:00", 0)]
+    outcomes = [("1", "2020-01-09 10:00", 1), ("2", "2020-02-05 23:59", 0)]
     assert rows(events, "death_in_hospital", "numeric_value") == outcomes
 
 
@@ -127,7 +127,7 @@ def test_a_ward_visit_that_follows_an_icu_visit_is_the_same_admission(tmp_path):
     stays = TABLES["visit_occurrence"].splitlines()[0] + "\n1,5,32037,2020-01-01,,2020-01-03,\n"
     stays += "1,6,9201,2020-01-03,,2020-01-10,\n1,7,9201,2020-01-04,,2020-01-05,\n"
     events = events_of(lay_out(tmp_path, visit_occurrence=stays, visit_detail=None))
-    assert rows(events, "icu_discharge") == [("1", "2020-01-03 00:00")]
+    assert rows(events, "icu_discharge") == [("1", "2020-01-03 23:59")]
     assert rows(events, "hospital_admission", "text_value") == [("1", "2020-01-01 00:00", "5")]
     assert events.filter(code="death_in_hospital")["numeric_value"].to_list() == [1]
 
@@ -143,7 +143,7 @@ def test_a_date_alone_counts_at_the_end_of_its_day(events):
         ("1", "2020-01-02 00:00", 81),
         ("1", "2020-01-02 11:30", 83),
         ("1", "2020-01-02 23:59", 82),
-        ("2", "2020-02-02 23:59", 84),  # No visit of this patient has a time, so midnight is none either.
+        ("2", "2020-02-02 23:59", 84),  # No value of this patient has a time, so midnight is none either.
     ]
     assert rows(events, "medication", "text_value") == [
         ("1", "2020-01-02 23:59", "heparin"),

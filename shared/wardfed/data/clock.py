@@ -3,8 +3,8 @@
 What is dated only is known at the end of its day. What begins something, such as an admission, counts from the start
 of its day, so that no window closes later than it truly did.
 
-`Clock.read` gives times in UTC, or as written where no zone is known. A date stays on the patient's own calendar,
-marked by its microseconds, until `Clock.placed` has all of that patient's rows and can tell when their day ended.
+`Clock.read` gives times in UTC, or as written where no zone is known. When a day ended, and whether a midnight stands
+for a date, can depend on the patient's other rows. So both are marked, by their microseconds, until `Clock.placed`.
 """
 
 from datetime import timedelta
@@ -12,7 +12,7 @@ from datetime import timedelta
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.events import AFTERWARDS
+from wardfed.data.events import AFTERWARDS, is_midnight
 from wardfed.data.mapping import Mapping
 
 BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
@@ -20,7 +20,9 @@ BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
 _USUALLY_DATED = ("birth", "death")
 
 _DAY = 86_400 * 10**6
-_FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight.
+_FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight, on the patient's own calendar.
+_DOUBT_MARK = 2  # In microseconds since the full second.
+_OF_STAYS = [*BEGINNINGS, "hospital_discharge", "icu_discharge", "icu_type", "diagnosis", "death", "death_in_hospital"]
 _TIME, _OFFSET = pl.col("time"), pl.col("offset")
 _NO_OFFSET = pl.duration(time_unit="us")
 
@@ -31,10 +33,15 @@ def is_date(time: pl.Expr) -> pl.Expr:
     return (since_midnight == _FIRST_MARK) | (since_midnight == _LAST_MARK)
 
 
+def may_be_date(time: pl.Expr) -> pl.Expr:
+    return time.to_physical() % 10**6 == _DOUBT_MARK
+
+
 def start_of_day(time: pl.Expr) -> pl.Expr:
     """For a date on which something began. A time of day stays as it is."""
     is_last = time.to_physical() % _DAY == _LAST_MARK
-    return pl.when(is_last).then(time - timedelta(microseconds=_LAST_MARK - _FIRST_MARK)).otherwise(time)
+    shift = pl.when(is_last).then(_LAST_MARK - _FIRST_MARK).when(may_be_date(time)).then(_DOUBT_MARK).otherwise(0)
+    return time - shift.cast(pl.Duration("us"))
 
 
 class Clock:
@@ -43,6 +50,7 @@ class Clock:
     def __init__(self, mapping: Mapping) -> None:
         self._mapping, self._zone = mapping, mapping.time_zone
         self._examples: dict[bool, str] = {}  # Of a time with an offset, and of one without.
+        self._has_doubts = False  # It follows from the format, and never from the cells.
         self._offsets: list[pl.DataFrame] = []  # The first and last time of each patient, offset and month.
 
     def read(
@@ -51,14 +59,16 @@ class Clock:
         patients: pl.Series,
         codes: pl.Series | None = None,
         *,
-        midnight_is_date: pl.Series | bool = False,
+        midnight_is_date: bool = False,
+        midnight_may_be_date: bool = False,
     ) -> pl.Series:
         """Null where a cell is no time. Read each cell only once.
 
-        `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for where the
-        format has no other way to write a date.
+        `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for a column
+        of dates, and `midnight_may_be_date` for a format that writes a date as a midnight among true times.
         """
         local, dated, offset, names_utc = spelling.written_times(cells, self._mapping)
+        self._has_doubts |= midnight_may_be_date
         if not local.count():
             return local
         dated = self._dates(local, dated, codes, midnight_is_date)
@@ -75,6 +85,11 @@ class Clock:
             time = local - offset.fill_null(timedelta())
             stated = pl.DataFrame({"subject_id": spelling.identifiers(patients), "time": time, "offset": offset})
             self._offsets.append(_monthly(stated.filter(is_timed & ~names_utc)))
+        if midnight_may_be_date:
+            is_doubtful = is_midnight(pl.lit(local))
+            if self._zone and offset is not None:
+                is_doubtful |= is_midnight(self._on_the_wall(pl.lit(time)))
+            time += pl.select((is_doubtful * _DOUBT_MARK).cast(pl.Duration("us"))).to_series()
         if dated is None:
             return time
         return (local.dt.truncate("1d") + timedelta(microseconds=_LAST_MARK)).zip_with(dated, time)
@@ -88,15 +103,40 @@ class Clock:
             'time_zone = "Europe/Berlin".'
         ]
 
+    def resolved(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Whole patients' events, with each midnight that `may_be_date` as a date or as a true time.
+
+        It is a date if none of the patient's stays, or none of their values, has a time of day. So it is if they have
+        several values of its variable, and all are at midnight.
+        """
+        if not self._has_doubts or not (is_doubtful := events.select(may_be_date(_TIME)).to_series()).any():
+            return events
+        rows = events.with_columns(is_of_stay=pl.col("code").is_in(_OF_STAYS))
+        has_clock = ~(may_be_date(_TIME) | is_date(_TIME) | is_midnight(_TIME))
+        is_evidence = pl.col("is_of_stay") | pl.col("numeric_value").is_not_null()
+        keys = ["subject_id", "is_of_stay", "code"]
+        timed = rows.lazy().filter(has_clock, is_evidence).select(keys).unique().collect()
+        doubtful = rows.filter(is_doubtful).with_columns(times=_TIME.n_unique().over(keys))
+        for name, own in (("kind", keys[:2]), ("variable", keys)):
+            known = timed.select(*own, pl.lit(True).alias(name)).unique()
+            doubtful = doubtful.join(known, on=own, how="left", maintain_order="left")
+        is_series = ~pl.col("is_of_stay") & pl.col("numeric_value").is_not_null() & (pl.col("times") > 1)
+        is_dated = pl.col("kind").is_null() | (is_series & pl.col("variable").is_null())
+        # The midnight is the local one or that of UTC, and half a day later it is the same date by both.
+        day = (_TIME + self._offsets_at(doubtful) + timedelta(hours=12)).dt.truncate("1d")
+        time = pl.when(is_dated).then(day + timedelta(microseconds=_LAST_MARK)).otherwise(_TIME.dt.truncate("1s"))
+        times = events["time"].clone().scatter(is_doubtful.arg_true(), doubtful.select(time).to_series())
+        return events.with_columns(time=times)
+
     def placed(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Whole patients' events, each patient's on one clock that has no summer time.
+        """Whole patients' `resolved` events, each patient's on one clock that has no summer time.
 
         It is the local one of their admissions, in winter if they have any then.
         """
         if not self._zone and not any(map(len, self._offsets)):
-            if not (events["time"].to_physical() % 10**6).is_in([_FIRST_MARK, _LAST_MARK % 10**6]).any():
-                return events
-            return events.with_columns(time=_unmarked(_TIME))
+            since_midnight = events["time"].to_physical() % _DAY
+            has_dates = (since_midnight == _FIRST_MARK).any() or since_midnight.max() == _LAST_MARK
+            return events.with_columns(time=_unmarked(_TIME)) if has_dates else events
         is_stay = pl.col("code").is_in(BEGINNINGS[1:])
         is_asked = events.select((is_date(_TIME) | is_stay).fill_null(False)).to_series()
         offsets = self._offsets_at(events.filter(is_asked))
@@ -111,11 +151,9 @@ class Clock:
         return events.select(time).to_series()
 
     def _dates(
-        self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: pl.Series | bool
+        self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: bool
     ) -> pl.Series | None:
-        if (codes is not None or midnight_is_date is not False) and (
-            at_midnight := local.to_physical() % _DAY == 0
-        ).any():
+        if (codes is not None or midnight_is_date) and (at_midnight := local.to_physical() % _DAY == 0).any():
             is_meant = at_midnight & midnight_is_date
             if codes is not None:
                 codes, name_of = codes.cast(pl.String), self._mapping.dictionary.name_of
@@ -130,6 +168,9 @@ class Clock:
         if has_offset not in self._examples and is_such.any():
             self._examples[has_offset] = str(cells[is_such.arg_true()[0]])
 
+    def _on_the_wall(self, utc: pl.Expr) -> pl.Expr:
+        return utc.dt.replace_time_zone("UTC").dt.convert_time_zone(self._zone or "UTC").dt.replace_time_zone(None)
+
     def _zone_offset(self, local: pl.Expr) -> pl.Expr:
         """An hour that the clocks repeat is the later one, so that nothing counts too early."""
 
@@ -142,8 +183,7 @@ class Clock:
     def _offsets_at(self, events: pl.DataFrame) -> pl.Series:
         """By the mapping's zone, or else by the nearest of the patient's own times that states one."""
         if self._zone:
-            local = _TIME.dt.replace_time_zone("UTC").dt.convert_time_zone(self._zone).dt.replace_time_zone(None)
-            offset = pl.when(is_date(_TIME)).then(self._zone_offset(_TIME)).otherwise(local - _TIME)
+            offset = pl.when(is_date(_TIME)).then(self._zone_offset(_TIME)).otherwise(self._on_the_wall(_TIME) - _TIME)
             return events.select(offset).to_series()
         if not self._offsets:
             return pl.repeat(timedelta(), len(events), dtype=pl.Duration("us"), eager=True)

@@ -17,15 +17,23 @@ STATUS = "(status)"  # The code of what a `discharge_status` says, until it has 
 
 _NOT_UNDERSTOOD = "not understood: "
 _NUBC_ALIVE = [*range(1, 8), 21, 43, 50, 51, *range(61, 67), 69, 70, *range(81, 96)]
+_OMOP_ALIVE = [
+    *(8536, 581476, 38004519),  # Home.
+    *(8863, 8676, 8615, 8546, 8970, 42898160),  # Nursing homes and hospices.
+    *(8717, 8920, 8971, 9201, 38004277, 38004279, 38004285),  # Other hospitals, and rehabilitation.
+    *(4021968, 40482021),  # Against advice.
+]
 _CODES = {
     # The UB-04 form's patient discharge status, which HL7 version 2 shares as its table 0112.
     "nubc": {DIED: [20, 40, 41, 42], IN_HOSPITAL: [9, 30], ALIVE: _NUBC_ALIVE},
-    "snomed": {DIED: [371828006, 419099009], ALIVE: [306689006, 371827001, 438949009, 225928004, 445060000]},
+    "snomed": {
+        DIED: [371828006, 419099009],
+        ALIVE: [306689006, 371827001, 438949009, 225928004, 445060000, 34596002, 19712007],
+    },
     "omop": {
         DIED: [4216643, 434489, 4306655],
         IN_HOSPITAL: [32220],
-        # Home, home care, nursing homes, hospices, rehabilitation, other hospitals, and leaving against advice.
-        ALIVE: [8536, 581476, 38004519, 8863, 8676, 8615, 8546, 8920, 8717, 8970, 8971, 9201, 42898160, 4021968],
+        ALIVE: _OMOP_ALIVE,
     },
 }
 _BY_CODE = {

@@ -17,6 +17,7 @@ from wardfed.data.source import Reader, Source
 from wardfed.data.store import EventStore
 from wardfed.dictionary.lookup import Conversion, Meaning
 from wardfed.dictionary.schema import Entry
+from wardfed.dictionary.unit_spelling import names_no_unit
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -247,12 +248,12 @@ class _Batch:
         for (code, written, name, usual, overrule), stated in zip(
             pairs.rows(), spelling.texts(pairs["unit"]), strict=True
         ):
-            unit = usual if overrule or stated is None else stated
+            unit = usual if overrule or stated is None or names_no_unit(stated) else stated
             entry = self._dictionary.variables.get(name)
             if unit is None or entry is None:
                 plans.append((code, written, unit, *Conversion()))
             else:
-                conversion = self._dictionary.conversion(name, unit, entry.unit) or (None, None)
+                conversion = self._dictionary.code_conversion(self._prefix + code, name, unit) or (None, None)
                 plans.append((code, written, entry.unit or None, *conversion))
         if all((target, times, plus) == (written, *Conversion()) for _, written, target, times, plus in plans):
             return

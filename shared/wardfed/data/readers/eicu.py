@@ -44,6 +44,8 @@ def read(source: Source) -> Iterator[Feed]:
     for name, reader in _READERS.items():
         if name in tables:
             yield Feed(name, time_line.batches(tables[name], reader))
+    for code in source.findings.unmapped:  # The last step of a code is the source's own name for it.
+        source.findings.titles[code] = code.removesuffix("/Value").rpartition("/")[2]
 
 
 def _unit_stays(tables: list[Table], mapping: Mapping) -> pl.DataFrame:

@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.findings import NO_VALUE, UNMAPPED
+from wardfed.data.clock import start_of_day
+from wardfed.data.findings import NO_VALUE, UNMAPPED, UNREADABLE_TIME
 from wardfed.data.readers.rows import Batches, dropping, number_or_text, timed
-from wardfed.data.readers.visits import discharge_status
 from wardfed.data.source import Feed, Source
 from wardfed.data.source_files import SourceFile, source_files
-from wardfed.data.tables import open_table
+from wardfed.data.tables import Table, open_table
 from wardfed.errors import UserError
 
 _MOST_DESCRIPTION_BYTES = 2**20
@@ -25,6 +26,10 @@ _MOMENTS = {
     "HOSPITAL_ADMISSION": "hospital_admission",
     "ICU_DISCHARGE": "icu_discharge",
 }
+_ITEM_KINDS = ("LAB", "ICU_CHART", "SUBJECT_FLUID_OUTPUT")
+# Newer conversions time a laboratory's result when it was released, and give its sample an event of its own.
+_RESULT, _SAMPLE = "LAB//RESULT//", "LAB//SPECIMEN_COLLECTED//"
+_LONGEST_TURNAROUND = timedelta(days=14)
 _IDS = {"hospital_admission": "hadm_id", "icu_admission": "icustay_id"}
 
 
@@ -59,21 +64,26 @@ def read(source: Source) -> Iterator[Feed]:
         yield Feed("/".join(shard.path.parts[-2:]), _batches(source, shard, codes, icu_types))
     # An ICU admission gives a second event. Counted apart, the shards' rows are the data set's events.
     yield Feed("ICU types", icu_types)
+    source.findings.titles |= {code: title for code, title in codes.titles() if code in source.findings.unmapped}
 
 
 def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list[pl.DataFrame]) -> Batches:
     optional = ["numeric_value", "text_value", "unit", *_IDS.values()]
-    for rows in open_table(shard, source.findings.remarks).batches(["subject_id", "time", "code"], optional):
-        rows = rows.with_columns(pl.col("code").cast(pl.String).fill_null(""))
+    table, samples = open_table(shard, source.findings.remarks), None
+    for rows in table.batches(["subject_id", "time", "code"], optional):
+        rows = _on_clock(rows, source)
+        if rows["code"].str.starts_with(_RESULT).any():
+            samples = _samples(table, source) if samples is None else samples
+            rows = _when_sampled(rows, samples)
         rows = rows.join(codes.readings(rows["code"].unique()), on="code")
         is_unmapped = pl.col("event").is_null()
         # The dictionary would take these for names, and make a variable of each.
         source.findings.unmapped.update(dict(rows.filter(is_unmapped)["code"].value_counts().iter_rows()))
-        rows = dropping(rows, is_unmapped, UNMAPPED).with_columns(
-            code="event", unit=pl.coalesce(pl.col("unit").cast(pl.String), "stated_unit")
-        )
+        rows = dropping(dropping(rows, is_unmapped, UNMAPPED), pl.col("is_unreadable"), UNREADABLE_TIME)
+        rows = rows.with_columns(code="event", unit=pl.coalesce(pl.col("unit").cast(pl.String), "stated_unit"))
+        wards = rows.drop_nulls("icu_type").with_columns(time=start_of_day(pl.col("time")))
         icu_types.append(
-            timed(rows.drop_nulls("icu_type").select("subject_id", "time", code=pl.lit("icu_type"), value="icu_type"))
+            timed(wards.select("subject_id", "time", "dropped", code=pl.lit("icu_type"), value="icu_type"))
         )
         for (is_measured, is_timeless), part in rows.partition_by("is_measured", "is_timeless", as_dict=True).items():
             for events in _measured(part) if is_measured else [_stated(part)]:
@@ -81,6 +91,43 @@ def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list
                 if is_measured:  # Under a code that a mapping ties to an admission, a value may be an answer.
                     events = events.with_columns(is_id=pl.lit(None, pl.Boolean))
                 yield events if is_timeless else timed(events)
+
+
+def _on_clock(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
+    """MEDS has no dates, so it writes one as its midnight."""
+    code, written = rows["code"].cast(pl.String).fill_null(""), rows["time"]
+    names = code.set(code == "MEDS_DEATH", "death")
+    time = source.clock.read(written, rows["subject_id"], names, midnight_may_be_date=True)
+    return rows.with_columns(code=code, time=time, is_unreadable=time.is_null() & written.is_not_null())
+
+
+def _item(prefix: str) -> pl.Expr:
+    return pl.col("code").str.extract(f"^{prefix}([^/]+)")
+
+
+def _samples(table: Table, source: Source) -> pl.DataFrame:
+    """When each item's samples were taken. A shard holds whole patients."""
+    is_sample = pl.col("code").cast(pl.String).str.starts_with(_SAMPLE)
+    rows = pl.concat(
+        _on_clock(rows.filter(is_sample), source) for rows in table.batches(["subject_id", "time", "code"])
+    )
+    return rows.select("subject_id", item=_item(_SAMPLE), sampled="time").drop_nulls().sort("sampled")
+
+
+def _when_sampled(rows: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
+    """A result does not name its sample. The latest before it is never too early."""
+    is_result = pl.col("code").str.starts_with(_RESULT) & pl.col("time").is_not_null()
+    results = rows.filter(is_result).with_columns(item=_item(_RESULT)).sort("time")
+    results = results.join_asof(
+        samples,
+        left_on="time",
+        right_on="sampled",
+        by=["subject_id", "item"],
+        tolerance=_LONGEST_TURNAROUND,
+        check_sortedness=False,
+    )
+    results = results.with_columns(time=pl.coalesce("sampled", "time")).select(rows.columns)
+    return pl.concat([rows.filter(~is_result), results])
 
 
 def _measured(rows: pl.DataFrame) -> Batches:
@@ -92,23 +139,35 @@ def _measured(rows: pl.DataFrame) -> Batches:
 def _stated(rows: pl.DataFrame) -> pl.DataFrame:
     code = pl.col("code")
     ids = (pl.when(code == event).then(pl.lit(spelling.identifiers(rows[column]))) for event, column in _IDS.items())
-    gender = pl.when(code == "gender").then(pl.col("text_value").cast(pl.String))
-    rows = rows.with_columns(value=pl.coalesce("word", *ids, gender))
+    text = pl.when(code.is_in(["gender", "hospital_discharge"])).then(pl.col("text_value").cast(pl.String))
+    rows = rows.with_columns(value=pl.coalesce("word", *ids, text))
     return dropping(rows, code.is_in(["gender", "diagnosis", "medication"]) & pl.col("value").is_null(), NO_VALUE)
 
 
 class _Codes:
     def __init__(self, source: Source, metadata: dict[str, SourceFile]) -> None:
-        self._dictionary = source.mapping.dictionary
+        self._dictionary, self._statuses = source.mapping.dictionary, source.statuses
+        self._descriptions: dict[str, str] = {}
         self._has_mimic_items = "mimic" in _dataset_name(metadata.get("dataset.json")).lower()
         self._parents: dict[str, list[str]] = {}
         self._known: dict[str, _Reading] = {}
         file = metadata.get("codes.parquet")
-        if file and (table := open_table(file, source.findings.remarks)).has("code", "parent_codes"):
+        table = file and open_table(file, source.findings.remarks)
+        if table and table.has("code", "description"):
+            for code, description in table.read(["code", "description"]).drop_nulls().cast(pl.String).iter_rows():
+                if not code.startswith(_SAMPLE):  # It has no value that a mapping could gain.
+                    self._descriptions[code] = description
+        if table and table.has("code", "parent_codes"):
             pairs = table.read(["code", "parent_codes"], nested=True)
             if pairs["parent_codes"].dtype == pl.List:
                 pairs = pairs.with_columns(pl.col("parent_codes").list.unique()).explode("parent_codes")
             self._parents = dict(pairs.drop_nulls().group_by("code").agg(pl.col("parent_codes").sort()).iter_rows())
+
+    def titles(self) -> Iterator[tuple[str, str]]:
+        """The description of each code that was read, under the name that it is listed by."""
+        for code, reading in self._known.items():
+            if code in self._descriptions:
+                yield reading.event or code, self._descriptions[code]
 
     def readings(self, codes: pl.Series) -> pl.DataFrame:
         self._known |= {code: self._reading(code) for code in codes if code not in self._known}
@@ -117,10 +176,15 @@ class _Codes:
     def _reading(self, code: str) -> _Reading:
         kind, *rest = code.split("//")
         parts = [None if part in ("", _ABSENT) else part for part in rest] + [None] * 2
+        if kind.upper() == "HOSPITAL_DISCHARGE":
+            return _Reading("hospital_discharge", self._statuses.read(*parts))
+        if code.startswith(_SAMPLE):
+            return _Reading()
+        parts = [*parts[1:], None] if code.startswith(_RESULT) else parts
         if reading := _by_convention(kind.upper(), parts):
             return reading
-        unit = parts[1] if kind in ("LAB", "SUBJECT_FLUID_OUTPUT", "LOINC") else None
-        if kind in ("LAB", "SUBJECT_FLUID_OUTPUT") and self._has_mimic_items and (parts[0] or "").isdigit():
+        unit = parts[1] if kind in (*_ITEM_KINDS, "LOINC") else None
+        if kind in _ITEM_KINDS and self._has_mimic_items and (parts[0] or "").isdigit():
             # Its parents are not asked: the dictionary leaves some items out on purpose.
             return _Reading(f"mimic/{parts[0]}", stated_unit=unit, is_measured=True)
         is_name = "/" not in code
@@ -145,12 +209,11 @@ def _by_convention(kind: str, parts: list[str | None]) -> _Reading | None:
             return _Reading("gender", word, is_timeless=True)
         case "ICU_ADMISSION", [unit, *_]:
             return _Reading("icu_admission", icu_type=unit)
-        case "HOSPITAL_DISCHARGE", _:
-            return _Reading("hospital_discharge", discharge_status(*parts))
         case "DIAGNOSIS", ["ICD", _, code, *_]:
             return _Reading("diagnosis", code)
         case "MEDICATION", ["START", *name]:
-            return _Reading("medication", "//".join(filter(None, name)) or None)
+            # Newer conversions add the product's number.
+            return _Reading("medication", re.sub(r"//\d+$", "", "//".join(filter(None, name))) or None)
     return _Reading(_MOMENTS[kind]) if kind in _MOMENTS else None
 
 

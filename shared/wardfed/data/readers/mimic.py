@@ -8,15 +8,16 @@ from functools import cached_property
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.clock import start_of_day
 from wardfed.data.events import ALIVE, DIED
 from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
-from wardfed.data.mapping import Mapping
-from wardfed.data.readers.rows import Batches, dropping, end_of_day, named, number_or_text, timed
-from wardfed.data.source import Feed
+from wardfed.data.readers.rows import Batches, dropping, named, number_or_text, timed
+from wardfed.data.source import Feed, Source
 from wardfed.data.tables import Table
 from wardfed.errors import UserError
 
 REQUIRED = ("patients", "admissions", "icustays")
+LABELS = ("d_items", "d_labitems")
 
 _YES, _NO = ["1", "1.0", "true", "True", "TRUE", "t"], ["0", "0.0", "false", "False", "FALSE", "f"]
 _TIME = pl.Datetime("us")
@@ -31,42 +32,60 @@ class Records:
     """Each public method turns one kind of table into rows. Its arguments name the columns that differ."""
 
     tables: dict[str, list[Table]]
-    mapping: Mapping
+    source: Source
 
     def feeds(self, readers: dict[str, Callable[[Table], Batches]]) -> Iterator[Feed]:
         def batches(name: str) -> Batches:
             for table in self.tables[name]:
                 yield from readers[name](table)
 
-        return (Feed(name, batches(name)) for name in readers if name in self.tables)
+        self.source.statuses.deaths_are_recorded = any(
+            table.has(column)
+            for name, column in (("patients", "dod"), ("admissions", "deathtime"))
+            for table in self.tables[name]
+        )
+        yield from (Feed(name, batches(name)) for name in readers if name in self.tables)
+        self._note_titles()
+
+    def _note_titles(self) -> None:
+        findings = self.source.findings
+        for table in (table for name in LABELS for table in self.tables.get(name, [])):
+            with suppress(UserError):  # No event depends on it.
+                items = table.read(["itemid", "label"], ["fluid"])
+                codes = "mimic/" + spelling.identifiers(items["itemid"])
+                for code, label, fluid in zip(codes, items["label"], items["fluid"], strict=True):
+                    if label and code in findings.unmapped:
+                        is_plain = (fluid or "blood").lower() == "blood"
+                        findings.titles[code] = label if is_plain else f"{label} in {fluid.lower()}"
 
     def patients(self, table: Table, columns: Sequence[str], birth: Callable[[pl.DataFrame], pl.Series]) -> Batches:
         for rows in table.batches(["subject_id", "gender", *columns], ["dod"]):
             rows = rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"]))
-            yield timed(rows.select("subject_id", code=pl.lit("birth"), time=birth(rows)))
+            yield self._moments(rows.with_columns(born=birth(rows)), "birth", "born")
             yield named(rows, "gender", "gender")
-            yield _deaths(rows.join(self._admissions.drop_nulls("death"), on="subject_id", how="anti"), "dod")
+            yield self._deaths(rows.join(self._admissions.drop_nulls("death"), on="subject_id", how="anti"), "dod")
 
     def admissions(self, table: Table) -> Batches:
         flag = "hospital_expire_flag"
         status = pl.when(_is_among(flag, _YES)).then(pl.lit(DIED)).when(_is_among(flag, _NO)).then(pl.lit(ALIVE))
         for rows in table.batches(["subject_id", "hadm_id", "admittime", "dischtime"], ["deathtime", flag]):
-            yield _moments(rows, "hospital_admission", "admittime", spelling.identifiers(rows["hadm_id"]))
-            yield _moments(rows, "hospital_discharge", "dischtime", status)
-            yield _deaths(rows, "deathtime")
+            yield self._moments(rows, "hospital_admission", "admittime", spelling.identifiers(rows["hadm_id"]))
+            yield self._moments(rows, "hospital_discharge", "dischtime", status)
+            yield self._deaths(rows, "deathtime")
 
     def icu_stays(self, table: Table, stay_id: str) -> Batches:
         for rows in table.batches(["subject_id", stay_id, "intime", "outtime"], ["first_careunit"]):
-            yield _moments(rows, "icu_admission", "intime", spelling.identifiers(rows[stay_id]))
-            yield _moments(rows, "icu_discharge", "outtime")
-            yield timed(named(rows.rename({"intime": "time"}), "icu_type", "first_careunit"))
+            yield self._moments(rows, "icu_admission", "intime", spelling.identifiers(rows[stay_id]))
+            yield self._moments(rows, "icu_discharge", "outtime")
+            wards = self._when_known(named(rows, "icu_type", "first_careunit"), ["intime"], midnight_is_date=False)
+            yield wards.with_columns(time=start_of_day(pl.col("time")))
 
     def measurements(self, table: Table, number: str = "valuenum", error: str | None = None) -> Batches:
         optional = ["valueuom", *(["value"] if number != "value" else []), *([error] if error else [])]
         for rows in table.batches(["subject_id", "itemid", "charttime", number], optional):
             if error:
                 rows = dropping(rows, _is_among(error, _YES), MARKED_WRONG).drop(error)
-            rows = rows.rename({"charttime": "time", "valueuom": "unit", "itemid": "code"})
+            rows = self._on_clock(rows.rename({"charttime": "time", "valueuom": "unit", "itemid": "code"}))
             for part in number_or_text(rows.with_columns(system=pl.lit("mimic")), number, "value"):
                 yield part.drop("valuenum", strict=False)
 
@@ -85,20 +104,38 @@ class Records:
             if dates_only:
                 yield self._when_known(rows, [start])
             else:
-                yield timed(rows.rename({start: "time"}))
+                yield timed(self._on_clock(rows.rename({start: "time"})))
 
     def notes(self, table: Table) -> Batches:
         for rows in table.batches(["subject_id", "charttime", "text"], ["chartdate", "storetime", "iserror"]):
             rows = named(dropping(rows, _is_among("iserror", _YES), MARKED_WRONG), "note", "text").drop("text")
-            stored = pl.lit(spelling.times(rows["storetime"], self.mapping))
+            stored = pl.lit(self._times(rows, "storetime"))
             rows = self._when_known(rows, ["charttime", "chartdate"])
             yield rows.with_columns(time=pl.max_horizontal("time", stored))
 
-    def _when_known(self, rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    def _when_known(self, rows: pl.DataFrame, columns: list[str], *, midnight_is_date: bool = True) -> pl.DataFrame:
         """By the first of the columns that holds a time or a date."""
-        time = pl.coalesce(pl.lit(spelling.times(rows[column], self.mapping)) for column in columns)
+        times = (pl.lit(self._times(rows, column, midnight_is_date=midnight_is_date)) for column in columns)
         rows = dropping(rows, pl.all_horizontal(pl.col(columns).is_null()), NO_TIME)
-        return dropping(rows.with_columns(time=end_of_day(time)), pl.col("time").is_null(), UNREADABLE_TIME)
+        return dropping(rows.with_columns(time=pl.coalesce(times)), pl.col("time").is_null(), UNREADABLE_TIME)
+
+    def _times(self, rows: pl.DataFrame, column: str, *, midnight_is_date: bool = False) -> pl.Series:
+        return self.source.clock.read(rows[column], rows["subject_id"], midnight_is_date=midnight_is_date)
+
+    def _on_clock(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Text is left for later, when rows that map to nothing are gone."""
+        if not rows["time"].dtype.is_temporal():
+            return rows
+        return rows.with_columns(time=self.source.clock.read(rows["time"], rows["subject_id"], rows["code"]))
+
+    def _moments(
+        self, rows: pl.DataFrame, code: str, time: str, value: pl.Expr | pl.Series | None = None
+    ) -> pl.DataFrame:
+        rows = rows.select("subject_id", code=pl.lit(code), time=time, value=value).cast({"value": pl.String})
+        return timed(self._on_clock(rows))
+
+    def _deaths(self, rows: pl.DataFrame, time: str) -> pl.DataFrame:
+        return self._moments(rows.filter(spelling.texts(rows[time]).is_not_null()), "death", time)
 
     @cached_property
     def _admissions(self) -> pl.DataFrame:
@@ -109,17 +146,9 @@ class Records:
                     rows.select(
                         spelling.identifiers(rows["subject_id"]),
                         spelling.identifiers(rows["hadm_id"]),
-                        discharge=spelling.times(rows["dischtime"], self.mapping),
-                        death=spelling.times(rows["deathtime"], self.mapping),
+                        discharge=self._times(rows, "dischtime"),
+                        death=self._times(rows, "deathtime"),
                     )
                     for rows in table.batches(["subject_id", "hadm_id", "dischtime"], ["deathtime"])
                 )
         return pl.concat(found)
-
-
-def _moments(rows: pl.DataFrame, code: str, time: str, value: pl.Expr | pl.Series | None = None) -> pl.DataFrame:
-    return timed(rows.select("subject_id", code=pl.lit(code), time=time, value=value).cast({"value": pl.String}))
-
-
-def _deaths(rows: pl.DataFrame, time: str) -> pl.DataFrame:
-    return _moments(rows.filter(spelling.texts(rows[time]).is_not_null()), "death", time)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from wardfed.data.readers.mimic import REQUIRED, Records
+from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
 from wardfed.data.source import Feed, Source
 
 _OPTIONAL = ("chartevents", "labevents", "outputevents", "diagnoses_icd", "prescriptions", "noteevents")
 
 
 def read(source: Source) -> Iterator[Feed]:
-    records = Records(source.tables(REQUIRED, _OPTIONAL), source.mapping)
+    records = Records(source.tables(REQUIRED, [*_OPTIONAL, *LABELS]), source)
     return records.feeds(
         {
             "patients": partial(records.patients, columns=["dob"], birth=lambda rows: rows["dob"]),

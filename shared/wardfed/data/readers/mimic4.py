@@ -7,7 +7,7 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.mimic import REQUIRED, Records
+from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
 from wardfed.data.source import Feed, Source
 
 _OPTIONAL = (
@@ -17,7 +17,7 @@ _OPTIONAL = (
 
 
 def read(source: Source) -> Iterator[Feed]:
-    records = Records(source.tables(REQUIRED, _OPTIONAL), source.mapping)
+    records = Records(source.tables(REQUIRED, [*_OPTIONAL, *LABELS]), source)
     # Both tables list the same orders. MEDS takes them from `pharmacy`.
     orders, drug = ("pharmacy", "medication") if "pharmacy" in records.tables else ("prescriptions", "drug")
     return records.feeds(

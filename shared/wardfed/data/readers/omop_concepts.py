@@ -9,7 +9,7 @@ from wardfed.data.tables import Table
 
 _FIELDS = ["concept_code", "concept_name", "vocabulary_id"]
 # What measurements refer to is kept by kind, which saves reading those long tables twice.
-_VOCABULARIES, _DOMAINS = ["LOINC", "UCUM"], ["Meas Value", "Unit", "Gender"]
+_VOCABULARIES, _DOMAINS = ["LOINC", "UCUM"], ["Measurement", "Meas Value", "Unit", "Gender"]
 
 
 class Concepts:
@@ -38,6 +38,10 @@ class Concepts:
     def code(self, ids: pl.Series, vocabulary: str = "") -> pl.Series:
         """Null for a concept whose vocabulary's name does not begin so."""
         return self._field(ids, "concept_code", vocabulary)
+
+    def coding(self, ids: pl.Series) -> list[pl.Series]:
+        """The vocabulary and the code."""
+        return [self._field(ids, "vocabulary_id", ""), self.code(ids)]
 
     def _field(self, ids: pl.Series, field: str, vocabulary: str) -> pl.Series:
         known = self._rows.filter(pl.col("concept_id").is_in(ids.unique().implode()))

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.events import REST_OF_DAY as REST_OF_DAY
-from wardfed.data.events import is_midnight
 from wardfed.data.findings import NO_TIME, NO_VALUE, UNREADABLE_TIME
 
 Batches = Iterator[pl.DataFrame]
@@ -42,8 +40,3 @@ def number_or_text(rows: pl.DataFrame, number: str, text: str) -> Batches:
     has_number = pl.col(number).cast(pl.Float64).is_not_nan().fill_null(False)
     yield rows.filter(has_number).with_columns(value=number)
     yield rows.filter(~has_number).with_columns(value=text)
-
-
-def end_of_day(time: pl.Expr) -> pl.Expr:
-    """Midnight stands for a date alone. What happened on that day is sure to be known only at its end."""
-    return pl.when(is_midnight(time)).then(time + REST_OF_DAY).otherwise(time)

@@ -1,23 +1,13 @@
 """Stays from visits and their parts, in one way for OMOP and FHIR, and within each patient."""
 
-import re
-
 import polars as pl
 
 from wardfed.data.clock import start_of_day
-from wardfed.data.events import ALIVE, DIED, UNKNOWN
+from wardfed.data.events import DIED, UNKNOWN
 from wardfed.data.findings import NO_TIME, NO_VALUE, PART_OF_STAY, UNREADABLE_TIME
 
-_DEATH = re.compile(r"(?i)\b(exp|expired|died|dead|death|deceased|morgue|mortuary|funeral)\b")
-_SURVIVAL = re.compile(r"(?i)\b(alive|home|hospice|rehab\w*|nursing|snf|aadvice|advice|other-hcf|long|psy\w*)\b")
 _START, _END, _DROPPED = pl.col("start"), pl.col("end"), pl.col("dropped")
 _NOTHING = pl.lit(None, pl.String)
-
-
-def discharge_status(*words: str | None) -> str | None:
-    """From the names of where a patient went. None leaves it to the time of death."""
-    text = " ".join(filter(None, words))
-    return DIED if _DEATH.search(text) else ALIVE if _SURVIVAL.search(text) else None
 
 
 def time_problem(time: pl.Expr, is_written: pl.Expr) -> pl.Expr:
