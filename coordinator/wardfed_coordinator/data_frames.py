@@ -30,7 +30,8 @@ def read_frame(frame: pl.DataFrame | pd.DataFrame, *, labelled: bool, mapping: M
         except UserError as error:
             raise UserError(str(error).replace(str(path), _NAME)) from None
     findings = events.findings
-    findings.read[_NAME] = findings.read.pop(str(path), 0)
+    for by_table in (findings.rows_read, findings.read, findings.kept):
+        by_table[_NAME] = by_table.pop(str(path), 0)
     for table, reason in list(findings.dropped):
         findings.dropped[_NAME, reason] = findings.dropped.pop((table, reason))
     return events

@@ -1,5 +1,6 @@
 """Reading and writing users' files, with errors that name the file."""
 
+import codecs
 import fcntl
 import os
 from collections.abc import Callable, Iterator
@@ -9,6 +10,14 @@ from pathlib import Path
 from wardfed.errors import CannotWrite, UserError
 
 _MOST_HEAD_BYTES = 2**19  # A header of a thousand classes fits.
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:
@@ -26,11 +35,29 @@ def too_large(source: str, most_bytes: int) -> UserError:
     return UserError(f"{source} is larger than the limit of {most_bytes >> 20} MiB for such a file.")
 
 
-def decode_text(content: bytes, source: str) -> str:
+def encoding_of(content: bytes, declared: str | None) -> str:
+    """The encoding that the byte-order mark names, or else the declared one, or else UTF-8."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), declared or "utf-8")
+
+
+def decode_text(content: bytes, source: str, declared: str | None = None) -> str:
+    """`declared` is the mapping's `encoding`, for the files that a mapping describes."""
     try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{source} is not UTF-8 text. Save it as UTF-8, or restore it if damaged.") from None
+        return content.decode(encoding_of(content, declared)).removeprefix("\ufeff")
+    except UnicodeError:
+        raise undecodable(source, content, declared) from None
+
+
+def undecodable(source: str, start: bytes, declared: str | None) -> UserError:
+    """The error for a file that begins with `start`, and is not in the encoding that it is taken to have."""
+    fault = f"{source} is not {encoding_of(start, declared).upper()} text"
+    if start.startswith(tuple(_BYTE_ORDER_MARKS)):
+        return UserError(f"{fault}, though its byte-order mark says so. Export it again, or restore it if damaged.")
+    if declared is None:
+        return UserError(f"{fault}. Save it as UTF-8, or restore it if damaged.")
+    return UserError(
+        f'{fault}. Name its encoding in the mapping, as in encoding = "windows-1252", or save it as UTF-8.'
+    )
 
 
 @contextmanager

@@ -71,7 +71,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, form):
     ("stay", "message"),
     [
         ("", "7.txt has no header"),
-        (b"\xff\xfe\x00\x01", "7.txt is not UTF-8"),
+        (b"\xff\x00\x01", "7.txt is not UTF-8.*encoding"),
         (STAY + "32:0", "7.txt, line 6: .* cut short"),
         (STAY + "32:00,HR,high\n", "line 6: 'high' is not a number"),
         (STAY + "32:00,HR,inf\n", "line 6: 'inf' is not a number"),

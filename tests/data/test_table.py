@@ -195,7 +195,7 @@ def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
     [
         ("", "no header"),
         (WIDE.partition("\n")[0], "no rows"),
-        (WIDE.encode("utf-16"), "not UTF-8"),
+        (WIDE.encode("utf-16-le"), "not UTF-8"),
         (WIDE.replace("92.5", "92,5"), "more cells"),
         (WIDE.replace("92.5", '"92.5'), "stray quote"),
         (WIDE.replace("sex", "hr"), "two columns"),

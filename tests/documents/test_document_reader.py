@@ -73,7 +73,7 @@ def test_text_attachments_are_read_and_others_counted():
 @pytest.mark.parametrize(
     ("content", "name", "fault"),
     [
-        ("A note.".encode("utf-16"), "a.txt", "not UTF-8"),
+        ("A note.".encode("utf-16-le"), "a.txt", "not UTF-8"),
         ("Пациент здоров".encode("cp1251"), "a.txt", "not UTF-8"),
         (b"%PDF-1.4 plain", "a", "not UTF-8"),
         (b"words", "a.docx", "not named as a text file"),

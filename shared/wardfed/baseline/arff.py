@@ -29,6 +29,6 @@ class ArffTable(Table):
     def headings(self) -> list[str]:
         return list(self._records.dtype.names or ())
 
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
         columns = (self._records[self.headings[at]] for at in positions)
         yield [pl.Series(np.ascontiguousarray(one if one.dtype.kind == "f" else one.astype(str))) for one in columns]

@@ -23,7 +23,7 @@ _MOST_LEVELS = 30  # Of a text column. Rarer ones are told from these, but not f
 _LEAST_NUMBER_SHARE = 0.9
 _LARGEST_NUMBER = 1e30
 _WITH_UNIT = r"^\s*([+-]?[\d.,]*\d)\s*([\p{L}%°][\p{L}/%²³]*)\s*$"
-_YES = ("1", "true", "yes", "y", "positive")
+_YES = ("1", "true", "yes", "y", "positive", "checked")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +36,7 @@ class LabelledTable:
 def read_labelled_table(path: Path, label: str, id_column: str | None, mapping: Mapping) -> LabelledTable:
     remarks: list[str] = []
     id_column = id_column or mapping.table.patient
-    table = _opened(path, id_column, remarks)
+    table = _opened(path, mapping.encoding, id_column, remarks)
     label = _heading(table, label)
     id_column = id_column or next(filter(table.has, USUAL_NAMES["patient"]), None)
     id_column = id_column and _heading(table, id_column)
@@ -62,13 +62,14 @@ def read_labelled_table(path: Path, label: str, id_column: str | None, mapping: 
     return LabelledTable(rows, list(blocks), remarks)
 
 
-def _opened(path: Path, id_column: str | None, remarks: list[str]) -> Table:
+def _opened(path: Path, encoding: str, id_column: str | None, remarks: list[str]) -> Table:
     is_arff = path.suffix.lower() == ".arff"
     if not path.is_file():
         raise UserError(f"There is no file {path}. Give one table.")
     if not is_arff and table_name(path) is None:
         raise UserError(f"{path} is not a table. Give a CSV, TSV, Parquet, xlsx or ARFF file.")
-    return ArffTable(SourceFile(path, path)) if is_arff else open_table(SourceFile(path, path), remarks, id_column)
+    file = SourceFile(path, path, encoding)
+    return ArffTable(file) if is_arff else open_table(file, remarks, id_column)
 
 
 def _heading(table: Table, wanted: str) -> str:

@@ -52,7 +52,7 @@ def database_tables(
             if len(on_path) > 1 and on_path[0][0] == on_path[1][0]:
                 raise UserError(f"The database has both {on_path[0][2]!r} and {on_path[1][2]!r}. Rename one.")
             if on_path:
-                found[name] = [_DatabaseTable(connection, *on_path[0][1:])]
+                found[name] = [_DatabaseTable(connection, *on_path[0][1:]).counted_in(source.findings.rows_read, name)]
 
         def absence(wanted: Sequence[str]) -> str:
             absent = [name for name in wanted if name not in found]
@@ -112,7 +112,7 @@ class _DatabaseTable(Table):
         with self._step():
             return [name for (name,) in self._connection.execute(_COLUMNS, [self._table.as_string()])]
 
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
         columns = [sql.SQL("{}::text").format(sql.Identifier(self.headings[position])) for position in positions]
         with _reading(self.name), self._connection.cursor(f"wardfed_{next(_CURSOR_NUMBERS)}") as cursor:
             with self._step():

@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 from pathlib import Path, PurePath
 
 from wardfed.data.source_files import SourceFile
+from wardfed.files import encoding_of
 from wardfed.study.documents import MOST_DOCUMENT_CHARACTERS
 
 _MOST_BYTES = 32 * 2**20  # A mail's attachments count.
@@ -18,6 +19,8 @@ _TEXT_SUFFIXES = r"(?i)|\.\d*|\.(txt|text|md|eml|log|csv|tsv)"
 _OTHER_CONTENT = r"(?s)%PDF-|\{\\rtf|.*\x00"
 _MOST_UNDECODED_SHARE = 0.02
 _MOST_HEADER_BYTES = 2**18
+_NOT_TEXT = "it is binary, or not UTF-8 text"
+_NOT_DECLARED_TEXT = "it is binary, or not text in the mapping's encoding, which is UTF-8 by default"
 _TOO_LONG = f"it is longer than the limit of {MOST_DOCUMENT_CHARACTERS:,} characters"
 
 
@@ -28,11 +31,11 @@ class Document:
     unread_parts: int = 0  # Attachments that are not text.
 
     @classmethod
-    def of_text(cls, text: str, unread_parts: int = 0) -> "Document":
+    def of_text(cls, text: str, unread_parts: int = 0, not_text: str = _NOT_TEXT) -> "Document":
         if len(text) > MOST_DOCUMENT_CHARACTERS:
             return cls(fault=_TOO_LONG)
         if re.match(_OTHER_CONTENT, text) or text.count("\ufffd") > max(3, _MOST_UNDECODED_SHARE * len(text)):
-            return cls(fault="it is binary, or not UTF-8 text")
+            return cls(fault=not_text)
         if not re.search(r"\w", text):
             return cls(fault="it has no text")
         return cls(re.sub(r"\r\n?", "\n", text).strip(), unread_parts=unread_parts)
@@ -65,18 +68,24 @@ def read_document(file: SourceFile) -> Document:
         if file.size > _MOST_BYTES:
             return Document(fault=f"it is larger than the limit of {_MOST_BYTES >> 20} MiB")
         content = file.content.read_bytes() if isinstance(file.content, Path) else file.content
-        return _document(content.removeprefix(codecs.BOM_UTF8), is_mail=file.path.suffix.lower() == ".eml")
+        return _document(content, file.declared_encoding, is_mail=file.path.suffix.lower() == ".eml")
     except OSError as error:
         return Document(fault=f"it cannot be opened: {error.strerror}")
     except (LookupError, ValueError, RecursionError, AssertionError):
         return Document(fault="it is mail that is damaged, or in an unknown character set")
 
 
-def _document(content: bytes, *, is_mail: bool) -> Document:
-    if not (is_mail or _begins_as_mail(content)):
-        return Document.of_text(content.decode(errors="replace"))
-    texts = list(_texts_of(email.message_from_bytes(content)))
-    return Document.of_text("\n\n".join(filter(None, texts)), texts.count(None))
+def _document(content: bytes, declared: str | None, *, is_mail: bool) -> Document:
+    """A mail is parsed as bytes, since its parts may name their own character sets."""
+    encoding, not_text = encoding_of(content, declared), _NOT_DECLARED_TEXT if declared else _NOT_TEXT
+    text = content.decode(encoding, errors="replace").removeprefix("\ufeff")
+    mail = content.removeprefix(codecs.BOM_UTF8)
+    if "a".encode(encoding) != b"a":  # The parser would find no headers in UTF-16.
+        mail, encoding = text.encode(), "utf-8"
+    if not (is_mail or _begins_as_mail(mail)):
+        return Document.of_text(text, 0, not_text)
+    texts = list(_texts_of(email.message_from_bytes(mail), encoding))
+    return Document.of_text("\n\n".join(filter(None, texts)), texts.count(None), not_text)
 
 
 def _begins_as_mail(content: bytes) -> bool:
@@ -86,17 +95,17 @@ def _begins_as_mail(content: bytes) -> bool:
     return "Message-ID" in headers or (has_sender and any(name in headers for name in ("Subject", "Date", "To")))
 
 
-def _texts_of(part: Message) -> Iterator[str | None]:
-    """None for a part that is not text."""
+def _texts_of(part: Message, encoding: str) -> Iterator[str | None]:
+    """None for a part that is not text. `encoding` holds for a part that names none."""
     payload = part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
     if isinstance(payload, list):
         parts = [one for one in payload if isinstance(one, Message)]
         if part.get_content_subtype() == "alternative":
             parts = [one for one in parts if one.get_content_type() == "text/plain"][:1] or parts
         for one in parts:
-            yield from _texts_of(one)
+            yield from _texts_of(one, encoding)
     elif isinstance(payload, bytes) and part.get_content_maintype() in ("text", "multipart"):
-        text = payload.decode(part.get_content_charset() or "utf-8", errors="replace")
+        text = payload.decode(part.get_content_charset() or encoding, errors="replace")
         yield _WithoutTags.text_of(text) if part.get_content_subtype() == "html" else text
     else:
         yield None

@@ -18,13 +18,16 @@ UNREADABLE_TIME = "unreadable time"
 UNKNOWN_UNIT = "unknown unit"
 OUTSIDE_SITE_RANGE = "outside the mapping's plausible range"
 MARKED_WRONG = "marked as an error or cancelled"
+SUPERSEDED = "replaced by a later version, or deleted"
 # Only these are nothing to mend.
-EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, PART_OF_STAY)
+EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, SUPERSEDED, PART_OF_STAY)
 
 
 @dataclass(repr=False)
 class Findings:
-    read: Counter[str] = field(default_factory=Counter)  # By table. A wide table counts its filled cells.
+    rows_read: Counter[str] = field(default_factory=Counter)  # The rows of each table, in all of its files.
+    # `read`, `kept` and `dropped` count values, by table. A row gives several where it has several filled cells.
+    read: Counter[str] = field(default_factory=Counter)
     kept: Counter[str] = field(default_factory=Counter)
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # By table and reason.
     unmapped: Counter[str] = field(default_factory=Counter)  # By code.

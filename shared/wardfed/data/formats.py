@@ -12,6 +12,7 @@ from wardfed.data.mapping import Mapping
 from wardfed.data.source import Source
 from wardfed.data.source_files import ARCHIVE_SUFFIXES, archived_names, files_under
 from wardfed.data.store import EventStore
+from wardfed.data.table_parts import SHARD_NUMBER
 from wardfed.errors import UserError
 
 # Each names a module of `readers` that has a function `read`.
@@ -34,13 +35,13 @@ EVENTS = "events"  # wardfed's own event table as Parquet, which is how `simulat
 # By the names of their files, in the order in which they are tried.
 _SIGNS = {
     "documents": r"(?s)\A(?=.*/public/)(?=.*/confidential/)|\.eml$",
+    "mimic-iv": rf"(^|/)(icu/icustays|hosp/patients)({SHARD_NUMBER})?[./]",
+    "mimic-iii": rf"(^|/)icustays({SHARD_NUMBER})?[./]",
+    "eicu": rf"(^|/)(vitala?periodic|apachepatientresult)({SHARD_NUMBER})?[./]",
+    "omop": rf"(^|/)visit_occurrence({SHARD_NUMBER})?[./]",
     "physionet-2012": r"(^|/)(set-[a-c]([./]|$)|outcomes-\w+\.txt$|\d{6}\.txt$)",
     "physionet-2019": r"(^|/)p\d{6}\.psv",
     "wfdb": r"\.hea$",
-    "mimic-iv": r"(^|/)(icu/icustays|hosp/patients)[./]",
-    "mimic-iii": r"(^|/)icustays[./]",
-    "eicu": r"(^|/)(vitala?periodic|apachepatientresult)[./]",
-    "omop": r"(^|/)visit_occurrence[./]",
     "meds": r"(^|/)metadata/(dataset\.json|codes\.parquet)$",
     "fhir": r"\.(nd)?json(\.gz)?$",
     "table": r"\.((csv|tsv|psv|txt|data)(\.gz)?|parquet|xlsx)$",

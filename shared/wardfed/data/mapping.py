@@ -1,15 +1,32 @@
 """A site's mapping file: its own codes and units, and how its files spell things."""
 
+import zoneinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from wardfed.dictionary.lookup import Dictionary, built_in
 from wardfed.dictionary.schema import Entries, EventCode
 from wardfed.naming import plain_name
 from wardfed.settings import AnyCase, Settings
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError('this is no text encoding. Give one such as "utf-8", "windows-1252" or "latin-1"') from None
+    return name
+
+
+def _known_time_zone(name: str) -> str:
+    """The name in the letter case that the time zone database has."""
+    known = {one.casefold(): one for one in zoneinfo.available_timezones() - {"localtime", "Factory"}}
+    if name.casefold() not in known:
+        raise ValueError('this is no time zone. Give a name from the IANA database, such as "Europe/Berlin" or "UTC"')
+    return known[name.casefold()]
 
 
 class TableLayout(Settings):
@@ -40,9 +57,9 @@ class Mapping(Entries):
     format_version: Literal[1] = 1
     date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    encoding: str = "utf-8"  # Of text files without a byte-order mark.
-    time_zone: str | None = None  # Of times without an offset.
-    vocabularies: dict[EventCode, list[str]] = Field(default={})  # For `diagnosis` and `medication`, best first.
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"  # Of text files without a byte-order mark.
+    time_zone: Annotated[str, AfterValidator(_known_time_zone)] | None = None  # Of times without an offset.
+    vocabularies: dict[Literal["diagnosis", "medication"], list[str]] = Field(default={})  # Best first.
     ignore: list[str] = Field(default=[])
     table: TableLayout = TableLayout()
 

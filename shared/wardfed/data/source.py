@@ -1,10 +1,10 @@
 """What a reader is given, and what it gives back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -13,8 +13,9 @@ from wardfed.data.clock import Clock
 from wardfed.data.discharge_status import Statuses
 from wardfed.data.findings import Findings
 from wardfed.data.mapping import Mapping
-from wardfed.data.source_files import source_files
-from wardfed.data.tables import Table, open_table, table_name
+from wardfed.data.source_files import SourceFile, source_files
+from wardfed.data.table_parts import owning_table, with_partitions
+from wardfed.data.tables import Table, open_table
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -38,17 +39,29 @@ class Source:
     def statuses(self) -> Statuses:
         return Statuses(self.mapping)
 
+    def files(self, wanted: Callable[[PurePath], object]) -> Iterator[SourceFile]:
+        return source_files(self.path, wanted, self.mapping.encoding)
+
+    def table(self, file: SourceFile, patient_column: str | None = None, columns: Sequence[str] = ()) -> Table:
+        """The table in one file, with the columns that its partition folders hold."""
+        table = open_table(file, self.findings.remarks, patient_column, columns)
+        return with_partitions(table, self._folders_of(file.path))
+
+    def _folders_of(self, path: PurePath) -> Sequence[str]:
+        """The folders between the source's own and a file."""
+        return path.parent.parts[len(self.path.parts) :]
+
     def tables(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, list[Table]]:
-        """The files of each named table: `NAME.csv`, or the parts in a folder `NAME`. All of them are read."""
+        """The files of each named table: `NAME.csv`, its numbered shards, and the parts under a folder `NAME`."""
         names = {plain_name(name): name for name in (*required, *optional)}
         found: dict[str, list[Table]] = defaultdict(list)
 
-        def name_of(path: Path) -> str | None:
-            own = table_name(path)
-            return None if own is None else names.get(own) or names.get(plain_name(path.parent.name))
+        def name_of(path: PurePath) -> str:
+            return names.get(owning_table(path.name, self._folders_of(path), names) or "", "")
 
-        for file in source_files(self.path, lambda path: name_of(Path(path))):
-            found[name_of(Path(file.path)) or ""].append(open_table(file, self.findings.remarks))
+        for file in self.files(name_of):
+            name = name_of(file.path)
+            found[name].append(self.table(file).counted_in(self.findings.rows_read, name))
         if missing := [name for name in required if name not in found]:
             raise UserError(f"{self.path} lacks these tables: {', '.join(missing)}. Check the path and the format.")
         if absent := [name for name in optional if name not in found]:
@@ -60,7 +73,8 @@ class Feed(NamedTuple):
     """One table's rows. `batches` should be lazy, so that a fault in it does not hide those of other tables.
 
     A batch has `subject_id` and `code`, and may have `time`, `value`, `unit` and `dropped`. Cells may be
-    as the source spells them. `code` is SYSTEM/CODE or a name, and `dropped` is null or why not to use the row.
+    as the source spells them. A `time` that is a Datetime without a zone counts as read by `Source.clock` already, or
+    as nominal. `code` is SYSTEM/CODE or a name, and `dropped` is null or why not to use the row.
     To spare work on rows that map to nothing, a batch may give its one `system` apart, and an `otherwise` that stands
     in for a null `value`. So does a `typed_number`, to which no rule of spelling applies.
     A `verbatim` is a text that is kept as it is, in place of any `value`.

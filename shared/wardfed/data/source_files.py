@@ -1,32 +1,41 @@
 """Finds files in a folder, to any depth, and in the archives that publishers ship."""
 
+import codecs
 import gzip
 import io
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path, PurePath
+from typing import BinaryIO, cast
 
 from wardfed.errors import UserError
-from wardfed.files import decode_text, read_limited, too_large
+from wardfed.files import decode_text, encoding_of, read_limited, too_large, undecodable
 
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip")
 # What an archive may unpack to. Records shrink about tenfold; a decompression bomb, a thousandfold.
 _MOST_EXPANSION = 200
 _MOST_ARCHIVED_BYTES = 2 * 2**30  # Of the tables in one archive, which are held in memory together.
+# A file system or a file server keeps these for itself. They hold deleted files and old copies, if anything.
+_SYSTEM_FOLDERS = re.compile(
+    r"(?i)lost\+found|system volume information|\$recycle\.bin|recycler|[#@]recycle|[#~]snapshot|@eadir|__macosx"
+)
+_MARK_BYTES = 4  # The longest byte-order mark, and a multiple of every encoding's code unit.
 
 
 @dataclass(frozen=True, repr=False)
 class SourceFile:
     path: PurePath
     content: Path | bytes  # A member of an archive is held in memory.
+    declared_encoding: str | None = None  # The mapping's, where one applies.
 
     @property
     def size(self) -> int:
@@ -42,29 +51,48 @@ class SourceFile:
             cause = getattr(error, "strerror", None) or "it is damaged or cut short"
             raise UserError(f"Cannot read {self.path}: {cause}.") from None
 
-    def head(self, size: int) -> str:
+    @cached_property
+    def _start(self) -> bytes:
         with self.open() as stream:
-            content = stream.read(size)
-        if len(content) == size:  # Not to end inside a character.
-            content = content[: _after_last_line(content)]
-        return decode_text(content, str(self.path))
+            return stream.read(_MARK_BYTES)
+
+    @property
+    def encoding(self) -> str:
+        return codecs.lookup(encoding_of(self._start, self.declared_encoding)).name
+
+    def undecodable(self) -> UserError:
+        return undecodable(str(self.path), self._start, self.declared_encoding)
+
+    @contextmanager
+    def open_text(self) -> Iterator[io.TextIOWrapper]:
+        """Line breaks stay as they are written, and so does a byte-order mark."""
+        try:
+            with self.open() as stream, io.TextIOWrapper(cast(BinaryIO, stream), self.encoding, newline="") as text:
+                yield text
+        except UnicodeError:
+            raise self.undecodable() from None
+
+    def head(self, characters: int) -> str:
+        """The whole lines among the first characters."""
+        with self.open_text() as stream:
+            text = stream.read(characters)
+        return (text[: _after_last_line(text)] if len(text) == characters else text).removeprefix("\ufeff")
 
     def unended_line(self, most_bytes: int) -> str:
         """What follows the last line break. Nothing for a compressed file, where a cut shows anyway."""
         if self.path.suffix.lower() == ".gz":
             return ""
         with self.open() as stream:
-            stream.seek(max(0, self.size - most_bytes))
-            content = stream.read()
-        start = _after_last_line(content)
-        return content[start:].decode(errors="replace") if start else ""
+            stream.seek(max(0, self.size - most_bytes) // _MARK_BYTES * _MARK_BYTES)
+            text = stream.read().decode(self.encoding, errors="replace")
+        return text[start:] if (start := _after_last_line(text)) else ""
 
     def text(self, most_bytes: int) -> "TextFile":
         with self.open() as stream:
             content = stream.read(min(most_bytes, self.size * _MOST_EXPANSION) + 1)
             if len(content) > most_bytes or stream.read(1):
                 raise too_large(str(self.path), most_bytes)
-        return TextFile.decode(str(self.path), content)
+        return TextFile.decode(str(self.path), content, self.declared_encoding)
 
 
 @dataclass(frozen=True)
@@ -73,25 +101,28 @@ class TextFile:
     text: str
 
     @classmethod
-    def read(cls, path: Path, most_bytes: int) -> "TextFile":
-        return cls.decode(str(path), read_limited(path, most_bytes))
+    def read(cls, path: Path, most_bytes: int, declared_encoding: str | None = None) -> "TextFile":
+        return cls.decode(str(path), read_limited(path, most_bytes), declared_encoding)
 
     @classmethod
-    def decode(cls, name: str, content: bytes) -> "TextFile":
-        return cls(name, decode_text(content, name))
+    def decode(cls, name: str, content: bytes, declared_encoding: str | None = None) -> "TextFile":
+        return cls(name, decode_text(content, name, declared_encoding))
 
 
-def _after_last_line(content: bytes) -> int:
-    return max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+def _after_last_line(text: str) -> int:
+    return max(text.rfind("\n"), text.rfind("\r")) + 1
 
 
 def files_under(root: Path, *, hidden: bool = False) -> list[Path]:
-    """Hidden files and folders are passed over by default, and a folder that is linked twice is read once."""
+    """Hidden files, and hidden and system folders, are passed over by default. A folder linked twice is read once."""
     if not root.is_dir():
         return [root]
 
     def refuse(error: OSError) -> None:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.")
+        if (folder := Path(error.filename)) == root or not _SYSTEM_FOLDERS.fullmatch(folder.name):
+            raise UserError(
+                f"Cannot read {folder}: {error.strerror}. It could hold records, so make it readable or move it away."
+            )
 
     found: list[Path] = []
     visited = set()
@@ -101,20 +132,26 @@ def files_under(root: Path, *, hidden: bool = False) -> list[Path]:
             folders.clear()
             continue
         visited.add(resolved)
-        folders[:] = sorted(child for child in folders if hidden or not child.startswith("."))
+        folders[:] = sorted(child for child in folders if hidden or not _is_hidden(child))
         found.extend(folder / file for file in sorted(files) if hidden or not file.startswith("."))
     return found
 
 
-def source_files(root: Path, wanted: Callable[[PurePath], object]) -> Iterator[SourceFile]:
+def _is_hidden(folder: str) -> bool:
+    return folder.startswith(".") or bool(_SYSTEM_FOLDERS.fullmatch(folder))
+
+
+def source_files(
+    root: Path, wanted: Callable[[PurePath], object], declared_encoding: str | None = None
+) -> Iterator[SourceFile]:
     """The wanted files under a folder. Archives are looked into only if it has none unpacked."""
     paths = files_under(root)
-    unpacked = [SourceFile(path, path) for path in paths if wanted(path)]
+    unpacked = [SourceFile(path, path, declared_encoding) for path in paths if wanted(path)]
     yield from unpacked
     for archive in () if unpacked else paths:
         if archive.name.lower().endswith(ARCHIVE_SUFFIXES):
             held = 0
-            for file in archived_files(archive, wanted, _MOST_ARCHIVED_BYTES):
+            for file in archived_files(archive, wanted, _MOST_ARCHIVED_BYTES, declared_encoding):
                 if (held := held + file.size) > _MOST_ARCHIVED_BYTES:
                     raise UserError(f"{archive} holds over {_MOST_ARCHIVED_BYTES >> 30} GiB. Unpack it first.")
                 yield file
@@ -126,7 +163,9 @@ def archived_names(archive: Path) -> list[str]:
         return [name for name, _, _ in islice(_members(archive), 200)]
 
 
-def archived_files(archive: Path, wanted: Callable[[PurePath], object], most_bytes: int) -> Iterator[SourceFile]:
+def archived_files(
+    archive: Path, wanted: Callable[[PurePath], object], most_bytes: int, declared_encoding: str | None = None
+) -> Iterator[SourceFile]:
     """Reads members in memory, so that no patient data is unpacked onto the disk."""
     with _opening(archive):
         room = max(2**22, _MOST_EXPANSION * archive.stat().st_size)
@@ -136,7 +175,7 @@ def archived_files(archive: Path, wanted: Callable[[PurePath], object], most_byt
             if wanted(PurePath(name)) and not PurePath(name).name.startswith("."):
                 if size > most_bytes:
                     raise too_large(f"{archive}:{name}", most_bytes)
-                yield SourceFile(PurePath(f"{archive}/{name}"), read())
+                yield SourceFile(PurePath(f"{archive}/{name}"), read(), declared_encoding)
 
 
 @contextmanager

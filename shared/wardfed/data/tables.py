@@ -4,17 +4,18 @@ import csv
 import io
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from pathlib import PurePath
-from typing import NamedTuple
+from pathlib import Path, PurePath
+from typing import NamedTuple, Self
 
 import fastexcel
 import polars as pl
 
+from wardfed.data.quotes import refuse_stray_quote
 from wardfed.data.source_files import SourceFile
 from wardfed.data.table_layout import (
     MOST_TITLE_LINES,
@@ -31,30 +32,38 @@ from wardfed.errors import UserError
 from wardfed.files import too_large
 from wardfed.naming import plain_name
 
-_SUFFIX = re.compile(r"(?i)\.(?:(?:csv|tsv|psv|txt|data)(?:\.gz)?|parquet|xlsx)$")
+TABLE_SUFFIX = re.compile(r"(?i)\.(?:(?:csv|tsv|psv|txt|data)(?:\.gz)?|(?:(?:snappy|zstd|gz|lz4)\.)?parquet|xlsx)$")
 _SEPARATORS = ",;\t|"
 _LINE_BYTES = 2**20  # Searched for the header, and for the last line.
 _CELLS_PER_BATCH = 5_000_000
+_CHARACTERS_PER_BLOCK = 2**25
 _SHEET_ROWS = 2**20
 _MOST_WORKBOOK_BYTES = 256 * 2**20
 
 
 def table_name(path: PurePath) -> str | None:
     """The plain name of the table in a file, or None for another kind of file."""
-    return plain_name(_SUFFIX.sub("", path.name)) if _SUFFIX.search(path.name) else None
+    return plain_name(TABLE_SUFFIX.sub("", path.name)) if TABLE_SUFFIX.search(path.name) else None
 
 
 class Table(ABC):
     """Cells are text in text files, and keep their types elsewhere. `spelling` takes either."""
 
     name: str
+    _tally: tuple[Counter[str], str] | None = None
 
     @property
     @abstractmethod
     def headings(self) -> list[str]: ...
 
     @abstractmethod
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]: ...
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+        """The columns at these positions, a batch of rows at a time."""
+
+    def counted_in(self, rows_read: Counter[str], name: str) -> Self:
+        """Adds its rows to `rows_read[name]`, the first time that it is read to its end."""
+        self._tally = rows_read, name
+        return self
 
     @property
     def nested(self) -> list[str]:
@@ -91,11 +100,16 @@ class Table(ABC):
         if not nested and (odd := set(self.nested) & {self.headings[at] for at in present.values()}):
             raise UserError(f"{self.name}: the column {min(odd)!r} must hold plain numbers, text or times. Convert it.")
         absent = {column: pl.lit(None, pl.String) for column in optional if column not in present}
-        for columns in self._batches(list(present.values())):
+        rows = 0
+        for columns in self.columns_at(list(present.values())):
             frame = pl.DataFrame(dict(zip(present, columns, strict=True)))
             if all(column.has_nulls() for column in columns):
                 frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+            rows += len(frame)
             yield frame.with_columns(**absent)
+        if self._tally:
+            (rows_read, name), self._tally = self._tally, None
+            rows_read[name] += rows
 
     def read(self, required: Sequence[str], optional: Sequence[str] = (), *, nested: bool = False) -> pl.DataFrame:
         frames = list(self.batches(required, optional, nested=nested))
@@ -130,8 +144,10 @@ class _FileTable(Table):
             yield
         except (OSError, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
             cause = str(error).partition("\n")[0]
-            advice = "Save it as UTF-8" if "utf-8" in cause else self._advice
-            raise UserError(f"{self.name} cannot be read ({cause:.160}). {advice}.") from None
+            raise self._failure(cause) from None
+
+    def _failure(self, cause: str) -> UserError:
+        return UserError(f"{self.name} cannot be read ({cause:.160}). {self._advice}.")
 
     def _streamed(self, scan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         with self._reading():
@@ -152,7 +168,7 @@ class _Parquet(_FileTable):
     def nested(self) -> list[str]:
         return [name for name, kind in self._schema.items() if kind.is_nested() or kind in (pl.Binary, pl.Duration)]
 
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
         scan = pl.scan_parquet(self._file.content, glob=False, hive_partitioning=False)
         for batch in self._streamed(scan.select(pl.nth(sorted(set(positions))))):
             yield [batch[self.headings[position]] for position in positions]
@@ -171,7 +187,7 @@ class _Report(_FileTable):
             self._remark(f"lines above the rows were passed over, such as {titles[0]!r:.60}.")
         return at
 
-    def _batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
         first = next(at for at, heading in enumerate(self.headings) if heading)
         read = sorted({first, *positions})
         begins_with_id = is_id(self.headings[first], self._patient_column)
@@ -195,6 +211,8 @@ class _Delimited(_Report):
     @cached_property
     def _header(self) -> _Header:
         lines = list(islice(io.StringIO(self._file.head(_LINE_BYTES), newline=""), MOST_TITLE_LINES + 1)) or [""]
+        if "\0" in lines[0]:  # UTF-16 without its mark is valid UTF-8.
+            raise self._file.undecodable()
         line_end = "\r" if lines[0].endswith("\r") else "\n"
         readings = {}
         for separator in _SEPARATORS:
@@ -224,24 +242,8 @@ class _Delimited(_Report):
 
     def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
         """One column past the last is read too: polars notices neither a stray quote nor a spare cell otherwise."""
-        separator, headings = self._header.separator, self.headings
         self._check_last_line(positions)
-        scan = pl.scan_csv(
-            self._file.content,
-            glob=False,
-            has_header=False,
-            separator=separator,
-            eol_char=self._header.line_end,
-            # OMOP's vocabulary is published with tabs, and with quotation marks as plain characters.
-            quote_char=None if (separator, headings[0].lower()) == ("\t", "concept_id") else '"',
-            skip_lines=self._header.lines_above,
-            schema={str(number): pl.String for number in range(len(headings) + 1)},
-            missing_columns="insert",
-            extra_columns="ignore",
-            truncate_ragged_lines=True,
-            null_values=[""],
-        )
-        for number, batch in enumerate(self._streamed(scan.select(pl.nth(*positions, len(headings))))):
+        for number, batch in enumerate(self._scanned([*positions, len(self.headings)])):
             rows = batch[1:] if number == 0 and not self._columns else batch
             if (spare := rows[:, -1]).null_count() < len(rows) and len(
                 long := rows.filter(spare.str.strip_chars() != "")
@@ -251,6 +253,66 @@ class _Delimited(_Report):
                     "than the header. Put quotes around a cell that holds the separator."
                 )
             yield rows.drop(spare.name)
+
+    def _scanned(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """Where there are fewer rows than lines, some cell holds line breaks, and may have swallowed rows."""
+        lines = rows = 0
+        for number, block in enumerate(self._blocks()):
+            above = 0 if number else self._header.lines_above
+            for batch in self._streamed(self._scan(block, above, self._quote).select(pl.nth(*positions))):
+                rows += len(batch)
+                yield batch
+            with self._reading():
+                lines += self._scan(block, above, None).select(pl.len()).collect(engine="streaming").item()
+        if rows < lines:
+            self._refuse_stray_quote()
+
+    def _blocks(self) -> Iterator[Path | bytes]:
+        """Polars reads only UTF-8. Other text is decoded for it in blocks of whole rows, and never onto the disk."""
+        if self._file.encoding in ("utf-8", "utf-8-sig"):
+            yield self._file.content
+            return
+        with self._file.open_text() as text:
+            while block := text.read(_CHARACTERS_PER_BLOCK):
+                parts = [block + text.readline()]
+                is_open = self._quote and parts[0].count(self._quote) % 2
+                while is_open and (line := text.readline()):
+                    parts.append(line)
+                    is_open = not line.count('"') % 2
+                yield "".join(parts).encode()
+
+    @property
+    def _quote(self) -> str | None:
+        """OMOP's vocabulary is published with tabs, and with quotation marks as plain characters."""
+        return None if (self._header.separator, self.headings[0].lower()) == ("\t", "concept_id") else '"'
+
+    def _scan(self, content: Path | bytes, lines_above: int, quote: str | None) -> pl.LazyFrame:
+        return pl.scan_csv(
+            content,
+            glob=False,
+            has_header=False,
+            separator=self._header.separator,
+            eol_char=self._header.line_end,
+            quote_char=quote,
+            skip_lines=lines_above,
+            schema={str(number): pl.String for number in range(len(self.headings) + 1)},
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            null_values=[""],
+        )
+
+    def _refuse_stray_quote(self) -> None:
+        with self._file.open_text() as text:
+            lines = islice(enumerate(text, start=1), self._header.lines_above, None)
+            refuse_stray_quote(lines, self._header.separator, len(self.headings), self.name)
+
+    def _failure(self, cause: str) -> UserError:
+        if "utf-8" in cause.lower():
+            return self._file.undecodable()
+        if self._quote:
+            self._refuse_stray_quote()
+        return super()._failure(cause)
 
     def _check_last_line(self, positions: Sequence[int]) -> None:
         """A file that was cut off has no final line break. But nor have some whole ones."""

@@ -15,8 +15,8 @@ from wardfed.data.document_files import Document, is_named_as_text, read_documen
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.readers.table import USUAL_NAMES, refuse_twin_ids
 from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import ARCHIVE_SUFFIXES, SourceFile, source_files
-from wardfed.data.tables import Table, open_table, table_name
+from wardfed.data.source_files import ARCHIVE_SUFFIXES, SourceFile
+from wardfed.data.tables import Table, table_name
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 
 
 def read(source: Source) -> Iterator[Feed]:
-    files = list(source_files(source.path, _is_wanted))
+    files = list(source.files(_is_wanted))
     if not files:
         raise UserError(f"{source.path} holds no file. Give a folder with a folder for each class, or a table.")
     layout = source.mapping.table
@@ -125,7 +125,8 @@ def _distinct_names(paths: Sequence[PurePath]) -> list[str]:
 def _rows_of_tables(source: Source, files: Sequence[SourceFile]) -> Iterator[_Row]:
     layout, findings, seen = source.mapping.table, source.findings, 0
     ids, patient_columns = [pl.Series(dtype=pl.String)], set()
-    for table in (open_table(file, findings.remarks, layout.patient) for file in files):
+    for table in (source.table(file, layout.patient) for file in files):
+        table.counted_in(findings.rows_read, str(source.path))
         text = _column(table, layout.value, _TEXT_COLUMNS, "value", needed=True)
         label = _column(table, next(iter(layout.outcomes), None), _LABEL_COLUMNS, "outcomes", needed=source.labelled)
         patient = _column(table, layout.patient, USUAL_NAMES["patient"], "patient", needed=bool(layout.patient))

@@ -75,19 +75,23 @@ _STAYS_PER_BATCH = 1000
 
 
 def read(source: Source) -> Iterator[Feed]:
-    yield Feed(source.location, _batches(source.path, source.labelled))
+    yield Feed(source.location, _batches(source))
 
 
-def _batches(path: Path, labelled: bool) -> Iterator[pl.DataFrame]:
-    paths = files_under(path)
-    stays, admitted = _stay_files(path, paths), []
+def _batches(source: Source) -> Iterator[pl.DataFrame]:
+    paths = files_under(source.path)
+    stays, admitted = _stay_files(source.path, paths, source.mapping.encoding), []
     while files := list(islice(stays, _STAYS_PER_BATCH)):
-        yield (batch := _stay_events(files))
+        rows = read_rows(files, ["Time", "Parameter", "Value"])
+        source.findings.rows_read["stays"] += len(rows.frame)
+        yield (batch := _stay_events(rows))
         admitted.append(batch.filter(pl.col("code") == CODES["RecordID"]).select("subject_id"))
     if not admitted:
-        raise UserError(f"{path} holds no PhysioNet 2012 stays: no set-* folder or archive of RecordID.txt files.")
-    if labelled:
-        yield from _outcome_events(path, paths, pl.concat(admitted).unique())
+        raise UserError(
+            f"{source.path} holds no PhysioNet 2012 stays: no set-* folder or archive of RecordID.txt files."
+        )
+    if source.labelled:
+        yield from _outcome_events(source, paths, pl.concat(admitted).unique())
 
 
 def _is_outcomes(path: PurePath) -> bool:
@@ -101,19 +105,20 @@ def _is_stay(path: PurePath) -> bool:
     return in_a_set or path.stem.isdigit()
 
 
-def _stay_files(root: Path, paths: list[Path]) -> Iterator[TextFile]:
+def _stay_files(root: Path, paths: list[Path], encoding: str) -> Iterator[TextFile]:
     """A stay that is there twice, unpacked and in its archive, gives identical events, which count once."""
     for path in paths:
         name = path.name.lower()
         if name.endswith(ARCHIVE_SUFFIXES):
             if name.startswith("set-") or path == root:
-                yield from (file.text(_MOST_STAY_BYTES) for file in archived_files(path, _is_stay, _MOST_STAY_BYTES))
+                for file in archived_files(path, _is_stay, _MOST_STAY_BYTES, encoding):
+                    yield file.text(_MOST_STAY_BYTES)
         elif _is_stay(path) or path == root:
-            yield TextFile.read(path, _MOST_STAY_BYTES)
+            yield TextFile.read(path, _MOST_STAY_BYTES, encoding)
 
 
-def _stay_events(files: list[TextFile]) -> pl.DataFrame:
-    rows = read_rows(files, ["Time", "Parameter", "Value"])
+def _stay_events(rows: Rows) -> pl.DataFrame:
+    files = rows.files
     parameters, times = (rows.frame[column].unique().to_list() for column in ("Parameter", "Time"))
     codes = {name: _CODES_BY_PLAIN_NAME.get(plain_name(name), name.lower()) for name in parameters}
     offsets = {time: _microseconds(time) for time in times}
@@ -156,12 +161,14 @@ def _record_ids(rows: Rows, column: str) -> pl.DataFrame:
     return rows.frame.with_columns(subject_id=digits)
 
 
-def _outcome_events(root: Path, paths: list[Path], admitted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _outcome_events(source: Source, paths: list[Path], admitted: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Reads the death and the day of discharge. The severity scores and the survival time would give them away."""
-    files = [TextFile.read(path, _MOST_OUTCOME_BYTES) for path in paths if _is_outcomes(path)]
+    root = source.path
+    files = [TextFile.read(path, _MOST_OUTCOME_BYTES, source.mapping.encoding) for path in paths if _is_outcomes(path)]
     if not files:
         raise UserError(f"{root} has no Outcomes-*.txt. Training needs it beside the set-* folders.")
     rows = read_rows(files, ["RecordID", "In-hospital_death"], optional=["Length_of_stay"])
+    source.findings.rows_read["outcomes"] += len(rows.frame)
     frame = _record_ids(rows, "RecordID").with_columns(
         value=rows.numbers("In-hospital_death"), days=rows.numbers("Length_of_stay")
     )

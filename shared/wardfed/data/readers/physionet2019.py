@@ -11,7 +11,7 @@ import polars as pl
 from wardfed.data.delimited import read_rows
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import SourceFile, source_files
+from wardfed.data.source_files import SourceFile
 from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
 
@@ -65,21 +65,22 @@ def read(source: Source) -> Iterator[Feed]:
 
 
 def _batches(source: Source) -> Iterator[pl.DataFrame]:
-    files = source_files(source.path, lambda path: path.name.lower().endswith((".psv", ".psv.gz")))
+    files = source.files(lambda path: path.name.lower().endswith((".psv", ".psv.gz")))
     seen: dict[str, SourceFile] = {}
     while batch := list(islice(files, _STAYS_PER_BATCH)):
         names = [file.path.name.partition(".")[0] for file in batch]
         for name, file in zip(names, batch, strict=True):
             if (earlier := seen.setdefault(name, SourceFile(file.path, b""))).path != file.path:
                 raise UserError(f"The stay {name} is there twice: {earlier.path} and {file.path}. Remove one.")
-        yield from _rows(batch, names, source.labelled)
+        yield from _rows(source, batch, names)
     if not seen:
         raise UserError(f"{source.path} holds no PhysioNet 2019 stays: no .psv file, nor an archive of them.")
 
 
-def _rows(files: list[SourceFile], names: list[str], labelled: bool) -> Iterator[pl.DataFrame]:
-    columns = [*SERIES, *DESCRIPTORS, *[LABEL] * labelled]
+def _rows(source: Source, files: list[SourceFile], names: list[str]) -> Iterator[pl.DataFrame]:
+    columns = [*SERIES, *DESCRIPTORS, *[LABEL] * source.labelled]
     rows = read_rows([file.text(_MOST_STAY_BYTES) for file in files], columns)
+    source.findings.rows_read[source.location] += len(rows.frame)
     if empty := set(range(len(files))) - set(rows.frame["file"].unique()):
         raise UserError(f"{files[min(empty)].path} has no rows. The file is damaged; restore it.")
     hours = (
@@ -96,7 +97,7 @@ def _rows(files: list[SourceFile], names: list[str], labelled: bool) -> Iterator
     )
     keys = ["subject_id", "time"]
     yield _cells(hours, keys, {variable: pl.col(column) for column, variable in SERIES.items()})
-    if labelled:
+    if source.labelled:
         yield _cells(hours, keys, {"sepsis": pl.col(LABEL)})
     first = hours.filter(pl.col("hour") == 0)
     descriptors = {

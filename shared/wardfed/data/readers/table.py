@@ -15,10 +15,9 @@ from wardfed.data.findings import UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import number_or_text
 from wardfed.data.source import Feed, Source, coded
-from wardfed.data.source_files import source_files
 from wardfed.data.stand_ins import has_stand_ins, resolved
 from wardfed.data.table_layout import TOTAL
-from wardfed.data.tables import Table, open_table, table_name
+from wardfed.data.tables import Table, table_name
 from wardfed.dictionary.lookup import built_in
 from wardfed.dictionary.schema import Entry
 from wardfed.errors import UserError
@@ -64,11 +63,9 @@ class _Roles:
 
 
 def read(source: Source) -> Iterator[Feed]:
-    files = source_files(
-        source.path, lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name)
-    )
+    files = source.files(lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name))
     layout = source.mapping.table
-    opened = (open_table(file, source.findings.remarks, layout.patient, layout.columns) for file in files)
+    opened = (source.table(file, layout.patient, layout.columns) for file in files)
     tables = {table: _Roles.of(table, source) for table in opened}
     if not tables:
         raise UserError(f"{source.path} holds no table: no .csv, .tsv, .txt, .data, .parquet or .xlsx file.")
@@ -101,6 +98,7 @@ def read(source: Source) -> Iterator[Feed]:
         file = PurePath(table.name)
         name = (file.relative_to(source.path) if source.path in file.parents else PurePath(file.name)).as_posix()
         prefix = f"{name}:" if len(tables) > 1 and not has_patients else ""
+        table.counted_in(source.findings.rows_read, table.name)
         yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids, name, prefix).batches())
     refuse_twin_ids(pl.concat(ids).drop_nulls().unique().sort(), source)
 
