@@ -88,7 +88,8 @@ def test_the_strongest_rule_is_the_one_whose_words_hold():
 def test_class_weights_scale_each_beats_loss():
     outputs, labels = torch.randn(4, 1, 4), torch.arange(4.0)[:, None]
     weighted, plain = (beat_study(f"task.class_weights={one}").task for one in ([1, 2, 3, 0.5], []))
-    ratios = patient_losses(weighted, outputs, labels) / patient_losses(plain, outputs, labels)
+    tilted = outputs + torch.tensor([1, 2, 3, 0.5]).log()
+    ratios = patient_losses(weighted, outputs, labels) / patient_losses(plain, tilted, labels)
     assert ratios.tolist() == pytest.approx([1, 2, 3, 0.5])
 
 

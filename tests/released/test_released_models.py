@@ -72,6 +72,10 @@ def test_laying_a_model_out_anew_keeps_its_digest_and_editing_it_is_refused(tmp_
 def test_a_model_predicts_the_same_from_records(name):
     found = api.load_model(MODELS / name).predict(MODELS / EXPECTED[name]["records"], format="events")
     expected = pl.DataFrame(EXPECTED[name]["predictions"])
+    if weights := (task := TrainedModel.load(MODELS / name).study.task).class_weights:
+        # The release left the class weights in its probabilities.
+        odds = [pl.col(one) / weight for one, weight in zip(task.classes, weights, strict=True)]
+        expected = expected.with_columns(one / pl.sum_horizontal(odds) for one in odds)
     assert_frame_equal(found, expected, check_dtypes=False, abs_tol=1e-5, rel_tol=1e-5)
 
 

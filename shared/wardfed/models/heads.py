@@ -18,8 +18,18 @@ def patient_losses(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:
         losses = nn.functional.binary_cross_entropy_with_logits(outputs[..., 0], labels.nan_to_num(), reduction="none")
     else:
         weights = outputs.new_tensor(task.class_weights) if task.class_weights else None
-        losses = nn.functional.cross_entropy(outputs.mT, labels.nan_to_num().long(), weights, reduction="none")
+        logits = outputs if weights is None else outputs + class_tilt(task).to(outputs)
+        losses = nn.functional.cross_entropy(logits.mT, labels.nan_to_num().long(), weights, reduction="none")
     return (losses * is_known).sum(1)
+
+
+def class_tilt(task: Task) -> Tensor:
+    """What the class weights add to each output, or zeros if there are none.
+
+    A weighted loss is least where each class's odds are its true odds times its weight. The network takes this tilt
+    off and only the loss puts it back, so whatever else reads the outputs gets the true odds.
+    """
+    return torch.tensor([math.log(weight) for weight in task.class_weights] or [0.0] * task.outputs)
 
 
 def predictions(task: Task, outputs: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from wardfed.models.danin import DaninReader
 from wardfed.models.forest import Forest
+from wardfed.models.heads import class_tilt
 from wardfed.models.imputation import Imputation
 from wardfed.models.inputs import summary_width, token_width
 from wardfed.models.link import Link
@@ -24,13 +25,15 @@ class Network(nn.Module):
     STARTS_AT_ZERO = ("wide", "head")
 
     centre: Tensor
+    logit_offset: Tensor  # For each output.
     selected: Tensor | None  # 1 for each summary that is used, and otherwise 0.
     ranges: Tensor | None  # Numbers × 2: how far the training patients' values reach, in widths. No score reads it.
 
     def __init__(self, study: Study) -> None:
         super().__init__()
         model, summaries, outputs = study.model, summary_width(study), study.task.outputs
-        self.logit_offset, self.residual_scale = model.logit_offset, model.residual_scale
+        self.register_buffer("logit_offset", model.logit_offset - class_tilt(study.task), persistent=False)
+        self.residual_scale = model.residual_scale
         self.study = study
         self.scaling = Scaling(study)
         self.imputation = Imputation(study) if study.variables.imputation == "mean" else None

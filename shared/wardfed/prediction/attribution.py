@@ -51,7 +51,8 @@ class Attributor:
         self._intercepts = (network.wide(blank).double() + network.logit_offset).numpy()
         network.wide.weight.zero_()
         network.wide.bias.zero_()
-        self._link, network.link, network.logit_offset = network.link and network.link.double(), None, 0
+        network.logit_offset.zero_()
+        self._link, network.link = network.link and network.link.double(), None
         forest, network.forest = network.forest, None
         self._trees = TreeShares(forest, blank) if forest else None
         self._vote = float(forest.vote) if forest else 0.0

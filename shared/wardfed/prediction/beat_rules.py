@@ -106,7 +106,7 @@ class BeatExplainer:
             classes=list(map(str, self._task.classes)),
             probabilities=predictions(self._task, outputs).numpy(),
             scores=_centred(outputs),
-            baseline=_centred(network.wide.bias),
+            baseline=_centred(network.wide.bias + network.logit_offset),
             rules=rules,
             strengths=strengths,
             measures=sorted(measures, key=lambda part: -abs(part.scores[likeliest])),
