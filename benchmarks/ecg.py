@@ -90,7 +90,7 @@ def detection(folder: Path) -> dict[str, float]:
     for header in (path for path in files if path.suffix == ".hea"):
         with opened(header, files) as record:
             true, found = annotated_beats(record).samples, detected_beats(record).samples
-            counts += compare_annotations(true, found, round(0.15 * record.rate)).tp, len(true), len(found)
+            counts += compare_annotations(true, found, round(0.15 * record.frame_rate)).tp, len(true), len(found)
     return {"sensitivity": round(float(counts[0] / counts[1]), 4), "precision": round(float(counts[0] / counts[2]), 4)}
 
 

@@ -43,6 +43,26 @@ def write_record(
     signals = np.column_stack([signal * (1 if lead.upper() in ("MLII", "II") else -0.5) for lead in leads])
     if gap is not None:
         signals[abs(times - peaks[gap]) < 0.02] = np.nan
+    write_signals(folder, name, rate, dict(zip(leads, signals.T, strict=True)), unit=unit)
+    samples = np.rint(peaks * rate).astype(int)
+    if annotated:
+        wfdb.wrann(name, "atr", np.r_[1, samples], ["+", *symbols], write_dir=str(folder))
+    return samples
+
+
+def steady_ecg(seconds, rate, *, interval=0.8, noise=0.01, t_wave=0.3, blocked=()):
+    """One lead of normal beats, in whole microvolts, and their samples. A blocked beat has only its P wave."""
+    times, peaks = np.arange(seconds * rate) / rate, np.arange(0.8, seconds - 1.3, interval)
+    waves = [*_NORMAL[:3], (min(0.26, 0.45 * interval), 0.035, t_wave)]
+    signal = noise * np.random.default_rng(0).normal(size=len(times))
+    for beat, peak in enumerate(peaks):
+        for at, width, height in waves[: 1 if beat in blocked else None]:
+            signal += height * np.exp(-(((times - peak - at) / width) ** 2) / 2)
+    return signal.round(3), np.rint(np.delete(peaks, list(blocked)) * rate).astype(int)
+
+
+def write_signals(folder, name, rate, leads, *, unit="mV", storage="16", gain=1000):
+    """`leads` has each signal in mV by its name, and `gain` is the steps in one mV."""
     per_millivolt = {"mV": 1, "uV": 1000, "mmHg": 1}[unit]
     folder.mkdir(parents=True, exist_ok=True)
     wfdb.wrsamp(
@@ -50,16 +70,12 @@ def write_record(
         rate,
         [unit] * len(leads),
         list(leads),
-        signals * per_millivolt,
-        fmt=["16"] * len(leads),
-        adc_gain=[1000 / per_millivolt] * len(leads),
+        np.column_stack(list(leads.values())) * per_millivolt,
+        fmt=[storage] * len(leads),
+        adc_gain=[gain / per_millivolt] * len(leads),
         baseline=[0] * len(leads),
         write_dir=str(folder),
     )
-    samples = np.rint(peaks * rate).astype(int)
-    if annotated:
-        wfdb.wrann(name, "atr", np.r_[1, samples], ["+", *symbols], write_dir=str(folder))
-    return samples
 
 
 def examples_in(folder, study=None, *, labelled=True, tally=None, mapping=None):

@@ -108,7 +108,7 @@ def test_beats_are_detected_where_there_are_no_annotations(tmp_path):
     samples = write_record(tmp_path, "a", "NNNNNNNNANNNNNNNNNNNANNN", leads=("V1", "MLII"), annotated=False)
     found = [int(name.partition(":")[2]) for name in examples_in(tmp_path, labelled=False).ids]
     np.testing.assert_allclose(found, samples, atol=4)
-    with pytest.raises(UserError, match=r"no annotations \(\.atr\), and so no outcomes: a"):
+    with pytest.raises(UserError, match=r"no beat annotations \(\.atr\), and so no outcomes: a"):
         read_events(tmp_path, "wfdb")
 
 

@@ -10,6 +10,7 @@ from wardfed.naming import plain_name
 from wardfed.study.beats import SAMPLES
 
 BEAT, BEAT_CLASS = "beat", "beat_class"
+AFTER_GAP = "beat_after_gap"  # The signal before this beat could not be read, and may have held others.
 _MICROVOLTS = np.dtype("<i2")
 
 

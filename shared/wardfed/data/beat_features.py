@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from wardfed.data.beat_events import as_millivolts, lead_code
+from wardfed.data.beat_events import AFTER_GAP, as_millivolts, lead_code
 from wardfed.data.cohort import NO_OUTCOME, STRANGE_OUTCOME
 from wardfed.data.ids import OTHER_ID
 from wardfed.data.study_events import StudyEvents, level_position
@@ -41,7 +41,8 @@ def beat_examples(events: pl.DataFrame, study: Study, tally: Tally, *, labelled:
     parts = [_examples(_NO_BEATS, *(np.zeros((0, *shape)) for shape in shapes))]
     for record in _records(events, study, tally, labelled):
         times = record.beats["time"].to_physical().to_numpy()
-        summaries, traces = measured((times - times[0]) / 1e6, record.kept, record.first, record.second)
+        seconds, after_gap = (times - times[0]) / 1e6, record.beats[AFTER_GAP].is_not_null().to_numpy()
+        summaries, traces = measured(seconds, after_gap, record.kept, record.first, record.second)
         tokens = traces[record.is_example, : shapes[1][0], : shapes[1][1]]
         parts.append(_examples(record.examples, summaries[record.is_example], tokens))
     return Examples.joined(parts)
@@ -90,7 +91,7 @@ def _records(events: pl.DataFrame, study: Study, tally: Tally, labelled: bool) -
 
 
 def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], labelled: bool) -> pl.DataFrame:
-    """A row for each, with its `id`, `record`, `label` or `problem`, and a column for each lead."""
+    """A row for each, with its `id`, `record`, `label` or `problem`, and a column for each lead and for `AFTER_GAP`."""
     task, counts = study.task, dict(events["code"].value_counts().rows())
     study_events = StudyEvents(events, study, Tally())  # Its counts know nothing of leads.
 
@@ -103,13 +104,13 @@ def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], l
     nameless = pl.format("{}:{}", "subject_id", pl.int_range(1, pl.len() + 1).over("subject_id"))
     beats = beats.select(*_KEYS, id=pl.coalesce("id", nameless))
     beats = beats.with_columns(record=pl.col("id").str.extract(r"(?s)^(.*):"))
-    for lead in dict.fromkeys(leads):
-        samples = named(lead).select(*_KEYS, pl.col("text_value").alias(lead))
-        beats = beats.join(samples, on=_KEYS, how="left", maintain_order="left")
+    for code in dict.fromkeys([*leads, AFTER_GAP]):
+        texts = named(code).select(*_KEYS, pl.col("text_value").alias(code))
+        beats = beats.join(texts, on=_KEYS, how="left", maintain_order="left")
     labels = named(task.outcome).select(*_KEYS, label=level_position(task.classes).cast(pl.Float32), is_given=True)
     beats = beats.join(labels if labelled else labels.clear(), on=_KEYS, how="left", maintain_order="left")
 
-    used = set(map(built_in().key, [*study.codes, *leads, OTHER_ID]))
+    used = set(map(built_in().key, [*study.codes, *leads, AFTER_GAP, OTHER_ID]))
     tally.unused.update({code: count for code, count in counts.items() if built_in().key(code) not in used})
     tally.present.update([task.index_event] if len(beats) else [])
     tally.patients += (patients := events["subject_id"].n_unique())

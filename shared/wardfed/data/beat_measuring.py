@@ -23,9 +23,11 @@ _WAVES = {"p": slice(BEFORE - 46, BEFORE - 12), "qrs": slice(BEFORE - 14, BEFORE
 _WIDEST_QRS = slice(BEFORE - 20, BEFORE + 28)
 
 
-def measured(seconds: Floats, kept: NDArray[np.bool_], first: Floats, second: Floats) -> tuple[Floats, Floats]:
+def measured(
+    seconds: Floats, after_gap: NDArray[np.bool_], kept: NDArray[np.bool_], first: Floats, second: Floats
+) -> tuple[Floats, Floats]:
     """The summaries and the traces of the beats that are `kept`, whose samples are given. All count in the rhythm."""
-    logs = {name: values[kept] for name, values in _timing(seconds).items()}
+    logs = {name: values[kept] for name, values in _timing(seconds, after_gap).items()}
     # An early beat is the likeliest to be ectopic, and in bigeminy every other one is.
     is_calm = logs["before"] >= min(0.0, float(np.median(logs["before"])))
     traces, aligned = [], _alignment(first, is_calm)
@@ -52,11 +54,11 @@ def _alignment(beats: Floats, is_calm: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.where(is_usual[:, None], samples, np.arange(SAMPLES))
 
 
-def _timing(seconds: Floats) -> dict[str, Floats]:
-    """As logarithms."""
-    intervals = np.log(np.diff(seconds).clip(_SHORTEST_RR, _LONGEST_RR))
-    usual = np.median(intervals) if len(intervals) else np.log(_USUAL_RR)
-    padded = np.pad(intervals, 2, constant_values=usual)
+def _timing(seconds: Floats, after_gap: NDArray[np.bool_]) -> dict[str, Floats]:
+    """As logarithms. An interval that is not known, at either end or across a gap, counts as the usual one."""
+    intervals, is_known = np.log(np.diff(seconds).clip(_SHORTEST_RR, _LONGEST_RR)), ~after_gap[1:]
+    usual = np.median(intervals[is_known]) if is_known.any() else np.log(_USUAL_RR)
+    padded = np.pad(np.where(is_known, intervals, usual), 2, constant_values=usual)
     previous, before, after, following = (padded[start : start + len(seconds)] for start in range(4))
     # An early beat and its pause add up to about two ordinary intervals.
     pace = np.logaddexp(before, after) - np.log(2)

@@ -5,7 +5,6 @@ A record is a patient, unless a `patients.csv` among the files says whose it is.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path, PurePath
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from wardfed.data.beat_events import BEAT, BEAT_CLASS, as_texts, lead_code
+from wardfed.data.beat_events import AFTER_GAP, BEAT, BEAT_CLASS, as_texts, lead_code
 from wardfed.data.delimited import read_rows
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.source import Feed, Source
@@ -23,7 +22,9 @@ from wardfed.data.spelling import comparable_id
 from wardfed.errors import UserError
 
 if TYPE_CHECKING:
+    from wardfed.data.readers.wfdb_beats import Found
     from wardfed.data.readers.wfdb_files import Files, Record
+    from wardfed.data.readers.wfdb_notes import Notes
 
 _PATIENTS = "patients.csv"
 _MOST_PATIENTS_BYTES = 2**26
@@ -38,32 +39,29 @@ def read(source: Source) -> Iterator[Feed]:
 
 def _batches(source: Source) -> Iterator[pl.DataFrame]:
     from wardfed.data.readers.wfdb_files import opened
+    from wardfed.data.readers.wfdb_notes import Notes
 
     files = {file.path: file for file in source_files(source.path, _is_of_record)}
     files |= {path: SourceFile(path, path) for path in files_under(source.path) if path.name.lower() == _PATIENTS}
-    headers = _headers(source, files)
+    headers, signal_files = _headers(source, files)
+    if others := {path.name for path in signal_files - files.keys()}:
+        files |= {file.path: file for file in source_files(source.path, lambda path: path.name in others)}
     patients, earlier = _patients(files, list(headers)), dict[str, int]()
     source.findings.recordings_stand_for_patients = not (patients or source.mapping.table.one_row_per_patient)
-    remarks: dict[str, list[str]] = defaultdict(list)
+    notes = Notes()
     for name, header in headers.items():
         patient = patients.get(name, name)
         earlier[patient] = earlier.get(patient, -1) + 1
         with opened(header, files) as record:
-            if source.labelled and not record.is_annotated:
-                remarks["have no annotations (.atr), and so no outcomes"].append(name)
-            elif (rows := _rows(name, record)) is None:
-                remarks["have no beat in any named signal that is a voltage"].append(name)
-            else:
-                if not record.is_annotated:
-                    remarks["have no annotations (.atr), so their beats were detected"].append(name)
+            if (rows := _usable_rows(name, record, notes, labelled=source.labelled)) is not None:
                 since = pl.duration(days=_DAYS_APART * earlier[patient], microseconds="microseconds")
                 yield rows.with_columns(subject_id=pl.lit(patient), time=NOMINAL_ADMISSION + since)
         if patient != name:
             yield pl.DataFrame({"subject_id": [patient], "code": ["other_id"], "verbatim": [name]})
-    for what, names in remarks.items():
-        source.findings.remarks.append(f"These records {what}: {', '.join(names):.200}.")
+    source.findings.remarks += notes.remarks
+    source.findings.problems += notes.problems
     if not source.findings.read[source.location]:
-        raise UserError(f"{source.path} holds no beat that can be used. {' '.join(source.findings.remarks)}")
+        raise UserError(f"{source.path} holds no beat that can be used. {' '.join(notes.problems + notes.remarks)}")
 
 
 def _is_of_record(path: PurePath) -> bool:
@@ -72,19 +70,22 @@ def _is_of_record(path: PurePath) -> bool:
     return path.suffix in (".hea", ".atr", ".dat", ".mat") or (is_archived and path.name.lower() == _PATIENTS)
 
 
-def _headers(source: Source, files: Files) -> dict[str, PurePath]:
+def _headers(source: Source, files: Files) -> tuple[dict[str, PurePath], set[PurePath]]:
+    """Each record's header by its name, and the signal files that any header names."""
     from wardfed.data.readers.wfdb_files import opened
 
     paths, headers = {path for path in files if path.suffix == ".hea"}, dict[str, PurePath]()
+    signal_files = set[PurePath]()
     for path in sorted(paths):
         with opened(path, files) as record:
             paths.difference_update(record.segments)
+            signal_files |= record.signal_files
     for path in sorted(paths):
         if (other := headers.setdefault(path.stem, path)) != path:
             raise UserError(f"The record {path.stem} is there twice: {other} and {path}. Remove one.")
     if not headers:
         raise UserError(f"{source.path} holds no WFDB record. Give the folder that has the .hea and .dat files.")
-    return headers
+    return headers, signal_files
 
 
 def _patients(files: Files, names: list[str]) -> dict[str, str]:
@@ -102,22 +103,47 @@ def _patients(files: Files, names: list[str]) -> dict[str, str]:
     return dict(known.join(declared, on="key").select("record", "patient_id").iter_rows())
 
 
-def _rows(name: str, record: Record) -> pl.DataFrame | None:
-    from wardfed.data.readers.wfdb_beats import annotated_beats, detected_beats, is_usable, windows_at
+def _usable_rows(name: str, record: Record, notes: Notes, *, labelled: bool) -> pl.DataFrame | None:
+    """A record's events, if it gives any. Whatever it does not give is noted."""
+    from wardfed.data.readers import wfdb_notes
+    from wardfed.data.readers.wfdb_beats import annotated_beats, detected_beats
 
-    found = annotated_beats(record) if record.is_annotated else detected_beats(record)
-    if not len(found.seconds):
+    if not record.leads:
+        notes.without_leads(name, record)
         return None
+    found = annotated_beats(record) if record.is_annotated else None
+    if found is None or not len(found.seconds):  # Some annotations mark only rhythms.
+        if labelled:
+            notes.add(wfdb_notes.NO_OUTCOMES, name)
+            return None
+        found = detected_beats(record)
+        notes.on_detection(name, found)
+    elif not labelled:
+        notes.on_annotations(name, record, found)
+    if (rows := _rows(name, record, found) if len(found.seconds) else None) is None:
+        notes.add(wfdb_notes.NO_BEATS, name)
+    return rows
+
+
+def _rows(name: str, record: Record, found: Found) -> pl.DataFrame | None:
+    from wardfed.data.beat_detection import is_usable
+    from wardfed.data.readers.wfdb_beats import signal_for, windows_at
+
     beats = pl.DataFrame({"microseconds": np.rint(1e6 * found.seconds).astype(np.int64)})
 
     def rows(code: str, texts: list[str], of: pl.DataFrame = beats) -> pl.DataFrame:
         return of.with_columns(code=pl.lit(code), verbatim=pl.Series(texts, dtype=pl.String))
 
     leads: dict[str, pl.DataFrame] = {}
-    for lead, signal in record.leads():
-        if (code := lead_code(lead)) not in leads and is_usable(signal, record.rate):
-            windows, is_valid = windows_at(signal, record.rate, found.seconds)
+    for lead in record.leads:
+        code = lead_code(lead.name)
+        if code not in leads and is_usable(signal := signal_for(found, record, lead), lead.rate):
+            windows, is_valid = windows_at(signal, lead.rate, found.seconds)
             leads[code] = rows(code, as_texts(windows[is_valid]), beats.filter(is_valid))
-    classes = [rows(BEAT_CLASS, found.classes)] if found.classes else []
-    ids = rows(BEAT, [f"{name}:{sample}" for sample in found.samples])
-    return pl.concat([ids, *classes, *leads.values()]) if leads else None
+    marks = [rows(BEAT, [f"{name}:{sample}" for sample in found.samples])]
+    if found.detected:
+        after_gap = beats.filter(found.detected[1].after_gap)
+        marks.append(rows(AFTER_GAP, ["yes"] * len(after_gap), after_gap))
+    else:
+        marks.append(rows(BEAT_CLASS, found.classes))
+    return pl.concat([*marks, *leads.values()]) if leads else None
