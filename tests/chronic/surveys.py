@@ -7,13 +7,22 @@ from tests.support import study_of
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 
 NUMBER = {"normal": [40, 60], "plausible": [-100, 200]}
+LEVELS = ["never", "once", "still"]
 VARIABLES = {
     "imputation": "mean",
     "count_earlier": False,
     "static": {"sugar": NUMBER, "years": NUMBER | {"weight": 2, "knots": [30, 50, 70]}, "shoes": NUMBER},
-    "categories": {"smoker": {"levels": ["never", "once", "still"], "weight": 0.5}},
+    "categories": {"smoker": {"levels": LEVELS, "weight": 0.5}},
 }
 TREES = {"rounds": 12, "per_round": 4, "depth": 3}
+
+
+def declaring(years="raises", smoker="raises", sugar=None):
+    static = VARIABLES["static"]
+    return {
+        "static": static | {"years": static["years"] | {"direction": years}, "sugar": NUMBER | {"direction": sugar}},
+        "categories": {"smoker": {"levels": LEVELS, "weight": 0.5, "direction": smoker}},
+    }
 
 
 def survey_study(variables=None, **tables):

@@ -84,6 +84,15 @@ def test_a_model_without_ranges_falls_back_on_its_private_scales(scaling, expect
     assert supported_ranges(plan.model_from(state_from(plan, counts)))["years"] == pytest.approx(expected, abs=2)
 
 
+def test_a_pile_at_one_end_leaves_the_other_open_and_an_end_near_normal_reaches_it():
+    plan = Plan.of(study_with(**PRIVATE))
+    piled = replace(State.initial(plan.study), scales=np.array([0, 0, -0.7, 0.5, 0.5, 0.3]))
+    assert supported_ranges(plan.model_from(piled))["mood"] == (0, 10)
+    plan = Plan.of(study_with(supported_ranges=True))
+    state = replace(State.initial(plan.study), ranges=np.array([-0.125, 0.3, -0.4, 1, -3, 3]))
+    assert supported_ranges(plan.model_from(state)) == {"years": (45, 70), "build": (20, 47), "mood": (0, 10)}
+
+
 def test_ranges_cost_nothing_beside_private_scales_and_are_charged_without_them():
     releases = [Plan.of(study_with(**PRIVATE, supported_ranges=wanted)).privacy.releases for wanted in (True, False)]
     assert releases[0] == releases[1]

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from tests.chronic.surveys import TREES, survey_events, survey_study
+from tests.chronic.surveys import TREES, declaring, survey_events, survey_study
 from tests.services import PLAIN_KERNELS, Services
 from tests.support import busy_weights, events_of
 from wardfed.data.features import build_examples
@@ -206,7 +206,8 @@ def test_mistakes_are_named(tables, cause):
 
 
 def test_sites_on_unlike_cpus_grow_the_same_trees_through_real_services(tmp_path):
-    study = survey_study({"scaling": "z-score", "statistics": "private"}, privacy={"epsilon": 8})
+    variables = {"scaling": "z-score", "statistics": "private", "supported_ranges": True} | declaring()
+    study = survey_study(variables, trees=TREES | {"cliffs": 1}, privacy={"epsilon": 8})
     with Services(tmp_path, study, survey_events(6000)) as services:
         services.start("site-1", **PLAIN_KERNELS)
         services.start_the_rest()

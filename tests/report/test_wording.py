@@ -189,7 +189,8 @@ def test_a_study_of_a_table_or_of_documents_speaks_of_no_stays(variables, noun):
 
 def test_every_release_is_described():
     busiest = study_for(3, "training.algorithm=fedavg", "variables.scaling=z-score", "variables.statistics=private")
-    plans = Plan.without_privacy(busiest), outcome_of("feasibility").plan, outcome_of("trees").plan
+    with_cliffs = Plan.without_privacy(study_for(3, "trees.cliffs=1"))
+    plans = Plan.without_privacy(busiest), with_cliffs, outcome_of("feasibility").plan, outcome_of("trees").plan
     assert {one.release.name for plan in plans for one in plan.sums} == set(guarantee.CONTENTS)
 
 

@@ -10,6 +10,7 @@ CONTENTS = {
     "scales": "Histograms of each measurement, to scale the inputs",
     "statistics": "The mean of the inputs, to centre them",
     "correlations": "How each input goes with the outcome, to choose among them",
+    "cliffs": "Histograms of each measurement by outcome, to find values beyond which most have it",
     "leaves": "Sums over each leaf of the boosted trees, from which its value comes",
     "count": "The size of the cohort, to weigh the sites",
     "gradient": "The steps by which the model learns",

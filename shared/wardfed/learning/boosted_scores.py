@@ -20,12 +20,11 @@ class BoostedScores:
         return self._forest.leaves_reached(self._inputs, slice(tree, tree + 1))[:, 0].numpy()
 
     def suits(self, state: State) -> bool:
-        """Whether the state only has further trees."""
-        grown = self._added.ravel() != 0
-        return self._statistics == state.statistics and bool((state.leaves == self._added.ravel())[grown].all())
+        """Whether the state's trees ask the same questions."""
+        return self._statistics == state.statistics
 
     def missing(self, state: State) -> NDArray[np.intp]:
-        """The state's trees that are not in the scores yet."""
+        """The state's trees that are not in the scores yet, or have other leaves by now."""
         return np.flatnonzero((state.leaves.reshape(self._added.shape) != self._added).any(1))
 
     def catch_up(self, state: State) -> None:

@@ -2,18 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import expit
 
 from wardfed.learning.local import LocalData
+from wardfed.learning.monotone_leaves import monotone_leaves
 from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.splits import NEVER
 from wardfed.learning.state import State, Vector
+from wardfed.models.directions import Directions
 from wardfed.privacy.workload import seconds_for
 
 # With g = y − p and h = p(1 − p), the pair (g, 3h) is never longer than 1. So the curvature costs nothing more.
 _CURVATURE = 3.0
 _DAMPING_DEVIATIONS = 2  # Added to the curvature, so that a leaf with few patients hardly follows its noise.
+_APART_DEVIATIONS = 2
 _LONGEST_STEP = 2.0
 _ROWS_OF_OVERHEAD = 2000  # To ask a question at all takes as long as for this many rows.
 
@@ -37,16 +42,42 @@ class LeafSums(PrivateSum):
         """After a restart or an absence, earlier trees must be walked too."""
         assert self.study.trees is not None
         ahead, rows = local.trees_ahead(state), local.workloads["train"].rows
-        walks = len(self.trees) + (self.trees.start if ahead is None else ahead)
-        walking = seconds_for(walks * self.study.trees.depth * (rows + _ROWS_OF_OVERHEAD))
+        grown = int(state.leaves.reshape(self.study.trees.count, -1).any(1).sum())
+        walks = len(self.trees) + (grown if ahead is None else ahead)
+        walking = seconds_for(walks * self.study.trees.levels * (rows + _ROWS_OF_OVERHEAD))
         return walking + super().seconds(state, local) * (ahead is None)
 
     def advance(self, state: State, total: Vector) -> State:
         """The round's trees all saw the same errors, so they share one step."""
         assert self.study.trees is not None
         gradients, curvatures = total.reshape(len(self.trees), 2, -1).transpose(1, 0, 2)
-        steps = gradients / (curvatures.clip(0) / _CURVATURE + _DAMPING_DEVIATIONS * self.full_deviation + 1)
+        curvatures, own = curvatures.clip(0) / _CURVATURE, slice(self.trees.start, self.trees.stop)
+        steps = gradients / self._damped(curvatures)
+        before_cliffs = 1 << self.study.trees.depth  # So many leaves answer "no" at every cliff.
+        if self.study.trees.cliffs:
+            sides = (part.reshape(-1, before_cliffs) for part in (gradients, curvatures))
+            steps[:, before_cliffs:] = self._shared_steps(*sides).reshape(steps.shape)[:, before_cliffs:]
         leaves = state.leaves.reshape(self.study.trees.count, -1).copy()
         rate = self.study.trees.learning_rate / len(self.trees)
-        leaves[self.trees.start : self.trees.stop] = rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        leaves[own] += rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        if self.study.variables.directions:
+            columns, thresholds = state.splits(self.study)
+            signs = np.where(thresholds[own] < NEVER, Directions(self.study).signs[columns[own]], 0.0)
+            leaves[own] = monotone_leaves(leaves[own], self._damped(curvatures), signs)
         return replace(state, leaves=leaves.ravel())
+
+    def _damped(self, curvatures: Vector) -> Vector:
+        return curvatures + _DAMPING_DEVIATIONS * self.full_deviation + 1
+
+    def _shared_steps(self, gradients: Vector, curvatures: Vector) -> Vector:
+        """Each row's leaves lie beyond the same cliffs. They take one step, but for what clearly sets a leaf apart.
+
+        So a leaf without patients follows its neighbours, and not its noise.
+        """
+        # Added one by one, since NumPy's own sums differ between CPUs.
+        shared = (reduce(np.add, gradients.T) / self._damped(reduce(np.add, curvatures.T))).clip(
+            -_LONGEST_STEP, _LONGEST_STEP
+        )[:, None]
+        apart, noise = gradients - shared * curvatures, _APART_DEVIATIONS * self.full_deviation
+        steps: Vector = shared + (apart - apart.clip(-noise, noise)) / self._damped(curvatures)
+        return steps

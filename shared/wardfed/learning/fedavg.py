@@ -14,6 +14,7 @@ from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum, SumOfGradients
 from wardfed.learning.state import State, Vector
+from wardfed.models.directions import Directions
 from wardfed.models.weights import get_weights
 from wardfed.privacy.randomness import gaussian_noise
 
@@ -77,7 +78,7 @@ class AveragedUpdate(SumOfGradients):
     def advance(self, state: State, total: Vector) -> State:
         if total[-1] <= 0:
             return state
-        return replace(state, weights=state.weights + total[:-1] / total[-1])
+        return replace(state, weights=Directions(self.study).projected(state.weights + total[:-1] / total[-1]))
 
     def _new_optimizer(self, local: LocalData) -> "SecureNoiseOptimizer":
         """Its moments hold only noised gradients, so keeping them between rounds costs nothing."""

@@ -8,6 +8,7 @@ from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import SumOfGradients
 from wardfed.learning.state import State, Vector
+from wardfed.models.directions import Directions
 
 
 @dataclass(frozen=True)
@@ -25,5 +26,5 @@ class GradientSum(SumOfGradients):
         second = BETA2 * state.second_moment + (1 - BETA2) * (total * total)
         powers = state.decay_powers * np.array([training.momentum, BETA2])
         direction = first / (1 - powers[0]) / (np.sqrt(second / (1 - powers[1])) + adam_epsilon(self.full_deviation))
-        weights = state.weights - self.learning_rate * direction
+        weights = Directions(self.study).projected(state.weights - self.learning_rate * direction)
         return replace(state, weights=weights, first_moment=first, second_moment=second, decay_powers=powers)

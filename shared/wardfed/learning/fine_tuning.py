@@ -8,8 +8,10 @@ import torch
 
 from wardfed.errors import UserError
 from wardfed.learning.local import LocalData
+from wardfed.models.directions import Directions
 from wardfed.models.inputs import Examples
 from wardfed.models.saved import TrainedModel
+from wardfed.models.weights import get_weights, set_weights
 
 _LEAST_PATIENTS = 50
 _PATIENTS_PER_STEP = 64
@@ -35,7 +37,7 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
     local.network.load_state_dict(model.network().state_dict())
     held_back, training = np.split(random.permutation(local.batches.patients), [local.batches.patients // 5])
     optimizer = torch.optim.Adam(local.network.parameters(), _LEARNING_RATE)
-    losses = partial(local.losses, with_trees=True)
+    losses, directions = partial(local.losses, with_trees=True), Directions(model.study)
 
     @torch.no_grad()
     def result(epochs: int, before: float | None) -> Tuned:
@@ -49,6 +51,8 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
             for batch in local.batches.of(patients):
                 losses(batch).sum().backward()
             optimizer.step()
+            if directions.is_declared.any():
+                set_weights(local.network, directions.projected(get_weights(local.network)))
         best = min(best, result(epoch, best.loss_before), key=lambda tuned: tuned.loss_after)
         if epoch - best.epochs >= _PATIENCE:
             break

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 
 import safetensors.numpy
 
@@ -13,6 +14,7 @@ from wardfed.evaluation.measurement import Measurement
 from wardfed.history import History
 from wardfed.learning import feasibility
 from wardfed.learning.boosting import LeafSums
+from wardfed.learning.cliffs import CLIFF_BINS, OutcomeHistograms
 from wardfed.learning.correlations import Correlations, norm_for
 from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
 from wardfed.learning.fedsgd import GradientSum
@@ -48,11 +50,14 @@ class Plan:
     def of(cls, study: Study) -> "Plan":
         privacy = study.privacy
         parameters = _parameters(study)
-        shares = dict.fromkeys(["scales", "statistics", "correlations"], privacy.statistics_share)
+        shares = dict.fromkeys(["scales", "statistics", "correlations", "cliffs"], privacy.statistics_share)
         shares["count"] = privacy.statistics_share * _COUNT_SHARE_OF_STATISTICS
         shares |= {"leaves": study.trees.share / study.trees.rounds} if study.trees else {}
-        if study.trees and study.trees.share + 3 * privacy.statistics_share > _MOST_FIXED_SHARES:
-            raise UserError("trees.share and three times privacy.statistics_share leave nothing for the network.")
+        statistics = 4 if study.trees and study.trees.cliffs else 3
+        if study.trees and study.trees.share + statistics * privacy.statistics_share > _MOST_FIXED_SHARES:
+            raise UserError(
+                f"trees.share and {statistics} times privacy.statistics_share leave nothing for the network."
+            )
         multipliers = {name: multiplier_for_share(one, privacy.epsilon, privacy.delta) for name, one in shares.items()}
 
         def sums_at(main: float) -> list[PrivateSum]:
@@ -151,8 +156,13 @@ def _sums(study: Study, parameters: int, multipliers: Mapping[str, float], main:
     if study.correlates:
         sums.append(Correlations(study, named("correlations"), 2 * (width + 1), norm(norm_for(study))))
     if trees := study.trees:
+        if trees.cliffs:
+            static = len(study.variables.static)
+            sums.append(OutcomeHistograms(study, named("cliffs"), static * CLIFF_BINS, math.sqrt(static)))
         together, length = trees.per_round, 2 * trees.per_round * trees.leaves
-        rounds = (range(first, first + together) for first in range(0, trees.count, together))
+        rounds = islice(
+            cycle(range(first, first + together) for first in range(0, trees.count, together)), trees.rounds
+        )
         sums += [LeafSums(study, named("leaves"), length, norm(math.sqrt(together)), some) for some in rounds]
     release = Release(
         name="gradient", noise_multiplier=main, sample_rate=training.sample_rate, count=training.steps_per_round

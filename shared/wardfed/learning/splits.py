@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
+from wardfed.models.directions import Directions
 from wardfed.models.inputs import Layout
 from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study
@@ -18,6 +19,8 @@ _Vector = NDArray[np.float64]
 _CUTS_OF_A_NUMBER = 3  # A flag has one useful cut, so a number is asked about this many times as often.
 _LEAST_CORRELATION = 0.03  # A feature can matter without a trend, as both little and much sleep do.
 _REACH = 3  # In deviations. Cuts thin out towards it, as values do.
+NEVER = 1e30  # No feature is above this threshold.
+NO_CLIFF = (0.0, NEVER)
 
 
 def draw_splits(
@@ -27,11 +30,21 @@ def draw_splits(
     assert study.trees is not None
     shape, heights = (study.trees.count, study.trees.depth), _heights_of_flags(study)
     chances = np.square(abs(correlations) + _LEAST_CORRELATION) * np.where(heights, 1, _CUTS_OF_A_NUMBER)
-    edges = np.array(list(accumulate(np.where(is_kept | ~is_kept.any(), chances, 0).tolist())))
+    can_ask = (is_kept | ~is_kept.any()) & ~Directions(study).is_middle_level
+    edges = np.array(list(accumulate(np.where(can_ask, chances, 0).tolist())))
     choice, *halves = keyed_uniforms(digest_of("splits", study.digest), 3 * shape[0] * shape[1]).reshape(3, *shape)
     columns = np.searchsorted(edges, choice * edges[-1])
     of_numbers = _REACH * (halves[0] - halves[1]) * spreads[columns]
     return columns, np.where(heights[columns], heights[columns] / 2 - centre[columns], of_numbers)
+
+
+def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector) -> tuple[NDArray[np.intp], _Vector]:
+    """A column and a threshold for each cliff, whose value is scaled and centred as its number is."""
+    numbers, values = cliffs[::2].astype(np.intp), cliffs[1::2]
+    columns = Layout(study).static["first"].start + numbers
+    shifts, spreads = scales.reshape(2, -1)[:, len(study.variables.series) + numbers]
+    weights = np.array([number.weight for number in study.variables.static.values()])[numbers]
+    return columns, np.where(values < NEVER, weights * (values - shifts) / spreads - centre[columns], NEVER)
 
 
 def _heights_of_flags(study: Study) -> _Vector:

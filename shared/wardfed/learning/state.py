@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
-from wardfed.learning.splits import draw_splits
+from wardfed.learning.splits import NEVER, NO_CLIFF, cliff_splits, draw_splits
+from wardfed.models.directions import Directions
 from wardfed.models.inputs import summary_width
 from wardfed.models.network import Network
 from wardfed.models.scaling import public_scales
@@ -40,11 +41,14 @@ class State:
     scores: Vector  # The evaluation's total. Empty until then.
     # The parts below are empty unless the study asks for them, and are then neither stored nor in the digest.
     ranges: Vector = field(default_factory=lambda: np.zeros(0))  # Each number's lowest and highest, in widths.
+    cliffs: Vector = field(default_factory=lambda: np.zeros(0))  # Pairs of a static number's position and a value.
 
     @classmethod
     def initial(cls, study: Study) -> "State":
         start, variables = study.training.init, study.variables
-        weights = (start.vector() if start else initial_weights(study)) if study.trains else np.zeros(0)
+        weights = np.zeros(0)
+        if study.trains:
+            weights = Directions(study).projected(start.vector()) if start else initial_weights(study)
         zeros, centre = np.zeros_like(weights), np.zeros(summary_width(study))
         ones = np.ones(len(centre) if study.correlates else 0)
         return cls(
@@ -60,6 +64,7 @@ class State:
             decay_powers=np.ones(2),
             scores=np.zeros(0),
             ranges=np.tile([-MOST_WIDTHS, MOST_WIDTHS], len(variables.numbers) * variables.supported_ranges),
+            cliffs=np.tile(NO_CLIFF, study.trees.cliffs if study.trees else 0),
         )
 
     def load_into(self, network: Network) -> Network:
@@ -69,21 +74,36 @@ class State:
         if network.ranges is not None:
             network.ranges.copy_(torch.from_numpy(self.ranges).view_as(network.ranges))
         study, forest = network.study, network.forest
-        is_kept = abs(self.correlations) >= study.variables.least_correlation
         if network.selected is not None:
-            network.selected.copy_(torch.from_numpy(is_kept))
+            network.selected.copy_(torch.from_numpy(self.is_kept(study)))
         if forest and study.trees:
-            columns, thresholds = draw_splits(study, self.centre, self.spreads, self.correlations, is_kept)
+            columns, thresholds = self.splits(study)
             forest.columns.copy_(torch.from_numpy(columns))
             forest.thresholds.copy_(torch.from_numpy(thresholds))
             forest.leaves.copy_(torch.from_numpy(self.leaves).view_as(forest.leaves))
             forest.vote.fill_(study.trees.vote if self.leaves.any() else 0)
         return network
 
+    def is_kept(self, study: Study) -> NDArray[np.bool_]:
+        """Which features are used. One with a direction or a cliff is known to matter, whatever its correlation."""
+        is_kept = (abs(self.correlations) >= study.variables.least_correlation) | Directions(study).is_declared
+        columns, thresholds = cliff_splits(study, self.cliffs, self.scales, self.centre)
+        is_kept[columns[thresholds < NEVER]] = True
+        return is_kept
+
+    def splits(self, study: Study) -> tuple[NDArray[np.intp], Vector]:
+        """The trees' columns and thresholds, trees × levels. The cliffs come last."""
+        drawn = draw_splits(study, self.centre, self.spreads, self.correlations, self.is_kept(study))
+        at_cliffs = cliff_splits(study, self.cliffs, self.scales, self.centre)
+        columns, thresholds = (
+            np.hstack([own, np.tile(shared, (len(own), 1))]) for own, shared in zip(drawn, at_cliffs, strict=True)
+        )
+        return columns, thresholds
+
     @property
     def statistics(self) -> bytes:
         """All that the network's inputs and the trees' splits depend on."""
-        return np.concatenate([self.scales, self.centre, self.spreads, self.correlations]).tobytes()
+        return np.concatenate([self.scales, self.centre, self.spreads, self.correlations, self.cliffs]).tobytes()
 
     @property
     def parts(self) -> dict[str, Vector]:
@@ -93,7 +113,8 @@ class State:
 
     @cached_property
     def digest(self) -> bytes:
-        return digest_of("state", *(part.astype("<f8").tobytes() for part in self.parts.values()))
+        values = (part.astype("<f8").tobytes() for part in self.parts.values())
+        return digest_of("state", *values, *(name for name in self.parts if name in OPTIONAL_PARTS))
 
 
 PARTS = [part.name for part in fields(State) if part.default_factory is MISSING]

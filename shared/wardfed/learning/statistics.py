@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.models.imputation import means_of_recorded
-from wardfed.models.inputs import Layout
+from wardfed.models.inputs import Examples, Layout
 from wardfed.models.scaling import Scaling
 from wardfed.privacy.clipping import clipped_row_sum
+from wardfed.study.schema import Study
 from wardfed.study.variables import MOST_WIDTHS
 
 BINS = 24
@@ -52,13 +54,8 @@ class Histograms(PrivateSum):
     one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        examples, layout = local.examples, Layout(self.study)
-        latest = examples.summaries[examples.starts() + examples.sizes() - 1]
-        weights = latest[:, layout.of_numbers("measured", "measured")]  # Zero where it was not measured.
-        patient, number = weights.nonzero()
-        values = latest[:, layout.of_numbers("last", "first")][patient, number] / weights[patient, number]
-        bins = ((np.nan_to_num(values) + MOST_WIDTHS) / _BIN_WIDTH).clip(0, BINS - 1).astype(np.intp)
-        return np.bincount(number * BINS + bins, minlength=self.length).astype(np.float64)
+        _, bins = latest_bins(self.study, local.examples, BINS)
+        return np.bincount(bins, minlength=self.length).astype(np.float64)
 
     def advance(self, state: State, total: Vector) -> State:
         variables, histograms = self.study.variables, total.reshape(-1, BINS).tolist()
@@ -76,6 +73,17 @@ class Histograms(PrivateSum):
             if clear:
                 scales[:, number] = (_z_score if self.study.variables.scaling == "z-score" else _min_max)(clear)
         return replace(state, scales=scales.ravel())
+
+
+def latest_bins(study: Study, examples: Examples, bins: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each number in each patient's last row: that row, and the value's bin among those of all the numbers."""
+    rows, layout = examples.starts() + examples.sizes() - 1, Layout(study)
+    latest = examples.summaries[rows]
+    weights = latest[:, layout.of_numbers("measured", "measured")]  # Zero where it was not measured.
+    patient, number = weights.nonzero()
+    values = latest[:, layout.of_numbers("last", "first")][patient, number] / weights[patient, number]
+    own = ((np.nan_to_num(values) + MOST_WIDTHS) / (2 * MOST_WIDTHS / bins)).clip(0, bins - 1).astype(np.intp)
+    return rows[patient], number * bins + own
 
 
 def _supported_range(counts: list[float], deviation: float) -> tuple[float, float]:

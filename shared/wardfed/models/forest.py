@@ -7,7 +7,7 @@ from wardfed.study.schema import Study
 
 
 class Forest(nn.Module):
-    columns: Tensor  # trees × depth, like `thresholds`
+    columns: Tensor  # trees × levels, like `thresholds`
     thresholds: Tensor
     leaves: Tensor  # trees × leaves
     vote: Tensor  # Its part of the model's score. Zero until a tree has been grown.
@@ -16,8 +16,8 @@ class Forest(nn.Module):
         super().__init__()
         assert study.trees is not None
         trees, self.logit_offset = study.trees, study.model.logit_offset
-        self.register_buffer("columns", torch.zeros(trees.count, trees.depth, dtype=torch.int64))
-        self.register_buffer("thresholds", torch.zeros(trees.count, trees.depth))
+        self.register_buffer("columns", torch.zeros(trees.count, trees.levels, dtype=torch.int64))
+        self.register_buffer("thresholds", torch.zeros(trees.count, trees.levels))
         self.register_buffer("leaves", torch.zeros(trees.count, trees.leaves))
         self.register_buffer("vote", torch.zeros(()))
 

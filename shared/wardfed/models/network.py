@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wardfed.models.danin import DaninReader
+from wardfed.models.directions import Directions
 from wardfed.models.forest import Forest
 from wardfed.models.heads import class_tilt
 from wardfed.models.imputation import Imputation
@@ -27,6 +28,7 @@ class Network(nn.Module):
     centre: Tensor
     logit_offset: Tensor  # For each output.
     selected: Tensor | None  # 1 for each summary that is used, and otherwise 0.
+    undirected: Tensor | None  # 1 for each summary that the deep path may read: it could go against a direction.
     ranges: Tensor | None  # Numbers × 2: how far the training patients' values reach, in widths. No score reads it.
 
     def __init__(self, study: Study) -> None:
@@ -57,6 +59,9 @@ class Network(nn.Module):
         self.forest = Forest(study) if study.trees else None
         self.register_buffer("centre", torch.zeros(summaries))
         self.register_buffer("selected", torch.ones(summaries) if study.variables.least_correlation else None)
+        is_declared = Directions(study).is_declared
+        undirected = torch.from_numpy(~is_declared).float() if is_declared.any() else None
+        self.register_buffer("undirected", undirected, persistent=False)
         numbers = len(study.variables.numbers)
         self.register_buffer("ranges", torch.zeros(numbers, 2) if study.variables.supported_ranges else None)
 
@@ -83,7 +88,8 @@ class Network(nn.Module):
         if self.reader:
             deep = [self.reader(summaries, tokens)]
         if self.fusion:
-            deep = [self.fusion(torch.cat([inputs, *deep], -1)).relu()]
+            undirected = inputs if self.undirected is None else inputs * self.undirected
+            deep = [self.fusion(torch.cat([undirected, *deep], -1)).relu()]
         # Scaled down, or the head's gradient would take most of each patient's clip norm.
         return outputs.add(self.head(self.residual_scale * torch.cat(deep, -1)))
 

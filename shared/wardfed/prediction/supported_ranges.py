@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 from wardfed.models.saved import TrainedModel
 from wardfed.models.scaling import public_scales
-from wardfed.study.variables import MOST_WIDTHS, Static
+from wardfed.study.variables import MOST_WIDTHS, Number
 
 _DEVIATIONS = 3
 _DIGITS = 2
-_NEAR = 0.125  # In widths, and half a bin. An end so near the plausible one cannot be told from it.
+_OPEN = -MOST_WIDTHS, MOST_WIDTHS
+_NORMAL = 0.5  # The end of normal, in widths.
+# A histogram cannot tell ends apart that lie so near each other, in widths: the wider of the two then counts.
+_TO_NORMAL, _TO_PLAUSIBLE = 0.25, 0.125
 
 
 def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
@@ -18,34 +21,43 @@ def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
     They come from `variables.supported_ranges`. Without it, private scales give a rougher range. An end of which
     nothing is known is that of the plausible range.
     """
-    variables = model.study.variables
-    in_widths = _in_widths(model)[len(variables.series) :]
-    return {name: _in_unit(one, *ends) for (name, one), ends in zip(variables.static.items(), in_widths, strict=True)}
-
-
-def _in_widths(model: TrainedModel) -> list[tuple[float, float]]:
     network, variables = model.scorer, model.study.variables
-    if network.ranges is not None:
-        return [(low, high) for low, high in network.ranges.tolist()]
-    found, public = network.scaling.scales.view(2, -1).T.tolist(), public_scales(model.study).reshape(2, -1).T.tolist()
-    below, above = (-_DEVIATIONS, _DEVIATIONS) if variables.scaling == "z-score" else (0, 1)
-    return [
-        (-MOST_WIDTHS, MOST_WIDTHS) if [shift, spread] == stated else (shift + below * spread, shift + above * spread)
-        for (shift, spread), stated in zip(found, public, strict=True)
-    ]
+    if network.ranges is None:
+        found = network.scaling.scales.view(2, -1).T.tolist()
+        public = public_scales(model.study).reshape(2, -1).T.tolist()
+        in_widths = [
+            _OPEN if scale == stated else _from_scale(number, *scale, variables.scaling)
+            for number, scale, stated in zip(variables.numbers, found, public, strict=True)
+        ]
+    else:
+        in_widths = network.ranges.tolist()
+    of_static = zip(variables.static.items(), in_widths[len(variables.series) :], strict=True)
+    return {name: _in_unit(number, *ends) for (name, number), ends in of_static}
 
 
-def _in_unit(number: Static, low: float, high: float) -> tuple[float, float]:
+def _from_scale(number: Number, shift: float, spread: float, scaling: str) -> tuple[float, float]:
+    """A number that is piled up at one plausible end has a long tail, of which its deviation tells nothing."""
+    if scaling == "min-max":
+        return shift, shift + spread
+    least, most = number.plausible
+    if number.unscaled(shift - spread) < least or number.unscaled(shift + spread) > most:
+        return _OPEN
+    return shift - _DEVIATIONS * spread, shift + _DEVIATIONS * spread
+
+
+def _in_unit(number: Number, low: float, high: float) -> tuple[float, float]:
     """Rounded outwards. A feature's last value stands for all beyond it, so an end that lies there is open."""
     least, most = number.plausible
-    if low > -MOST_WIDTHS and number.unscaled(low - _NEAR) > least:
+    low = -_NORMAL if -_NORMAL < low < _TO_NORMAL - _NORMAL else low
+    high = _NORMAL if _NORMAL - _TO_NORMAL < high < _NORMAL else high
+    if low > -MOST_WIDTHS and number.unscaled(low - _TO_PLAUSIBLE) > least:
         least = min(_rounded(number.unscaled(low), number, math.floor), most)
-    if high < MOST_WIDTHS and number.unscaled(high + _NEAR) < most:
+    if high < MOST_WIDTHS and number.unscaled(high + _TO_PLAUSIBLE) < most:
         most = max(_rounded(number.unscaled(high), number, math.ceil), least)
     return least, most
 
 
-def _rounded(value: float, number: Static, rounding: Callable[[float], int]) -> float:
+def _rounded(value: float, number: Number, rounding: Callable[[float], int]) -> float:
     """To two digits of the width of normal, or of the value itself on a logarithmic scale."""
     decimals = _DIGITS - 1 - math.floor(math.log10(value if number.log else number.reference[1]))
-    return round(rounding(value * 10.0**decimals) / 10.0**decimals, decimals)
+    return round(rounding(round(value * 10.0**decimals, 6)) / 10.0**decimals, decimals)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from wardfed.dictionary.schema import EventCode
 from wardfed.digests import digest_of
@@ -23,6 +23,7 @@ from wardfed.study.variables import Notes, Variables, Wording
 MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
 _USUAL_STAYS = 8
+_LEAST_GROWING_ROUNDS, _FITS_OF_A_TREE = 10, 5
 
 
 class Model(Settings):
@@ -118,9 +119,32 @@ class Study(Settings):
     training: Training = Training()
     trees: Trees | None = None
     privacy: Privacy = Privacy()
-    evaluation: Evaluation = Evaluation()
+    evaluation: Evaluation = Field(default=Evaluation(), validate_default=True)
     # The bytes that it was read from. A key that is added later must default to what studies without it did.
     _content: bytes | None = PrivateAttr(default=None)
+
+    @field_validator("trees")
+    @classmethod
+    def _refitted_under_directions(cls, trees: Trees | None, info: ValidationInfo) -> Trees | None:
+        """A new tree cannot take back a step in a declared direction, so without refitting, noise would add up."""
+        variables = info.data.get("variables")
+        if trees and trees.growing_rounds is None and variables and variables.directions:
+            growing_rounds = max(_LEAST_GROWING_ROUNDS, trees.rounds // _FITS_OF_A_TREE)
+            return trees.model_copy(update={"growing_rounds": growing_rounds})
+        return trees
+
+    @field_validator("evaluation")
+    @classmethod
+    def _patients_count_once(cls, evaluation: Evaluation, info: ValidationInfo) -> Evaluation:
+        """Room for more examples is paid for in noise, even where every patient has one.
+
+        It is kept where the outcome is the next example, since those who have it would otherwise count for less.
+        A signed study spells out both keys, so it keeps the bound that it was planned with.
+        """
+        task, is_stated = info.data.get("task"), evaluation.model_fields_set & {"most_examples", "most_positives"}
+        if task and task.examples == "each" and task.outcome != task.index_event and not is_stated:
+            return evaluation.model_copy(update={"most_examples": 1})
+        return evaluation
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -144,8 +168,20 @@ class Study(Settings):
     def _outcome_can_be_correlated(self) -> Self:
         if self.correlates and (self.task.kind != "binary" or self.model.reader):
             raise ValueError("trees and variables.least_correlation need a binary task, without beats or tiers")
+        if self.trees and self.trees.cliffs and not self.variables.static:
+            raise ValueError("trees.cliffs are values of static numbers, and the study has none")
         if self.rounds > MOST_ROUNDS:
             raise ValueError(f"training.rounds and trees.rounds must add up to at most {MOST_ROUNDS:,}")
+        return self
+
+    @model_validator(mode="after")
+    def _directions_can_hold(self) -> Self:
+        declared = list(self.variables.directions)
+        if declared and self.trains and self.task.kind == "multi-class":
+            raise ValueError(
+                f"variables: {declared[0]} has a direction, but several classes have no one risk that it could raise "
+                "or lower. Remove the direction"
+            )
         return self
 
     @model_validator(mode="after")

@@ -117,9 +117,11 @@ class Category(Settings):
     answers: list[Wording] = Field(default=[], max_length=1000)  # What each level is called there.
 
     @model_validator(mode="after")
-    def _answers_match_levels(self) -> Self:
+    def _parts_suit_levels(self) -> Self:
         if self.answers and len(self.answers) != len(self.levels):
             raise ValueError("give as many answers as levels")
+        if self.direction and len(self.levels) < 2:
+            raise ValueError("a direction needs two or more levels, in their order")
         return self
 
 
@@ -179,6 +181,11 @@ class Variables(Settings):
     def names(self) -> list[str]:
         others = [one.code for one in (self.notes, self.beats) if one]
         return [*self.series, *self.static, *self.categories, *self.codes, *others]
+
+    @property
+    def directions(self) -> dict[str, str]:
+        """Of the variables that declare one."""
+        return {name: one.direction for name, one in (self.static | self.categories).items() if one.direction}
 
     @property
     def texts(self) -> dict[str, CodeSet | Notes]:

@@ -1,0 +1,66 @@
+"""Which way each feature may move the score, where the study declares its variable's direction.
+
+Such a variable acts only through the linear path and the trees. Both are projected onto what the directions allow
+after each noised step, which is post-processing and costs no privacy.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardfed.models.inputs import Layout
+from wardfed.study.schema import Study
+
+_SIGNS = {"raises": 1, "lowers": -1}
+
+
+class Directions:
+    def __init__(self, study: Study) -> None:
+        layout, variables = Layout(study), study.variables
+        # 1 for a feature that may only raise the score as it grows, and −1 for one that may only lower it.
+        self.signs = np.zeros(layout.width)
+        self._orders: list[tuple[slice, int]] = []
+        for at, (name, number) in enumerate(variables.static.items()):
+            if number.direction:
+                columns = np.r_[layout.static["first"].start + at, layout.knots.get(name, slice(0))]
+                self.signs[columns] = _SIGNS[number.direction]
+        self._of_numbers = self.signs.copy()
+        self.is_declared: NDArray[np.bool_] = self.signs != 0
+        for name, category in variables.categories.items():
+            if category.direction:
+                levels, sign = layout.levels[name], _SIGNS[category.direction]
+                self._orders.append((levels, sign))
+                self.is_declared[levels] = True
+                self.signs[[levels.start, levels.stop - 1]] = -sign, sign
+
+    @property
+    def is_middle_level(self) -> NDArray[np.bool_]:
+        """Such a flag rises and then falls along its category's order, so no tree may ask about it."""
+        found: NDArray[np.bool_] = self.is_declared & (self.signs == 0)
+        return found
+
+    def projected(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The nearest weights that keep to the directions. A network's weights begin with its linear path's."""
+        if not self.is_declared.any():
+            return weights
+        weights = weights.copy()
+        linear = weights[: len(self.signs)]
+        linear[linear * self._of_numbers < 0] = 0
+        for levels, sign in self._orders:
+            linear[levels] = sign * np.array(_isotonic((sign * linear[levels]).tolist()))
+        return weights
+
+
+def _isotonic(values: list[float]) -> list[float]:
+    """The nearest values that never fall, by pooling adjacent violators. `fsum` is the same on every CPU."""
+
+    def mean(pool: list[float]) -> float:
+        return math.fsum(pool) / len(pool)
+
+    pools: list[list[float]] = []
+    for value in values:
+        pools.append([value])
+        while len(pools) > 1 and mean(pools[-2]) > mean(pools[-1]):
+            pools[-2:] = [pools[-2] + pools[-1]]
+    return [level for pool in pools for level in [mean(pool)] * len(pool)]
