@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.accuracy import FOLDS, dealt
 from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
+from wardfed.errors import UserError
 from wardfed.evaluation.exact import exact_figures
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import new_holdout_secret
@@ -45,7 +46,9 @@ def _one_run(plan: Plan, training: Examples, unseen: Examples) -> tuple[dict[str
     model = train_in_process(plan, dealt(training, SITES), holdout_secret=secret)
     evaluation, risks = model.evaluation(), model.predict(unseen)
     assert evaluation is not None
-    private = evaluation["figures"]["auroc"]
+    private = (evaluation["figures"] or {}).get("auroc")
+    if not private:
+        raise UserError("With these settings AUROC is withheld. Raise evaluation.holdout or privacy.epsilon.")
     held_out, other = (exact_figures(model, one)["figures"] for one in (split(training, plan.study, secret)[1], unseen))
     chance = np.random.default_rng().random(len(risks)) < risks
     return {

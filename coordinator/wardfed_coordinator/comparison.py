@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from wardfed.data.features import build_examples
 from wardfed.errors import UserError
+from wardfed.evaluation.estimates import TOO_FEW, estimates
 from wardfed.evaluation.exact import figures_for
 from wardfed.evaluation.holdout import split
+from wardfed.evaluation.measurement import Measurement
 from wardfed.models.encoder import encoder_for
 from wardfed.models.inputs import Examples
 from wardfed.models.saved import TrainedModel
@@ -33,7 +35,7 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
         outputs = None
         if len(unseen):
             outputs = yardsticks.outputs_of(yardstick, task, own, unseen) if yardstick else model.outputs(unseen)
-        return {"kind": kind, "model": name, "patients": len(own.starts()), **_scores(task, outputs, unseen)}
+        return {"kind": kind, "model": name, "patients": len(own.starts()), **_telling_scores(study, outputs, unseen)}
 
     rows = [
         row("shared", "the shared model", pooled, None),
@@ -77,6 +79,15 @@ class Comparison:
 
 def auroc_alone(task: Task, own: Examples, unseen: Examples) -> float | None:
     return _scores(task, yardsticks.outputs_of(yardsticks.linear, task, own, unseen), unseen)["auroc"]
+
+
+def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, Any]:
+    """Without those that sampling error alone leaves meaningless, by the rule of the private figures."""
+    scores, reasons = _scores(study.task, outputs, unseen), {"figures": TOO_FEW}
+    if outputs is not None:
+        reasons = estimates(study, Measurement(study).of(unseen, outputs.astype(np.float64)), 0.0, None)["withheld"]
+    withheld = {name: reason for name in scores if (reason := reasons.get(name, reasons.get("figures")))}
+    return scores | dict.fromkeys(withheld) | {"withheld": withheld}
 
 
 def _scores(task: Task, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, float | None]:

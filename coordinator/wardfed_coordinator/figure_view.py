@@ -9,7 +9,8 @@ from wardfed_coordinator.nouns import BEATS_ARE_ALIKE, example_noun, unit_noun
 from wardfed_coordinator.printing import print_table
 from wardfed_proto.endpoints import printable
 
-_PROMISING_AUROC = 0.7
+WITHHELD = "withheld"
+_GOOD_AUROC = 0.75
 NAMES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
@@ -47,6 +48,16 @@ def classes_left_out(found: Mapping[str, Any]) -> str:
     )
 
 
+def weight_of_a_patient(study: Study) -> str:
+    """A note, if a patient can have more examples than count in the private figures."""
+    most, examples = study.most_scored_examples, f"{example_noun(study)}s"
+    if most == study.task.examples_per_patient:
+        return ""
+    if most == 1:
+        return f"One patient's {examples} count as one together."
+    return f"A patient with more than {most:,} {examples} counts as {most:,}."
+
+
 def show_exact(found: Mapping[str, Any], task: Task) -> None:
     print(f"{found['examples']:,} examples, of {found['patients']:,} patients.")
     if not (figures := found["figures"]):
@@ -59,9 +70,7 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
     if task.kind == "regression":
         print(f"AUROC is for telling high values from low. {'Errors are in natural logarithms.' * task.log}".strip())
     _show_classes(found, "{:.3f}".format)
-    if groups := [
-        (f"{one['variable']} {one['level']} ({one['examples']:,})", one["figures"]) for one in found["subgroups"]
-    ]:
+    if groups := [(f"{one['title']} ({one['examples']:,})", one["figures"]) for one in found["subgroups"]]:
         names = {name: name_of(name, task) for name in _OF_GROUPS if any(name in (own or ()) for _, own in groups)}
         _show_groups("group", groups, names, "{:.3f}".format)
 
@@ -69,13 +78,14 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
 def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
     """The main figures. The report has the rest."""
     task, units = study.task, f"{unit_noun(study)}s"
-    if not (figures := evaluation["figures"]):
+    if not (figures := evaluation["figures"]) or not figures["auroc"]:
         print(f"Too few {units} were held out to say how good the model is.")
         return
     auroc, examples, title = figures["auroc"], evaluation["examples"]["estimate"], name_of("auroc", task)
     print(
         f"{title[0].upper()}{title[1:]} {auroc['estimate']:.3f} (95% interval {auroc['low']:.3f} to "
-        f"{auroc['high']:.3f}), on about {examples:,.0f} held-out {example_noun(study)}s."
+        f"{auroc['high']:.3f}), on about {examples:,.0f} held-out {example_noun(study)}s. "
+        f"{weight_of_a_patient(study)}".strip()
     )
     if not evaluation["better_than_chance"]:
         if looks_promising(auroc):
@@ -90,6 +100,8 @@ def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
         where = " These are in-sample, at the threshold with the best F1." * bool(evaluation["in_sample"])
         print(f"{name_of('recall', task).capitalize()} {recall}, {name_of('f1', task)} {f1}.{where}")
     _show_classes(evaluation, _with_interval)
+    if any(own["figures"] and own["withheld"] for own in (evaluation, *evaluation.get("classes", []))):
+        print("A figure is withheld where its interval is too wide to say anything.")
     if study.variables.beats:
         print(BEATS_ARE_ALIKE)
 
@@ -104,8 +116,8 @@ def show_comparison(comparison: Mapping[str, Any], study: Study) -> None:
     print(f"These figures are exact, on {comparison['held_out_patients']:,} held-out {units}: not covered by ε.")
 
 
-def _with_interval(figure: Mapping[str, float]) -> str:
-    return f"{figure['estimate']:.3f} ({figure['low']:.3f} to {figure['high']:.3f})"
+def _with_interval(figure: Mapping[str, float] | None) -> str:
+    return f"{figure['estimate']:.3f} ({figure['low']:.3f} to {figure['high']:.3f})" if figure else WITHHELD
 
 
 def _show_classes(found: Mapping[str, Any], written: Callable[[Any], str]) -> None:
@@ -124,4 +136,4 @@ def _show_groups(
 
 def looks_promising(auroc: Mapping[str, float]) -> bool:
     """For a model that is not proven: whether to call it no better than chance would mislead."""
-    return auroc["low"] > 0.5 or auroc["estimate"] > _PROMISING_AUROC
+    return auroc["low"] > 0.5 or auroc["high"] > _GOOD_AUROC

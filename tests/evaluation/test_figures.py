@@ -6,13 +6,13 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 from tests.learning.devices import CASES, study_with
-from tests.support import events_of, study_for
+from tests.support import events_of, study_for, study_of
 from wardfed.data.features import build_examples
-from wardfed.evaluation.estimates import estimates, evidence_of_skill
+from wardfed.evaluation.estimates import TOO_FEW, TOO_WIDE, estimates, evidence_of_skill
 from wardfed.evaluation.exact import figures_for
 from wardfed.evaluation.measurement import Measurement
 from wardfed.evaluation.recalibration import Recalibration
-from wardfed.evaluation.subgroups import level_names, levels_of
+from wardfed.evaluation.subgroups import group_title, level_names, levels_of
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.learning.scoring import evaluated_model
@@ -97,9 +97,12 @@ def test_intervals_cover_the_figures_of_the_whole_population_and_are_no_wider_th
     for _ in range(40):
         found.append(estimates(study, noised(study, *scored(kind, 2000, random), random), DEVIATION, fixed)["figures"])
     for name, truth in figures_for(study.task, *everyone, 0.25).items():
-        low, estimate, high = (np.array([one[name][end] for one in found]) for end in ("low", "estimate", "high"))
+        shown = [one[name] for one in found if one[name]]
+        assert len(shown) >= 30, name
+        low, estimate, high = (np.array([one[end] for one in shown]) for end in ("low", "estimate", "high"))
         assert ((low <= truth) & (truth <= high)).mean() >= 0.85, name
-        assert np.mean(high - low) / 2 < 4 * np.sqrt(np.mean((estimate - truth) ** 2)), name
+        most = 6 if name == "root_mean_squared_error" else 4  # Noise could be hiding a few very large errors.
+        assert np.mean(high - low) / 2 < most * np.sqrt(np.mean((estimate - truth) ** 2)), name
 
 
 @pytest.mark.parametrize("kind", STUDIES)
@@ -147,6 +150,16 @@ def test_recalibration_mends_a_biased_model_and_leaves_a_sound_one_alone(slope, 
     assert np.mean(losses) < 0.01
 
 
+def test_recalibration_on_a_few_dozen_patients_does_not_flatten_a_sound_model():
+    study, random = STUDIES["binary"], np.random.default_rng(8)
+    for _ in range(60):
+        logits = random.normal(-0.6, 1.5, (62, 1))
+        found = recalibration_of(
+            study, noised(study, logits, np.float32(random.random(62) < expit(logits[:, 0])), random)
+        )
+        assert found.slope == pytest.approx(1, abs=0.15)
+
+
 def test_the_saved_model_carries_its_recalibration_threshold_and_figures(examples, tmp_path):
     plan = Plan.of(study := study_for(3, "training.rounds=3", "evaluation.holdout=0", "model.fusion=4"))
     plain = train_in_process(plan, [examples] * 3)
@@ -180,7 +193,46 @@ def test_intervals_hold_in_subgroups_and_the_curve_fits_the_figure():
         covered += [figures["auroc"]["low"] <= truth <= figures["auroc"]["high"] for figures in groups[:3]]
         gaps.append(metrics.auc(*np.transpose(found["curves"]["roc"])) - groups[0]["auroc"]["estimate"])
     assert np.mean(covered) >= 0.9
-    assert np.abs(gaps).mean() < 0.005
+    assert np.abs(gaps).max() < 0.0005
+
+
+def test_a_small_subgroup_has_its_figures_withheld_with_the_reason_and_the_sizes_add_up():
+    study, random = study_for(5, "evaluation.subgroups={icu_type={}}"), np.random.default_rng(9)
+    outputs, labels = scored("binary", 3000, random)
+    summaries = np.zeros((len(labels), Layout(study).width), np.float32)
+    summaries[:, Layout(study).levels["icu_type"]] = np.eye(4)[random.choice(4, 3000, p=[0, 0.08, 0.22, 0.7])]
+    found = estimates(study, noised(study, outputs, labels, random, summaries), DEVIATION, Recalibration(1, 0, 0.25))
+    empty, small, _, large = found["subgroups"]
+    assert (empty["figures"], empty["withheld"]) == (None, {"figures": TOO_FEW})
+    assert (small["figures"]["auroc"], small["withheld"]["auroc"]) == (None, TOO_WIDE)
+    assert small["figures"]["prevalence"]["low"] < labels.mean() < small["figures"]["prevalence"]["high"]
+    assert large["figures"]["auroc"]["estimate"] == pytest.approx(metrics.roc_auc_score(labels, outputs), abs=0.04)
+    sizes = [one["examples"]["estimate"] for one in found["subgroups"]]
+    assert sum(sizes) == pytest.approx(found["examples"]["estimate"], abs=2)
+
+
+def test_room_for_more_rows_costs_nothing_where_each_patient_has_one():
+    outputs, labels = scored("binary", 1600, np.random.default_rng(10))
+    first, each = (
+        estimates(study, noised(study, outputs, labels, np.random.default_rng(0)), DEVIATION, None)["figures"]["auroc"]
+        for study in (study_for(5), study_for(5, "task.examples=each"))
+    )
+    assert each == first
+    assert each["high"] - each["low"] < 0.1
+
+
+def test_groups_are_named_in_words():
+    study = study_for(3, "evaluation.subgroups={gender={}, age={cuts=[65]}, icu_type={}}")
+    titles = [one["title"] for one in estimates(study, np.zeros(Measurement(study).length), 1, None)["subgroups"]]
+    assert titles[:5] == [
+        "Gender: female",
+        "Gender: male",
+        "Age: under 65",
+        "Age: 65 and over",
+        "ICU type: coronary care",
+    ]
+    worded = study_of({"window_hours": 0}, {"categories": {"work": {"levels": [1, 2], "answers": ["Retired", ""]}}})
+    assert [group_title(worded, "work", level) for level in "12"] == ["Work: Retired", "Work: 2"]
 
 
 def test_a_value_on_a_cut_belongs_above_it():

@@ -104,6 +104,30 @@ def test_the_patient_is_drawn_and_not_the_stay():
     assert 15 < len(split(build_examples(events_of(*stays), study), study, SECRET)[1]) < 70
 
 
+@pytest.mark.parametrize(
+    ("task", "evaluation", "most"),
+    [
+        ({"examples": "each"}, {}, 1),
+        ({"examples": "each"}, {"most_examples": 4}, 4),
+        ({"examples": "each"}, {"most_positives": 2}, 8),
+        ({"examples": "each"}, {"most_examples": None}, 8),  # As an earlier release signed it.
+        ({"examples": "each", "outcome": "start", "label": "occurs"}, {}, 8),
+        ({"examples": "hourly"}, {}, 25),
+    ],
+)
+def test_how_many_examples_of_a_patient_count_and_that_the_signed_bytes_keep_it(task, evaluation, most):
+    study = study_of({"window_hours": 24} | task, {"categories": {"ward": [1]}}, evaluation=evaluation)
+    assert study.most_scored_examples == Study.from_bytes(study.to_bytes()).most_scored_examples == most
+
+
+def test_a_patients_examples_share_one_weight():
+    study = study_with(*CASES["dense"])
+    examples, measurement = random_examples(study, 30), Measurement(study)
+    (counted,), *_ = measurement.opened(measurement.of(examples, np.zeros((len(examples), 1))), 0)
+    cases = sum(examples.labels[examples.patients == patient].mean() for patient in range(30))
+    assert counted.histogram.counts.sum(-1) == pytest.approx([30 - cases, cases])
+
+
 def test_a_lone_patient_uses_the_whole_bound():
     study = study_for(3, "evaluation.subgroups={age={cuts=[65]}}")
     examples = random_examples(study, 1)

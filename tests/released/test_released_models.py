@@ -89,9 +89,16 @@ def test_a_model_of_text_predicts_the_same_from_features(name):
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_model_keeps_its_threshold_and_its_evaluation(name):
     model = TrainedModel.load(MODELS / name)
-    figures = model.evaluation()["figures"]
+    auroc = model.evaluation()["figures"]["auroc"]
     assert model.threshold == EXPECTED[name]["threshold"]
-    assert (figures and figures["auroc"]["estimate"]) == pytest.approx(EXPECTED[name]["auroc"], abs=1e-3)
+    if name in ("beats-danin", "documents-mtsan", "notes"):  # Their intervals span most of chance to perfect.
+        assert auroc is None
+    else:
+        assert auroc["estimate"] == pytest.approx(EXPECTED[name]["auroc"], abs=1e-3)
+
+
+def test_a_model_keeps_the_bound_that_its_evaluation_was_planned_with():
+    assert TrainedModel.load(MODELS / "each-cnn").study.most_scored_examples == 8
 
 
 def test_a_feasibility_study_keeps_its_findings():

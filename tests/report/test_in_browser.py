@@ -8,7 +8,7 @@ import pytest
 from tests.report.runs import HOSTILE, KINDS, outcome_of
 from wardfed_coordinator.figure_view import name_of
 
-PLOTS = {"binary": 3, "compared": 3, "no privacy": 3, "multi-class": 9, "regression": 0, "too few": 0}
+PLOTS = {"binary": 3, "no privacy": 3, "a class is missing": 9, "regression": 0, "too few": 0}
 
 LEAST_CONTRAST = """() => {
   const lightness = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(part => ((part / 255 + .055) / 1.055) ** 2.4)
@@ -64,7 +64,7 @@ def assert_shows(text, *values):
 
 
 def ends(interval):
-    return interval["estimate"], interval["low"], interval["high"]
+    return (interval["estimate"], interval["low"], interval["high"]) if interval else ()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -124,12 +124,13 @@ def test_every_figure_is_the_summarys(tab, show, kind):
         shown = rows[
             name_of(name, outcome_of(kind).plan.study.task).lower() + " in-sample" * (name in evaluation["in_sample"])
         ][0]
-        is_factor = kind == "log regression" and name != "auroc"
+        is_factor = kind == "log regression" and name != "auroc" and interval is not None
+        assert shown.startswith("Withheld") == (interval is None) == (name in evaluation["withheld"])
         assert shown.startswith("×") == is_factor
         assert_shows(shown, *(map(math.exp, ends(interval)) if is_factor else ends(interval)))
     subgroups = rows_of(tab, "subgroups")
     for one in evaluation["subgroups"]:
-        examples, auroc, *_ = subgroups[f"ward: {one['level']}"]
+        examples, auroc, *_ = subgroups[f"Ward: {one['level']}"]
         assert_shows(examples, *ends(one["examples"]))
         assert_shows(auroc, *(ends(one["figures"]["auroc"]) if one["figures"] else ()))
 
@@ -151,7 +152,7 @@ def test_every_accuracy_has_the_majority_class_and_recall_beside_it(tab, show):
     rows, figures = rows_of(tab, "figures"), evaluation["figures"]
     assert_shows(tab.locator("#key-figures div", has_text="Accuracy").inner_text(), *expected(figures))
     assert_shows(" ".join(rows["Accuracy in-sample"]), *expected(figures))
-    assert_shows(rows_of(tab, "subgroups")["ward: east"][2], *expected(evaluation["subgroups"][0]["figures"]))
+    assert_shows(rows_of(tab, "subgroups")["Ward: east"][2], *expected(evaluation["subgroups"][0]["figures"]))
     assert_shows(rows["Calibration error in-sample"][1], evaluation["calibration_error_from_noise"])
     assert_shows(tab.inner_text("#threshold b"), evaluation["threshold"])
 
@@ -168,7 +169,7 @@ def test_a_comparison_is_shown_as_not_covered(tab, show):
     comparison = show(outcome_of("compared"))["comparison"]
     rows = rows_of(tab, "comparison")
     for row in comparison["rows"]:
-        assert_shows(" ".join(rows[row["model"]]), row["patients"], row["auroc"], row["auprc"])
+        assert_shows(" ".join(rows[row["model"]]), *filter(None, (row["patients"], row["auroc"], row["auprc"])))
     assert "Not covered by ε" in tab.inner_text("#comparison")
     assert "Do not share this page as private" in tab.inner_text("#warning")
 
@@ -207,7 +208,7 @@ def test_hostile_names_stay_text(tab, show):
     show(outcome_of("hostile"))
     assert tab.inner_text("#description") == " ".join(HOSTILE)
     assert list(rows_of(tab, "classes")) == HOSTILE
-    assert list(rows_of(tab, "subgroups")) == [f"ward: {level}" for level in HOSTILE]
+    assert list(rows_of(tab, "subgroups")) == [f"Ward: {level}" for level in HOSTILE]
 
 
 def test_a_description_cannot_turn_text_round(tab, show):

@@ -1,11 +1,12 @@
 import html
+import re
 from copy import deepcopy
 from dataclasses import replace
 
 import pytest
 from scipy.stats import norm
 
-from tests.report.runs import outcome_of
+from tests.report.runs import outcome_of, run
 from tests.support import study_for, study_of
 from wardfed.learning.plan import Plan
 from wardfed.privacy.accounting import multiplier_for_share
@@ -20,7 +21,6 @@ from wardfed_coordinator.report.verdict import verdict_on
 # Each phrase is on the pages of the runs beside it, and not on that of a plain binary one.
 PHRASES = {
     "<h2>The model is no better than chance</h2>": ["shuffled"],
-    "no better than chance, as far as these patients show": ["shuffled and small"],
     "Too few patients were held out": ["too few"],
     "The model was not evaluated": ["no holdout", "troubled"],
     "held out no patients": ["no holdout"],
@@ -92,11 +92,12 @@ def test_a_page_claims_nothing_that_is_untrue_of_its_run(phrase, kind):
 @pytest.mark.parametrize(
     ("low", "high", "ending"),
     [
-        (0.30, 0.45, "worse than chance"),
+        (0.25, 0.40, "worse than chance"),
+        (0.30, 0.49, "no better than chance"),
         (0.48, 0.53, "no better than chance"),
-        (0.45, 0.85, "as far as these patients show"),
+        (0.45, 0.70, "as far as these patients show"),
         (0.51, 0.70, "do not prove it"),
-        (0.45, 1.00, "do not prove it"),
+        (0.45, 0.85, "do not prove it"),
         (0.52, 0.70, "perhaps not by much"),
         (0.70, 0.90, "is better than chance"),
     ],
@@ -114,8 +115,9 @@ def test_the_verdict_follows_the_whole_interval(low, high, ending):
     [
         (lambda found: found["figures"].update(accuracy=interval(0.3, 0.9)), "does not clearly beat"),
         (lambda found: found["figures"].update(calibration_error=interval(0.3, 0.4)), "than noise explains"),
-        (lambda found: found["subgroups"][0]["figures"].update(auroc=interval(0.4, 0.9)), "chance for ward: east"),
-        (lambda found: found["subgroups"][0].update(figures=None), "to judge it for ward: east"),
+        (lambda found: found["subgroups"][0]["figures"].update(auroc=interval(0.5, 0.7)), "less well for Ward: east"),
+        (lambda found: found["subgroups"][0]["figures"].update(auroc=None), "to judge it for Ward: east"),
+        (lambda found: found["subgroups"][0].update(figures=None), "to judge it for Ward: east"),
     ],
 )
 def test_a_good_verdict_names_its_weak_points(change, caution):
@@ -124,6 +126,34 @@ def test_a_good_verdict_names_its_weak_points(change, caution):
 
     assert caution in text_of(altered(change))
     assert caution not in text_of(altered(well_calibrated))
+
+
+def test_a_subgroup_that_is_merely_small_gets_no_verdict():
+    outcome = altered(lambda found: found["subgroups"][0]["figures"].update(auroc=interval(0.45, 0.95)))
+    assert "Ward: east" not in " ".join(verdict_on(outcome.model.study, outcome.summary()).cautions)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multi-class", "regression"])
+def test_any_figure_can_be_withheld_from_the_page_and_the_terminal(kind, capsys):
+    for name in (whole := outcome_of(kind)).evaluation["figures"]:
+        outcome = replace(whole)
+        outcome.__dict__["evaluation"] = found = deepcopy(whole.evaluation)
+        for group in (found, *found["subgroups"], *found.get("classes", [])):
+            if name in (group["figures"] or ()):
+                group["figures"][name] = None
+            if group.get("curves") and name in ("auroc", "auprc", "prevalence"):
+                group["curves"]["roc" if name == "auroc" else "precision_recall"] = None
+        show_outcome(outcome)
+        for text in (text_of(outcome), capsys.readouterr().out):
+            assert not re.search("None(?!:)", text)
+            assert ("Too few patients were held out" in text) == (name == "auroc")
+        assert text_of(outcome).count("Withheld") > text_of(whole).count("Withheld") or name in found["withheld"]
+
+
+def test_a_comparison_on_a_handful_of_patients_gives_no_figures(capsys):
+    show_outcome(outcome := run(patients=30, compare=True))
+    assert [(row["auroc"], "auroc" in row["withheld"]) for row in outcome.comparison["rows"]] == [(None, True)] * 6
+    assert capsys.readouterr().out.count("too few") >= 6
 
 
 @pytest.mark.parametrize("highest", [0.4, 0.6])

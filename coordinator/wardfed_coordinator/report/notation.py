@@ -9,7 +9,7 @@ from wardfed.evaluation.figures import IN_LABEL_UNITS
 from wardfed.models.heads import typical_range
 from wardfed.study.schema import Study
 from wardfed.study.task import Task
-from wardfed_coordinator.figure_view import NAMES, name_of
+from wardfed_coordinator.figure_view import NAMES, WITHHELD, name_of, weight_of_a_patient
 from wardfed_coordinator.nouns import example_noun, held_out_noun, unit_noun
 
 Interval = Mapping[str, float]
@@ -40,8 +40,8 @@ class Notation:
             return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")).replace("-", "−")
         return format(value, _FORMS.get(name, ".1%"))
 
-    def estimate(self, name: str, interval: Interval) -> str:
-        return self.number(name, interval["estimate"])
+    def estimate(self, name: str, interval: Interval | None) -> str:
+        return self.number(name, interval["estimate"]) if interval else WITHHELD
 
     def ends(self, name: str, interval: Interval) -> str:
         return f"{self.number(name, interval['low'])} to {self.number(name, interval['high'])}"
@@ -52,6 +52,10 @@ class Notation:
     @property
     def example(self) -> str:
         return example_noun(self.study)
+
+    @property
+    def weight_of_a_patient(self) -> str:
+        return weight_of_a_patient(self.study)
 
     @property
     def member(self) -> str:

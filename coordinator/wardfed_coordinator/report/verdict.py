@@ -35,11 +35,12 @@ def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
             why = f"The study held out no {write.held_out}s (evaluation.holdout = 0)"
         reason = f"{why}, so nothing here says whether the model is good. A site can test it with “wardfed evaluate”."
         return Verdict("unsure", "The model was not evaluated", reason, cautions)
-    if not evaluation["figures"]:
-        reason = (
-            f"The count of held-out {write.example}s is {write.in_full('count', evaluation['examples'])}. "
-            f"An outcome is too rare among them to be measured. {_MORE_DATA}"
-        )
+    if not (evaluation["figures"] and evaluation["figures"]["auroc"]):
+        count, why = write.in_full("count", evaluation["examples"]), "An outcome is too rare among them to be measured."
+        if evaluation["figures"]:
+            why = f"The interval of its {write.name('auroc')} is too wide to say anything, so that is withheld."
+            cautions += _on_figures_by_chance(evaluation, write)
+        reason = f"The count of held-out {write.example}s is {count}. {why} {_MORE_DATA}"
         return Verdict("unsure", f"Too few {write.members} were held out to judge the model", reason, cautions)
     if study.variables.beats:
         cautions.append(BEATS_ARE_ALIKE)
@@ -56,8 +57,10 @@ def _on_chance(auroc: Interval, write: Notation) -> Verdict:
         return Verdict(
             "unsure", f"The model may be better than chance, but these {write.members} do not prove it", reason
         )
-    if auroc["high"] < CHANCE:
-        reason = f"{found} The whole interval lies below that: it tends to rank the wrong way round. Do not use it."
+    if auroc["high"] < CHANCE - (auroc["high"] - auroc["low"]) / 2:  # A useless model's is just below in 1 run of 40.
+        reason = (
+            f"{found} The whole interval lies well below that: it tends to rank the wrong way round. Do not use it."
+        )
         return Verdict("bad", "The model is worse than chance", reason)
     if auroc["high"] < _LEAST_USEFUL_AUROC:
         reason = f"{found} The interval is tight: even its top is below {_LEAST_USEFUL_AUROC}. Do not use it."
@@ -83,46 +86,54 @@ def _on_skill(auroc: Interval, write: Notation) -> Verdict:
     return Verdict("good", "The model is better than chance", reason)
 
 
-def _accuracy_and_majority(evaluation: Mapping[str, Any], write: Notation) -> tuple[str, str]:
+def _accuracy_and_majority(evaluation: Mapping[str, Any], write: Notation) -> tuple[str, str] | None:
+    figures = evaluation["figures"]
+    if not (figures.get("accuracy") and figures["majority_accuracy"]):
+        return None
     names = "accuracy", "recall", "majority_accuracy"
-    own, recall, majority = (write.estimate(name, evaluation["figures"][name]) for name in names)
+    own, recall, majority = (write.estimate(name, figures[name]) for name in names)
     own += " in-sample" * ("accuracy" in evaluation["in_sample"])
-    return f"{own} at a {write.name('recall')} of {recall}", majority
+    return f"{own} at a {write.name('recall')} {f'of {recall}' if figures['recall'] else 'that is not known'}", majority
 
 
 def _on_figures_by_chance(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
     """Where an outcome is rare, a model that knows nothing can still show a fine accuracy."""
-    if "accuracy" in evaluation["figures"]:
-        own, majority = _accuracy_and_majority(evaluation, write)
+    if both := _accuracy_and_majority(evaluation, write):
+        own, majority = both
         yield f"Read nothing into its accuracy, {own}: always giving the commonest outcome scores {majority}."
     if left_out := classes_left_out(evaluation):
         yield left_out
 
 
 def _doubts(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
-    figures = evaluation["figures"]
-    if "accuracy" in figures and figures["accuracy"]["low"] <= figures["majority_accuracy"]["estimate"]:
-        own, majority = _accuracy_and_majority(evaluation, write)
+    figures, both = evaluation["figures"], _accuracy_and_majority(evaluation, write)
+    if both and figures["accuracy"]["low"] <= figures["majority_accuracy"]["estimate"]:
+        own, majority = both
         yield f"Its accuracy, {own}, does not clearly beat the {majority} of always giving the commonest outcome."
     error, baseline = figures.get("mean_absolute_error"), figures.get("baseline_absolute_error")
-    if error and error["high"] >= baseline["estimate"]:
+    if error and baseline and error["high"] >= baseline["estimate"]:
         own, median = (write.estimate("mean_absolute_error", one) for one in (error, baseline))
         yield f"Its mean absolute error, {own}, does not clearly beat the {median} of always giving the median."
     floor = evaluation.get("calibration_error_from_noise")
-    if floor is not None and figures["calibration_error"]["low"] > floor:
+    if floor is not None and figures["calibration_error"] and figures["calibration_error"]["low"] > floor:
         yield "Its predicted risks stray further from the observed rates than noise explains."
-    groups = [(f"{one['variable']}: {one['level']}", one["figures"]) for one in evaluation["subgroups"]]
-    groups += [(f"class {one['class']}", one["figures"]) for one in evaluation.get("classes", []) if one["figures"]]
-    if unproven := [name for name, own in groups if own and own["auroc"]["low"] <= CHANCE]:
-        yield f"It is not shown to be better than chance for {'; '.join(unproven)}."
-    recalls = {one["class"]: one["figures"]["recall"] for one in evaluation.get("classes", []) if one["figures"]}
-    for name, recall in recalls.items():
-        if recall["high"] < 0.5:
-            yield f"It misses most of class {name}: its recall there is {write.estimate('recall', recall)}."
-    if unmeasured := [name for name, own in groups if not own]:
-        yield f"Too few were held out to judge it for {'; '.join(unmeasured)}."
+    yield from _on_groups(evaluation, write)
     if left_out := classes_left_out(evaluation):
         yield left_out
+
+
+def _on_groups(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
+    """A weakness is named only where a whole interval shows it. A wide one shows only that the group is small."""
+    classes = [(f"class {one['class']}", one["figures"]) for one in evaluation.get("classes", []) if one["figures"]]
+    groups = [*((one["title"], one["figures"] or {}) for one in evaluation["subgroups"]), *classes]
+    aurocs, overall = [(name, own.get("auroc")) for name, own in groups], evaluation["figures"]["auroc"]
+    if weaker := [name for name, auroc in aurocs if auroc and auroc["high"] < overall["low"]]:
+        yield f"It ranks less well for {'; '.join(weaker)}."
+    for name, own in classes:
+        if own["recall"] and own["recall"]["high"] < 0.5:
+            yield f"It misses most of {name}: its recall there is {write.estimate('recall', own['recall'])}."
+    if unmeasured := [name for name, auroc in aurocs if not auroc]:
+        yield f"Too few were held out to judge it for {'; '.join(unmeasured)}."
 
 
 def _on_cohort(found: Mapping[str, Any], sites: int, write: Notation) -> Verdict:

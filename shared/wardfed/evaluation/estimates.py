@@ -1,38 +1,43 @@
 """What the noised histograms say, with 95% intervals. It is all post-processing, and costs no privacy."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from wardfed.evaluation import figures
-from wardfed.evaluation.figures import Figures
-from wardfed.evaluation.measurement import GATHER, Measurement, Noised
-from wardfed.evaluation.parts import Floats, Histogram
+from wardfed.evaluation.denoising import Denoiser, without_negatives
+from wardfed.evaluation.intervals import WIDEST_SHARE, Interval, widest_intervals, written
+from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Measurement, Noised
+from wardfed.evaluation.parts import BINS, Floats, Histogram, parts_of
 from wardfed.evaluation.recalibration import Recalibration
+from wardfed.evaluation.subgroups import group_title
 from wardfed.study.schema import Study
+from wardfed.study.task import Task
 
 # These are judged on the histogram from which the recalibration and the threshold came.
 IN_SAMPLE = ["accuracy", "precision", "recall", "f1", "mean_risk", "calibration_error"]
+TOO_WIDE = "Its 95% interval is too wide to say anything."
+TOO_FEW = "Too few were held out to tell from the noise."
 
-_REPLICATES = 400
+_DRAWS, _DENOISED_DRAWS = 400, 50
 _LEAST_EXAMPLES, _LEAST_DEVIATIONS = 5, 3
 _LEAST_EVIDENCE = 3.72  # Standard deviations. Luck takes a useless model that far once in 10,000 runs.
-_NOISE_IN_A_TOTAL = float(np.linalg.norm(GATHER.sum(1)))
+_WIDTH_IN_A_SUBGROUP = 0.75  # Subgroups are many and are read against each other, so their intervals must be tighter.
 
 
 def is_telling(noised: Noised) -> bool:
     """Whether each row's total stands clear of its noise."""
-    least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * _NOISE_IN_A_TOTAL * noised.deviations)
+    least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * NOISE_IN_A_TOTAL * noised.deviations)
     return bool((noised.histogram.counts.sum(-1) >= least).all())
 
 
 def evidence_of_skill(noised: Noised) -> float:
     """A rank-sum test that allows for the noise: by how many deviations the positives rank higher than by chance."""
     counts = noised.histogram.counts
-    everyone, rate = figures.without_negatives(counts.sum(0)), counts[1].sum() / counts.sum()
+    everyone, rate = without_negatives(counts.sum(0)), counts[1].sum() / counts.sum()
     ranks, factors = (everyone.cumsum() - everyone / 2) / everyone.sum() - 0.5, np.array([-rate, 1 - rate])
     sampling = rate * (1 - rate) * (everyone @ ranks**2) * (noised.most_per_patient @ abs(factors))
     noise = np.sum((GATHER @ ranks) ** 2) * np.sum((factors * noised.deviations) ** 2)
@@ -40,130 +45,164 @@ def evidence_of_skill(noised: Noised) -> float:
 
 
 def estimates(study: Study, total: Floats, deviation: float, recalibration: Recalibration | None) -> dict[str, Any]:
-    measurement = Measurement(study)
-    groups = (_Group(study, parts, recalibration) for parts in measurement.opened(total, deviation))  # Each is large.
+    measurement, task = Measurement(study), study.task
+    opened = measurement.opened(total, deviation)
+    telling = [one for one in range(task.outputs) if is_telling(opened[0][one])]
+    denoised = _denoised(task, measurement, opened)
+    groups = (_Group(task, *own, recalibration) for own in zip(opened, denoised, strict=True))  # Each is large.
     overall = next(groups)
-    found, kind = overall.figures(), study.task.kind
+    intervals = overall.intervals(telling)
+    widest = widest_intervals(intervals)
+    # The classes' parts hold the same patients, so their evidence does not add up.
+    is_proven = bool(telling) and (
+        intervals["auroc"].low > 0.5
+        and float(np.mean([evidence_of_skill(opened[0][one]) for one in telling])) > _LEAST_EVIDENCE
+    )
+    found = _shown(intervals, widest | {"auroc": np.inf} if is_proven else widest)
+    tighter = {name: _WIDTH_IN_A_SUBGROUP * width for name, width in widest.items()}
     result: dict[str, Any] = {
-        "kind": kind,
+        "kind": task.kind,
         "examples": overall.examples(),
-        "figures": found,
-        "better_than_chance": found and found["auroc"]["low"] > 0.5 and overall.evidence() > _LEAST_EVIDENCE,
+        **found,
+        "better_than_chance": is_proven if "auroc" not in found["withheld"] and found["figures"] else None,
         "in_sample": IN_SAMPLE if recalibration else [],
         "subgroups": [
-            {"variable": group.variable, "level": group.level, "examples": one.examples(), "figures": one.figures()}
-            for group, one in zip(measurement.groups[1:], groups, strict=True)
+            {"variable": variable, "level": level, "title": group_title(study, str(variable), level)}
+            | {"examples": one.examples(), **_shown(one.intervals(telling if found["figures"] else []), tighter)}
+            for (variable, level, _), one in zip(measurement.groups[1:], groups, strict=True)
         ],
     }
-    if found and recalibration:
+    if found["figures"] and recalibration:
         result |= {
             "threshold": recalibration.threshold,
             "recalibration": {"slope": recalibration.slope, "intercept": recalibration.intercept},
-            "calibration_error_from_noise": round(float(overall.errors_from_noise().mean()), 4),
-            "curves": overall.curves(0),
+            "calibration_error_from_noise": round(overall.error_from_noise(), 4),
+            "curves": overall.curves(0, found["figures"]),
         }
-    if found and kind == "multi-class":
-        result["classes"] = [overall.of_class(one) for one in range(study.task.outputs)]
+    if found["figures"] and task.kind == "multi-class":
+        result["classes"] = [overall.of_class(one, one in telling) for one in range(task.outputs)]
     return result
 
 
-@dataclass
+def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[Noised]]) -> Iterator[Floats]:
+    """The one estimate from which every figure follows: for each group, the counts in all rows of all parts."""
+    denoiser = Denoiser(parts_of(task))
+    yield (everyone := denoiser.of_everyone(_counts(opened[0]), _deviations(opened[0])))
+    for _, numbers in groupby(range(1, len(opened)), lambda number: measurement.groups[number].variable):
+        levels = [opened[number] for number in numbers]
+        yield from denoiser.of_levels(np.stack(list(map(_counts, levels))), _deviations(levels[0]), everyone)
+
+
+def _shown(intervals: Mapping[str, Interval], widest: Mapping[str, float]) -> dict[str, Any]:
+    """A figure that is withheld is None, and `withheld` has the reason under its name, or under `figures` for all."""
+    shown = {name: written(name, one) if one.width <= widest[name] else None for name, one in intervals.items()}
+    if not any(shown.values()):
+        return {"figures": None, "withheld": {"figures": TOO_FEW}}
+    return {"figures": shown, "withheld": {name: TOO_WIDE for name, one in shown.items() if not one}}
+
+
 class _Group:
-    """Intervals come from drawing the patients and the noise again, as if the denoised counts were the truth."""
+    """Estimates come from the denoised counts, and intervals from drawing the noise and the patients again."""
 
-    study: Study
-    noised: Sequence[Noised]
-    recalibration: Recalibration | None
-
-    def __post_init__(self) -> None:
+    def __init__(self, task: Task, noised: Sequence[Noised], denoised: Floats, recalibration: Recalibration | None):
+        self._task, self._noised, self._recalibration = task, noised, recalibration
         self._random = np.random.default_rng(0)  # So that everyone who holds the model gets the same intervals.
-        self._seen = [self._corrected(part.histogram) for part in self.noised]
-        self._truths = [part._replace(counts=figures.without_negatives(part.counts)) for part in self._seen]
-        self._replicates = list(map(self._redrawn, self._truths, self.noised))
+        self._denoiser = Denoiser(parts_of(task))
+        self._estimate = self._histograms(denoised, is_noised=False)
+        self._unbiased = self._denoiser.agreed(_counts(noised) + self._noise())
+        # One more patient, anywhere, keeps a figure of 0% or 100% from looking certain.
+        self._luck = self._patients(denoised, 1 / BINS) - denoised
+        self._draws = self._histograms(self._unbiased + self._luck, is_noised=True)
 
     def examples(self) -> dict[str, int]:
-        parts = self._seen, self._truths, self._replicates
-        seen, truth, replicates = (part[-1].counts.sum((-2, -1)) for part in parts)
-        return {end: round(value) for end, value in _interval(seen, truth, replicates, most=np.inf).items()}
+        estimate, draws = (parts[-1].counts.sum((-2, -1)) for parts in (self._estimate, self._draws))
+        return {end: round(value) for end, value in Interval.around(estimate, draws).written(most=np.inf).items()}
 
-    def figures(self) -> dict[str, dict[str, float]] | None:
-        if not (telling := [one for one in range(self.study.task.outputs) if is_telling(self.noised[one])]):
-            return None
-        threshold = self.recalibration.threshold if self.recalibration else 0.5
-        parts = self._seen, self._truths, self._replicates
-        seen, truths, replicates = (figures.figures_of(self.study.task, part, threshold, telling) for part in parts)
-        if "calibration_error" in seen:  # Noise only ever adds to it, and by no more than it would make on its own.
-            replicates["calibration_error"] = truths["calibration_error"] + self.errors_from_noise()
-        if self.study.task.kind == "multi-class":  # The classes' parts were drawn apart, but hold the same patients.
-            for name in ("auroc", "auprc"):
-                replicates[name] = truths[name] + (replicates[name] - truths[name]) * len(telling) ** 0.5
-        return _intervals(seen, truths, replicates)
+    def intervals(self, classes: Sequence[int]) -> dict[str, Interval]:
+        if not classes:
+            return {}
+        threshold = self._recalibration.threshold if self._recalibration else 0.5
+        found, draws = (
+            figures.figures_of(self._task, one, threshold, classes) for one in (self._estimate, self._draws)
+        )
+        if self._task.kind == "multi-class":  # The classes' parts were drawn apart, but hold the same patients.
+            together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
+            wider = figures.figures_of(self._task, together, threshold, classes)
+            draws |= {name: wider[name] for name in ("auroc", "auprc")}
+        intervals = {name: Interval.around(found[name], draws[name]) for name in found}
+        if self._task.kind == "binary":  # Noise moves it by no more than the error that it would make on its own.
+            error, reach = float(found["calibration_error"]), np.quantile(self._errors(self._if_calibrated()), 0.95)
+            intervals["calibration_error"] = Interval(error, error - float(reach), error + float(reach))
+        return intervals
 
-    def evidence(self) -> float:
-        """The classes' parts hold the same patients, so their evidence does not add up."""
-        telling = filter(is_telling, self.noised[: self.study.task.outputs])
-        return float(np.mean(list(map(evidence_of_skill, telling))))
+    def of_class(self, one: int, is_measured: bool) -> dict[str, Any]:
+        found, draws = (figures.figures_of_class(parts, one) for parts in (self._estimate, self._draws))
+        intervals = {name: Interval.around(found[name], draws[name]) for name in found if is_measured}
+        shown = _shown(intervals, widest_intervals(intervals))
+        curves = shown["figures"] and self.curves(one, shown["figures"])
+        return {"class": str(self._task.classes[one]), **shown, "curves": curves}
 
-    def of_class(self, one: int) -> dict[str, Any]:
-        parts, telling = (self._seen, self._truths, self._replicates), is_telling(self.noised[one])
+    def curves(self, part: int, shown: Mapping[str, Any]) -> dict[str, Any]:
+        """A curve is withheld with the area under it, and a band of risk by its own interval."""
+        estimate = self._estimate[part]
+        wrong, right = (np.append(0, totals) for totals in figures.flagged_from_top(estimate))
+        is_clear = right + wrong >= NOISE_IN_A_TOTAL * self._noised[part].deviations.max() + 1
+        recall, precision = right / right[-1].clip(1e-9), right[is_clear] / (right + wrong)[is_clear]
+        drawn_examples, _, drawn = figures.calibration_bands(self._draws[part], like=estimate)
+        bands = [
+            (float(expected / examples), Interval.around(observed / examples, rates))
+            for examples, expected, observed, rates in zip(
+                *figures.calibration_bands(estimate), (drawn / drawn_examples).T, strict=True
+            )
+            if examples >= 1
+        ]
         return {
-            "class": str(self.study.task.classes[one]),
-            "figures": _intervals(*(figures.figures_of_class(part, one) for part in parts)) if telling else None,
-            "curves": self.curves(one) if telling else None,
-        }
-
-    def curves(self, part: int) -> dict[str, Any]:
-        wrong, right = (np.append(0, totals) for totals in figures.flagged_from_top(self._seen[part]))
-        least = _NOISE_IN_A_TOTAL * self.noised[part].deviations.max() + 1
-        recall, is_clear = right / right[-1], right + wrong >= least
-        together = np.concatenate([self._seen[part].counts[None], self._replicates[part].counts])
-        examples, expected, observed = figures.calibration_bands(self._seen[part]._replace(counts=together))
-        risks, rates = (expected[0] / examples[0].clip(1)).clip(0, 1), (observed / examples.clip(1)).T
-        return {
-            "roc": _points(wrong / wrong[-1], recall),
-            "precision_recall": _points(recall[is_clear], right[is_clear] / (right + wrong)[is_clear]),
+            "roc": shown["auroc"] and _points(wrong / wrong[-1], recall),
+            "precision_recall": shown["auprc"] and shown["prevalence"] and _points(recall[is_clear], precision),
             "calibration": [
-                {"predicted": round(risk, 4), "observed": _interval(rate[0], rate[1:].mean(), rate[1:])}
-                for risk, rate, count in zip(risks.tolist(), rates, examples[0], strict=True)
-                if count >= least
+                {"predicted": round(risk, 4), "observed": rate.written()}
+                for risk, rate in bands
+                if rate.width <= WIDEST_SHARE
             ],
         }
 
-    def errors_from_noise(self) -> Floats:
-        """Calibration errors that a perfectly calibrated model would show here."""
-        truth = self._truths[0]
-        risks = expit(truth.values)
-        perfect = self._redrawn(truth._replace(counts=truth.counts.sum(0) * [1 - risks, risks]), self.noised[0])
-        return figures.figures_of(self.study.task, [perfect], 0.5, [0])["calibration_error"]
+    def error_from_noise(self) -> float:
+        """The calibration error that a perfectly calibrated model would show here, on average."""
+        return float(self._errors(without_negatives(self._if_calibrated()[:_DENOISED_DRAWS])).mean())
 
-    def _corrected(self, histogram: Histogram) -> Histogram:
-        return self.recalibration.applied_to(histogram) if self.recalibration else histogram
+    def _if_calibrated(self) -> Floats:
+        risks, everyone = expit(self._estimate[0].values), self._estimate[0].counts.sum(0)
+        return self._patients(everyone * [1 - risks, risks]) + self._noise()
 
-    def _redrawn(self, truth: Histogram, noised: Noised) -> Histogram:
-        """A patient's examples come and go together, so they are drawn in lots of the most that one may have."""
-        shape, lots = (_REPLICATES, *truth.counts.shape), noised.most_per_patient[:, None]
-        noise = self._random.normal(size=shape) @ GATHER * noised.deviations[:, None]
-        return truth._replace(counts=lots * self._random.poisson(truth.counts / lots, shape) + noise)
+    def _errors(self, counts: Floats) -> Floats:
+        estimate = self._estimate[0]
+        examples, expected, observed = figures.calibration_bands(estimate._replace(counts=counts), like=estimate)
+        errors: Floats = abs(expected - observed).sum(-1) / examples.sum(-1).clip(1e-9)
+        return errors
+
+    def _histograms(self, counts: Floats, is_noised: bool) -> list[Histogram]:
+        parts = zip(self._noised, self._denoiser.by_part(counts), strict=True)
+        histograms = [part.histogram._replace(counts=own, is_noised=is_noised) for part, own in parts]
+        return list(map(self._recalibration.applied_to, histograms)) if self._recalibration else histograms
+
+    def _noise(self) -> Floats:
+        deviations = _deviations(self._noised)
+        noise: Floats = self._random.normal(size=(_DRAWS, len(deviations), BINS)) @ GATHER * deviations[:, None]
+        return noise
+
+    def _patients(self, counts: Floats, prior: float = 0.0) -> Floats:
+        """A Bayesian bootstrap. A patient's examples come and go together, in lots of the most that one may have."""
+        lots = np.concatenate([part.most_per_patient for part in self._noised])[:, None]
+        drawn: Floats = lots * self._random.standard_gamma(counts / lots + prior, (_DRAWS, *counts.shape))
+        return drawn
 
 
-def _intervals(seen: Figures, truths: Figures, replicates: Figures) -> dict[str, dict[str, float]]:
-    return {
-        name: _interval(
-            seen[name],
-            truths[name],
-            replicates[name],
-            least=-np.inf if name == "bias" else 0,
-            most=np.inf if name in figures.IN_LABEL_UNITS else 1,
-        )
-        for name in seen
-    }
+def _counts(parts: Sequence[Noised]) -> Floats:
+    return np.concatenate([part.histogram.counts for part in parts])
 
 
-def _interval(seen: Floats, truth: Floats, replicates: Floats, least: float = 0, most: float = 1) -> dict[str, float]:
-    """As wide as the replicates stray from their truth, and so wide enough for a figure that noise biases."""
-    reach = np.quantile(abs(replicates - truth), 0.95)
-    ends = {"estimate": seen, "low": seen - reach, "high": seen + reach}
-    return {name: round(float(np.clip(end, least, most)), 4) for name, end in ends.items()}
+def _deviations(parts: Sequence[Noised]) -> Floats:
+    return np.concatenate([part.deviations for part in parts])
 
 
 def _points(across: Floats, up: Floats) -> list[list[float]]:

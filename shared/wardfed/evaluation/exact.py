@@ -7,7 +7,7 @@ import numpy as np
 from wardfed.errors import UserError
 from wardfed.evaluation.figures import Figures, figures_of, figures_of_class
 from wardfed.evaluation.parts import Floats, Histogram, parts_of, placed
-from wardfed.evaluation.subgroups import level_names, levels_of
+from wardfed.evaluation.subgroups import group_title, level_names, levels_of
 from wardfed.models.inputs import Examples
 from wardfed.models.saved import TrainedModel
 from wardfed.study.task import Task
@@ -29,7 +29,8 @@ def exact_figures(model: TrainedModel, examples: Examples) -> dict[str, Any]:
     patients = len(set(examples.patient_ids))
     result = {"kind": task.kind, "patients": patients, **of(np.ones(len(examples), bool))}
     result["subgroups"] = [
-        {"variable": variable, "level": level, **of(levels_of(study, variable, examples.summaries) == number)}
+        {"variable": variable, "level": level, "title": group_title(study, variable, level)}
+        | of(levels_of(study, variable, examples.summaries) == number)
         for variable in study.evaluation.subgroups
         for number, level in enumerate(level_names(study, variable))
     ]

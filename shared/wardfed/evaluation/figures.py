@@ -1,9 +1,11 @@
-"""Scores from histograms, exact or noised. Each function takes any number of them at once, on leading axes."""
+"""Scores from histograms. Each function takes any number of them at once, on leading axes.
+
+Those of a noised histogram are not cut at 0 or 1, so that their spread shows how little they may say.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
 from wardfed.evaluation.parts import PER_WIDTH, Floats, Histogram, class_values
@@ -13,7 +15,7 @@ from wardfed.study.task import Task
 Figures = dict[str, Floats]
 
 IN_LABEL_UNITS = ("mean_absolute_error", "root_mean_squared_error", "bias", "baseline_absolute_error")
-_EXACT_BANDS, _NOISED_BANDS = 10, 5
+_EXACT_BANDS, _BINNED_BANDS = 10, 5
 _LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE = 15, 0.08
 
 
@@ -49,28 +51,19 @@ def auroc_of(negatives: Floats, positives: Floats) -> Floats:
     return _share(ordered_pairs, positives.sum(-1) * negatives.sum(-1))
 
 
-def without_negatives(counts: Floats) -> Floats:
-    """The counts whose running totals, from the top, are nearest. Cutting each at zero would add up noise."""
-    totals = counts[..., ::-1].cumsum(-1)
-    if (counts < 0).any():
-        whole = totals[..., -1:].clip(0)  # Kept, since the fit would end on the highest of the last totals.
-        totals = np.apply_along_axis(lambda row: isotonic_regression(row).x, -1, totals).clip(0, whole)
-    return np.diff(totals, prepend=0)[..., ::-1].clip(0)
-
-
 def flagged_from_top(histogram: Histogram) -> tuple[Floats, Floats]:
     """The negatives and the positives at or above each value, from the highest down."""
-    totals = without_negatives(histogram.counts)[..., ::-1].cumsum(-1)
+    totals = histogram.counts[..., ::-1].cumsum(-1)
     return totals[..., 0, :], totals[..., 1, :]
 
 
-def calibration_bands(histogram: Histogram) -> tuple[Floats, Floats, Floats]:
-    """Examples, expected positives and observed positives, in bands of risk with about equal numbers."""
-    everyone = histogram.counts.sum(-2)
-    usual = without_negatives(everyone.reshape(-1, everyone.shape[-1]).mean(0))
-    count = _NOISED_BANDS if histogram.width else _EXACT_BANDS
+def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
+    """Examples, expected positives and observed positives, in bands of risk that hold equal numbers of `like`."""
+    usual = (like or histogram).counts.reshape(-1, len(histogram.values)).sum(0)
+    count = _BINNED_BANDS if histogram.width else _EXACT_BANDS
     band = (count * _share(usual.cumsum() - usual / 2, usual.sum())).astype(int).clip(0, count - 1)
-    starts = np.flatnonzero(np.diff(band, prepend=-1))
+    starts = np.flatnonzero(np.diff(np.maximum.accumulate(band), prepend=-1))
+    everyone = histogram.counts.sum(-2)
     parts = everyone, everyone * expit(histogram.values), histogram.counts[..., 1, :]
     examples, expected, observed = (np.add.reduceat(part, starts, -1) for part in parts)
     return examples, expected, observed
@@ -78,8 +71,8 @@ def calibration_bands(histogram: Histogram) -> tuple[Floats, Floats, Floats]:
 
 def _binary(histogram: Histogram, threshold: float) -> Figures:
     above = histogram.values - logit(threshold)
-    # A cut that is two bins wide takes in less noise than a sharp one.
-    is_flagged = (above / (2 * histogram.width) + 0.5).clip(0, 1) if histogram.width else above >= 0
+    cut = histogram.width * (2 if histogram.is_noised else 1)  # A cut that is two bins wide takes in less noise.
+    is_flagged = (above / cut + 0.5).clip(0, 1) if cut else above >= 0
     (wrong, right), (negatives, positives) = (
         np.moveaxis(totals, -1, 0) for totals in (histogram.counts @ is_flagged, histogram.counts.sum(-1))
     )
@@ -99,16 +92,16 @@ def _binary(histogram: Histogram, threshold: float) -> Figures:
 def _regression(width: float, sides: Histogram, errors: Histogram, labels: Histogram) -> Figures:
     def mean(histogram: Histogram, values: Floats) -> Floats:
         counts = histogram.counts[..., 0, :]
-        means: Floats = (counts * values).sum(-1) / counts.sum(-1).clip(1e-9)
-        return means
+        return _share((counts * values).sum(-1), counts.sum(-1))
 
     running = labels.counts[..., 0, :].cumsum(-1)
     median = labels.values[(running >= running[..., -1:] / 2).argmax(-1), None]
+    squared = mean(errors, errors.values**2)
     figures = (
-        mean(errors, abs(errors.values)).clip(0),
-        np.sqrt(mean(errors, errors.values**2).clip(0)),
+        mean(errors, abs(errors.values)),
+        np.sign(squared) * np.sqrt(abs(squared)),
         mean(errors, errors.values),
-        mean(labels, abs(labels.values - median)).clip(0),
+        mean(labels, abs(labels.values - median)),
     )
     in_units = {name: figure * width / PER_WIDTH for name, figure in zip(IN_LABEL_UNITS, figures, strict=True)}
     return {"auroc": auroc_of(*np.moveaxis(sides.counts, -2, 0)), **in_units}
@@ -124,11 +117,15 @@ def _ranking(histogram: Histogram) -> Figures:
 
 def _precisions(histogram: Histogram) -> Floats:
     """At each value, from the highest down."""
-    wrong, right = np.moveaxis(histogram.counts[..., ::-1].cumsum(-1), -2, 0)
-    precisions: Floats = right / (flagged := right + wrong).clip(1)
+    wrong, right = flagged_from_top(histogram)
+    flagged = right + wrong
     if not histogram.width:
-        return precisions
+        return _share(right, flagged)
+    if not histogram.is_noised:  # A bin's examples are flagged one by one, so this is halfway through it.
+        own = histogram.counts[..., ::-1]
+        return _share(right - own[..., 1, :] / 2, flagged - own.sum(-2) / 2)
     # At the very top there is more noise than patients, so it takes the first precision that can be trusted.
+    precisions = right / flagged.clip(1)
     is_thin = flagged < np.maximum(_LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE * right[..., -1:])
     bins = np.arange(len(histogram.values))
     first = np.minimum((is_thin * (bins + 1)).max(-1, keepdims=True), bins[-1])
@@ -146,7 +143,7 @@ def _decisions(right: Floats, flagged: Floats, actual: Floats) -> Figures:
 
 
 def _confusion(parts: Sequence[Histogram]) -> Floats:
-    values, counts, _ = parts[-1]
+    values, counts = parts[-1].values, parts[-1].counts
     classes = len(parts) - 1
     confusion: Floats = counts @ np.column_stack(
         [np.interp(values, class_values(classes), one) for one in np.eye(classes)]
@@ -156,4 +153,5 @@ def _confusion(parts: Sequence[Histogram]) -> Floats:
 
 def _share(part: Floats, whole: Floats) -> Floats:
     """0 of nothing."""
-    return np.where(whole > 0, part / np.maximum(whole, 1e-9), 0).clip(0, 1)
+    is_something = abs(whole) > 1e-9
+    return np.where(is_something, part / np.where(is_something, whole, 1), 0)

@@ -19,6 +19,7 @@ _OVERLAP_LOGITS = 3.5  # Longer suits AUROC, and shorter the figures at a thresh
 
 SPREAD = np.linalg.cholesky(np.exp(-abs(np.subtract.outer(CENTRES, CENTRES)) / _OVERLAP_LOGITS))  # A row for each bin.
 GATHER = np.linalg.inv(SPREAD)
+NOISE_IN_A_TOTAL = float(np.linalg.norm(GATHER.sum(1)))  # Of a row, for a deviation of 1 on each measurement.
 
 
 class Group(NamedTuple):
@@ -78,7 +79,7 @@ class Measurement:
         parts = list(map(slice, self._first_rows, self._first_rows[1:]))
         return [
             [
-                Noised(Histogram(CENTRES, own[rows], BIN_WIDTH), deviation / scales[rows], self._caps[rows])
+                Noised(Histogram(CENTRES, own[rows], BIN_WIDTH, True), deviation / scales[rows], self._caps[rows])
                 for rows in parts
             ]
             for own, scales in zip(counts, self._scales, strict=True)

@@ -25,22 +25,28 @@ PER_WIDTH = REACH / MOST_WIDTHS  # Stretches a regression's values over the bins
 
 
 class Part(NamedTuple):
-    rows: int
+    strata: Floats  # Rows × strata: 1 where a row counts that stratum. A stratum is an outcome, a class or a side.
     share: float  # Of the budget.
+
+    @property
+    def rows(self) -> int:
+        return len(self.strata)
 
 
 class Histogram(NamedTuple):
     values: Floats  # Rising.
-    counts: Floats  # … × rows × values. Noise can make one negative.
+    counts: Floats  # … × rows × values.
     width: float = 0.0  # Of a bin, or 0 where the values are exact.
+    is_noised: bool = False  # Its counts are then unbiased, but some are negative.
 
 
 def parts_of(task: Task) -> list[Part]:
     if task.kind == "binary":
-        return [Part(2, 1.0)]
+        return [Part(np.eye(2), 1.0)]
     if task.kind == "regression":
-        return [Part(2, 0.35), Part(1, 0.4), Part(1, 0.25)]
-    return [*[Part(2, 0.5 / task.outputs)] * task.outputs, Part(task.outputs, 0.5)]
+        return [Part(np.eye(2), 0.35), Part(np.ones((1, 2)), 0.4), Part(np.ones((1, 2)), 0.25)]
+    classes = np.eye(task.outputs)
+    return [*(Part(np.stack([1 - one, one]), 0.5 / task.outputs) for one in classes), Part(classes, 0.5)]
 
 
 def placed(task: Task, outputs: Floats, labels: NDArray[np.float32]) -> list[tuple[NDArray[np.intp], Floats]]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.models.inputs import Layout
+from wardfed.prediction.explanation_values import level_title, title_of
 from wardfed.study.schema import Study
 
 _ROUNDING = 1e-5  # A value that stands on a cut belongs above it, though its feature is float32.
@@ -17,6 +18,14 @@ def level_names(study: Study, variable: str) -> list[str]:
     cuts = study.evaluation.subgroups[variable].cuts
     between = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
     return [f"under {cuts[0]:g}", *between, f"{cuts[-1]:g} and over"]
+
+
+def group_title(study: Study, variable: str, level: str) -> str:
+    """As in "Gender: female". `level` is one of `level_names`."""
+    if category := study.variables.categories.get(variable):
+        at = level_names(study, variable).index(level)
+        level = (category.answers and category.answers[at]) or level_title(variable, category.levels[at])
+    return f"{title_of(variable)}: {level}"
 
 
 def levels_of(study: Study, variable: str, summaries: NDArray[np.float32]) -> NDArray[np.intp]:

@@ -1,0 +1,51 @@
+"""How far a figure may be from the truth, and whether it then says anything."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from wardfed.evaluation.figures import IN_LABEL_UNITS
+from wardfed.evaluation.parts import Floats
+
+WIDEST_SHARE, _WIDEST_AUROC = 0.5, 0.4
+_NEAR_THE_PREVALENCE = ("prevalence", "majority_accuracy", "mean_risk", "calibration_error")
+
+
+class Interval(NamedTuple):
+    """Its ends are not cut at what is possible. Cut, the interval of a figure that noise took to 1 would look tight."""
+
+    estimate: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, estimate: Floats, draws: Floats) -> "Interval":
+        """The middle 95% of the unbiased draws, stretched by as much as denoising moved the estimate from them."""
+        low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
+        moved = float(estimate) - middle
+        return cls(float(estimate), low + min(moved, 0), high + max(moved, 0))
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def written(self, least: float = 0, most: float = 1) -> dict[str, float]:
+        return {name: round(min(max(end, least), most), 4) + 0.0 for name, end in self._asdict().items()}
+
+
+def written(name: str, interval: Interval) -> dict[str, float]:
+    return interval.written(-np.inf if name == "bias" else 0, np.inf if name in IN_LABEL_UNITS else 1)
+
+
+def widest_intervals(overall: Mapping[str, Interval]) -> dict[str, float]:
+    """For each figure, the width beyond which an interval says nothing. Some depend on the scale of the outcome."""
+
+    def widest(name: str) -> float:
+        if name in IN_LABEL_UNITS:
+            return max(overall["mean_absolute_error"].estimate, overall["baseline_absolute_error"].estimate)
+        if name in _NEAR_THE_PREVALENCE and "majority_accuracy" in overall:
+            return min(WIDEST_SHARE, 2 * (1 - overall["majority_accuracy"].estimate))
+        return _WIDEST_AUROC if name == "auroc" else WIDEST_SHARE
+
+    return {name: widest(name) for name in overall}
