@@ -44,10 +44,31 @@ def with_partitions(table: Table, folders: Sequence[str]) -> Table:
     """Hive's folders, such as `year=2024`, each hold a column that the files within them lack."""
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     cells = {column: None if cell in ("", _HIVE_NULL) else cell for column, cell in pairs if plain_name(column)}
-    return _Partition(table, cells) if cells else table
+    return WithConstants(table, cells) if cells else table
 
 
-class _Partition(Table):
+class Concatenated(Table):
+    """Tables of the same columns, in any order, one after the other."""
+
+    def __init__(self, parts: Sequence[Table]) -> None:
+        self.name, self._parts = f"{parts[0].name} and {len(parts) - 1:,} more", parts
+
+    @property
+    def headings(self) -> list[str]:
+        return self._parts[0].headings
+
+    @property
+    def nested(self) -> list[str]:
+        return self._parts[0].nested
+
+    def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+        for part in self._parts:
+            yield from (batch.get_columns() for batch in part.batches([self.headings[at] for at in positions]))
+
+
+class WithConstants(Table):
+    """A table with further columns that have one cell throughout. Its own columns win."""
+
     def __init__(self, table: Table, cells: dict[str, str | None]) -> None:
         self.name, self._table, self._cells = table.name, table, cells
 

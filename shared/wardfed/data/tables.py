@@ -391,5 +391,6 @@ def _unmistakable(text: pl.Expr, is_number: pl.Series) -> pl.Expr:
     number = text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0")
     # A spreadsheet keeps 15 digits. With an exponent, a longer id is refused as rounded.
     rounded = pl.format("{}.{}e+{}", text.str.head(1), text.str.slice(1), text.str.len_bytes() - 1)
-    clock = text.str.strip_prefix("1899-12-31 ")  # The day that a time of day alone is given.
+    # A time of day alone is stored on a day of its own, and a date alone as its midnight.
+    clock = text.str.strip_prefix("1899-12-31 ").str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "${1}")
     return pl.when(~is_number).then(clock).when(text.str.contains(r"^\d{16,}$")).then(rounded).otherwise(number)

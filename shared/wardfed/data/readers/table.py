@@ -1,25 +1,27 @@
 """Plain tables. A long one has a row for each value; a wide one has a column for each variable."""
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.clock import BEGINNINGS, start_of_day
 from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
 from wardfed.data.findings import UNREADABLE_TIME
 from wardfed.data.mapping import Mapping
+from wardfed.data.readers import redcap
 from wardfed.data.readers.rows import number_or_text
+from wardfed.data.readers.wide_cells import CELL, WideCells, read_times
 from wardfed.data.source import Feed, Source, coded
 from wardfed.data.stand_ins import has_stand_ins, resolved
 from wardfed.data.table_layout import TOTAL
+from wardfed.data.table_parts import Concatenated, WithConstants
 from wardfed.data.tables import Table, table_name
 from wardfed.dictionary.lookup import built_in
-from wardfed.dictionary.schema import Entry
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -36,7 +38,6 @@ USUAL_NAMES = {
 # Rows without a time are put this far apart, so that no window holds two of them.
 _ROW_DAYS = 1100
 _MOST_UNTIMED_ROWS = 2000
-_CELLS_PER_BATCH = 500_000
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,15 @@ class _Roles:
             found |= dict.fromkeys(("code", "value", "unit"))
         if not found["time"] or plain_name(found["time"]) == plain_name(found["date"] or ""):
             found |= {"time": found["time"] or found["date"], "date": None}
+        if isinstance(table, redcap.Export) and table.spreads_records and not (found["patient"] or found["example"]):
+            found["example"] = table.record_column
         return cls(**found)
 
 
 def read(source: Source) -> Iterator[Feed]:
     files = source.files(lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name))
     layout = source.mapping.table
-    opened = (source.table(file, layout.patient, layout.columns) for file in files)
+    opened = (redcap.as_redcap(source.table(file, layout.patient, layout.columns)) for file in files)
     tables = {table: _Roles.of(table, source) for table in opened}
     if not tables:
         raise UserError(f"{source.path} holds no table: no .csv, .tsv, .txt, .data, .parquet or .xlsx file.")
@@ -93,14 +96,48 @@ def read(source: Source) -> Iterator[Feed]:
     else:
         source.findings.patients_are_guessed = not layout.one_row_per_patient
     any_is_timed = any(roles.time for roles in tables.values())
+    source.statuses.deaths_are_recorded = any(
+        roles.code or _records_deaths(table, source.mapping) for table, roles in tables.items()
+    )
+    for table in tables:
+        table.counted_in(source.findings.rows_read, table.name)
+    if has_patients and not any_is_timed:
+        tables = _with_parts_joined(tables, source)
     ids = [pl.Series(dtype=pl.String)]
     for table, roles in tables.items():
-        file = PurePath(table.name)
-        name = (file.relative_to(source.path) if source.path in file.parents else PurePath(file.name)).as_posix()
+        name = _file_name(table, source)
         prefix = f"{name}:" if len(tables) > 1 and not has_patients else ""
-        table.counted_in(source.findings.rows_read, table.name)
         yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids, name, prefix).batches())
     refuse_twin_ids(pl.concat(ids).drop_nulls().unique().sort(), source)
+
+
+def _file_name(table: Table, source: Source) -> str:
+    file = PurePath(table.name)
+    return (file.relative_to(source.path) if source.path in file.parents else PurePath(file.name)).as_posix()
+
+
+def _records_deaths(table: Table, mapping: Mapping) -> bool:
+    ignored = {name.casefold() for name in mapping.ignore}
+    return any(mapping.dictionary.name_of(one) == "death" for one in table.headings if one.casefold() not in ignored)
+
+
+def _with_parts_joined(tables: dict[Table, _Roles], source: Source) -> dict[Table, _Roles]:
+    """Wide tables of the same columns are shards. Joined by patient, two rows of one patient would become one."""
+    alike: dict[object, list[Table]] = defaultdict(list)
+    for table, roles in tables.items():
+        is_apart = roles.code or (isinstance(table, redcap.Export) and table.spreads_records)
+        alike[table if is_apart else frozenset(map(plain_name, table.headings)) - {""}].append(table)
+    column, joined = source.mapping.table.file_column, {}
+    for first, *others in alike.values():
+        parts = [first, *others]
+        if column and others:
+            parts = [_named(part, column, source) for part in parts]
+        joined[Concatenated(parts) if others else first] = tables[first]
+    return joined
+
+
+def _named(part: Table, column: str, source: Source) -> Table:
+    return WithConstants(part, {column: _file_name(part, source)}).counted_in(source.findings.rows_read, part.name)
 
 
 def _refuse_row_as_header(table: Table, mapping: Mapping) -> None:
@@ -164,15 +201,17 @@ class _Reading:
             taken = {plain_name(name or "") for name in (*keys.values(), *nested)} | {""}
             if self.table.has("age"):  # A band beside it says less.
                 taken.update(plain_name(one) for one in built_in().variables["age"].names if isinstance(one, str))
-            cells = {f"cell {heading}": heading for heading in self.table.headings if plain_name(heading) not in taken}
+            cells = {CELL + heading: heading for heading in self.table.headings if plain_name(heading) not in taken}
         columns = {role: name for role, name in (keys | cells).items() if name}
         absent = {role: pl.lit(None, pl.String) for role in keys | cells if role not in columns}
         names, seen, timeless = list(dict.fromkeys(columns.values())), 0, 0
         if not names:
             raise UserError("It has no column with a name and plain values.")
-        # Rows without a time are numbered within each patient, which takes the whole table.
-        for batch in self.table.batches(names) if roles.time or roles.code else [self.table.read(names)]:
+        wide = WideCells(self.source, self.any_is_timed)
+        for batch, repeats in self._batches_of(names):
             rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
+            if repeats is not None:
+                rows = rows.with_columns(batch[redcap.VISIT])
             if not keys["subject_id"]:
                 _refuse_total(batch[:, 0])
                 if not seen:
@@ -186,13 +225,38 @@ class _Reading:
                     plain = pl.col("subject_id").str.strip_prefix(self.id_prefix)
                     yield self.ids[-1].to_frame().with_columns(code=pl.lit("other_id"), value=plain)
             timeless += rows["time"].null_count() - rows["dropped"].count() if roles.time else 0
-            yield from self._long(rows) if roles.code else self._wide(rows)
-            if column := self.source.mapping.table.file_column:
+            yield from self._long(rows) if roles.code else self._wide(rows, wide)
+            if repeats is not None:
+                yield from self._repeated(rows, repeats, wide)
+            if (column := self.source.mapping.table.file_column) and not isinstance(self.table, Concatenated):
                 yield rows.select("subject_id", "time", "dropped", code=pl.lit(column), value=pl.lit(self.file_name))
         if not seen:
             raise UserError("It has a header and no rows.")
+        yield from wide.stay_outcomes()
         if timeless:
             self._remark(f"rows without a time ({timeless:,}) hold at all times. Fill in cells that were merged.")
+
+    def _batches_of(self, names: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
+        """Each batch of rows, and for a REDCap export the further values of its repeated forms."""
+        table, roles = self.table, self.roles
+        if isinstance(table, redcap.Export) and table.spreads_records and not roles.code:
+            name_of = self.source.mapping.dictionary.name_of
+            constants = [name for name in names if name == roles.patient or name_of(name) in ("gender", "birth")]
+            record = next((name for name in names if plain_name(name) == plain_name(table.record_column)), None)
+            yield redcap.joined(table.read(names), record or names[0], roles.time, constants)
+        elif roles.time or roles.code:
+            yield from ((batch, None) for batch in table.batches(names))
+        else:  # Rows without a time are numbered within each patient, which takes the whole table.
+            yield table.read(names), None
+
+    def _repeated(self, rows: pl.DataFrame, repeats: pl.DataFrame, cells: WideCells) -> Iterator[pl.DataFrame]:
+        """Of a measurement only the first counts, since a study could not tell the order of values at one time."""
+        filled = [column.name for column in repeats if column.count() and CELL + column.name in rows]
+        if measured := [heading for heading in filled if cells.is_measured(heading)]:
+            self._remark(f"of a repeated form without a date, only the first {', '.join(measured):.200} was read.")
+        if others := {heading: CELL + heading for heading in filled if heading not in measured}:
+            times = rows.select(redcap.VISIT, "subject_id", "time", "dropped")
+            yield from cells.events(repeats.select(redcap.VISIT, *others).rename(others).join(times, on=redcap.VISIT))
 
     def _remark(self, text: str) -> None:
         self.source.findings.remarks.append(f"{self.table.name}: {text}")
@@ -213,7 +277,9 @@ class _Reading:
                     NOMINAL_ADMISSION + pl.duration(seconds=offset.clip(-1e10, 1e10))
                 )
             else:
-                time = pl.lit(spelling.times(written, mapping))
+                time = pl.lit(read_times(self.source, self.roles.time, written, rows))
+                if not self.roles.code and mapping.table.row_event in BEGINNINGS:
+                    time = start_of_day(time)  # The row's cells stay with its event.
             rows = rows.with_columns(time=time)
             is_unreadable = rows["time"].is_null() & spelling.texts(written).is_not_null()
             if is_unreadable.any() and rows["time"].null_count() == len(rows):
@@ -258,7 +324,8 @@ class _Reading:
     def _long(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         codes, mapping = spelling.texts(rows["code"]), self.source.mapping
         code, distinct = pl.lit(codes), codes.drop_nulls().unique()
-        outcomes = [one for one in distinct if self._is_outcome(one)]
+        named = set(map(mapping.dictionary.key, mapping.table.outcomes))
+        outcomes = [one for one in distinct if mapping.dictionary.key(one) in named]
         for one in (one for one in distinct if has_stand_ins(one, mapping)):
             at, cells = (codes == one).arg_true(), rows["value"]
             cells = cells.clone() if cells.dtype.is_numeric() else cells.cast(pl.String)
@@ -277,59 +344,11 @@ class _Reading:
         if not self.any_is_timed:
             yield rows.select("subject_id", "time", code=pl.lit(self.source.mapping.table.row_event)).unique()
 
-    def _wide(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        mapping, dictionary = self.source.mapping, self.source.mapping.dictionary
-        keys = "subject_id", "time", "dropped"
+    def _wide(self, rows: pl.DataFrame, cells: WideCells) -> Iterator[pl.DataFrame]:
         if self.roles.time or not self.any_is_timed:
-            yield rows.select(*keys, code=pl.lit(mapping.table.row_event), value="example", is_id=True)
-        # Columns of one kind go together, since a step for each of thousands would take minutes.
-        kinds: dict[tuple[pl.DataType, bool, bool], list[tuple[str, str, str | None]]] = defaultdict(list)
-        for cells in (cells for cells in rows if cells.name.startswith("cell ")):
-            code, unit = self._code_and_unit(cells.name.removeprefix("cell "))
-            if has_stand_ins(code, mapping):
-                rows = rows.with_columns(resolved(cells, code, mapping))
-            entry = dictionary.variables.get(dictionary.name_of(code))
-            is_moment = bool(entry and entry.moment) and self._holds_times(cells)
-            kinds[rows[cells.name].dtype, is_moment, self._is_outcome(code)].append((cells.name, code, unit))
-        for (_, is_moment, is_outcome), columns in kinds.items():
-            named = pl.DataFrame(columns, dict.fromkeys(("variable", "code", "unit"), pl.String), orient="row")
-            for part in rows.iter_slices(_CELLS_PER_BATCH // len(columns)):
-                filled = part.unpivot(named["variable"].to_list(), index=keys).drop_nulls("value")
-                filled = filled.filter(spelling.texts(filled["value"]).is_not_null())
-                filled = filled.join(named, on="variable", maintain_order="left").drop("variable")
-                if is_moment:
-                    yield filled.with_columns(time="value").drop("value")
-                else:
-                    filled = filled.with_columns(is_id=False)  # A column icu_admission without times holds answers.
-                    yield filled.with_columns(time=AFTERWARDS) if is_outcome else filled
-
-    def _holds_times(self, cells: pl.Series) -> bool:
-        """A column `death` may hold dates, or only 0 and 1. With both, one row would decide how the rest are read."""
-        text = spelling.texts(cells).drop_nulls()
-        is_time = text.str.contains(r"\d{4}|\d[./-]\d+[./-]")
-        if is_time.any() and not is_time.all():
-            raise UserError(
-                f"The column {cells.name.removeprefix('cell ')!r} holds both dates and other values, such as "
-                f"{text.filter(is_time)[0]!r:.40} and {text.filter(~is_time)[0]!r:.40}. "
-                "Leave cells without a date empty."
-            )
-        return bool(is_time.any())
-
-    def _is_outcome(self, code: str) -> bool:
-        """A stay's outcome is often repeated on each of its rows, long before it was known."""
-        dictionary, named = self.source.mapping.dictionary, self.source.mapping.table.outcomes
-        usual = ["death_in_hospital"] if self.any_is_timed and not self.roles.code else []
-        return dictionary.key(code) in map(dictionary.key, [*named, *usual])
-
-    def _code_and_unit(self, heading: str) -> tuple[str, str | None]:
-        """As in `Glucose (mmol/L)`."""
-        dictionary = self.source.mapping.dictionary
-        match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", unicodedata.normalize("NFKC", heading[:200]))
-        if match and (
-            dictionary.knows_unit(match[2]) or dictionary.variables.get(dictionary.name_of(match[1]), Entry()).unit
-        ):
-            return match[1], match[2]
-        return heading, None
+            event = pl.lit(self.source.mapping.table.row_event)
+            yield rows.select("subject_id", "time", "dropped", code=event, value="example", is_id=True)
+        yield from cells.events(rows)
 
 
 def _with_date(time: pl.Series, date: pl.Series) -> pl.Series:

@@ -1,0 +1,38 @@
+"""Ties the outcomes in a wide table's row to the stay whose admission or discharge stands in the same row."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from wardfed.data.clock import start_of_day
+from wardfed.data.events import AFTERWARDS, UNKNOWN
+
+_LONGEST_STAY = timedelta(days=300)  # Within a study's usual horizon of a year.
+_START, _END, _NEXT, _VALUE = pl.col("start"), pl.col("end"), pl.col("next"), pl.col("value")
+
+
+def timed_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Adds `time`, so that no stay takes the outcome of another.
+
+    `outcomes` has `subject_id`, `code`, `value`, `is_status`, and the stay's `start` and `end` as `Clock.read` gave
+    them. A status goes with its discharge. The other outcomes of a patient's last stay are beyond every window.
+    """
+    rows = outcomes.unique(maintain_order=True).with_columns(stay=pl.coalesce(_END, _START))
+    rows = rows.filter(_VALUE.is_not_null().any().over("subject_id", "code"))
+    # An outcome may stand on only one of a stay's rows.
+    rows = rows.filter(_VALUE.is_not_null() | _VALUE.is_null().all().over("subject_id", "code", "stay"))
+    stays = rows.group_by("subject_id", "stay").agg(begun=_START.fill_null(pl.col("stay")).min())
+    stays = stays.sort("stay").with_columns(next=pl.col("begun").shift(-1).over("subject_id"))
+    before_next = pl.max_horizontal(_START, pl.min_horizontal(_NEXT - timedelta(days=1), _START + _LONGEST_STAY))
+    time = (
+        pl.when(pl.col("is_status") & _END.is_not_null())
+        .then(_END)
+        .when(_NEXT.is_null())
+        .then(AFTERWARDS)
+        .when(_START.is_null() | (start_of_day(_NEXT) > _END))
+        .then(_END)
+        .otherwise(before_next)
+    )
+    return rows.join(stays, on=["subject_id", "stay"], how="left", maintain_order="left").select(
+        "subject_id", "code", _VALUE.fill_null(UNKNOWN), time=time, is_id=False
+    )
