@@ -122,6 +122,7 @@ def test_documents_mail_stays_and_opt_out_lists_are_decoded_too(tmp_path):
         ({"encoding": "base64"}, "no text encoding"),
         ({"time_zone": "Sydney"}, "time_zone: .*Europe/Berlin"),
         ({"time_zone": "../etc/passwd"}, "no time zone"),
+        ({"followed_until": "31/12/2024"}, "followed_until: write a day as"),
         ({"vocabularies": {"diagnoses": ["ICD10CM"]}}, "'diagnosis' or 'medication'"),
     ],
 )

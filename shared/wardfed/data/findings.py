@@ -31,6 +31,7 @@ class Findings:
     kept: Counter[str] = field(default_factory=Counter)
     dropped: Counter[tuple[str, str]] = field(default_factory=Counter)  # By table and reason.
     unmapped: Counter[str] = field(default_factory=Counter)  # By code.
+    ignored: set[str] = field(default_factory=set)  # The unmapped codes that the mapping's `ignore` names.
     unknown_units: Counter[tuple[str, str]] = field(default_factory=Counter)  # By variable and unit.
     mixed_units: Counter[str] = field(default_factory=Counter)  # By variable. These were converted.
     outside_site_range: Counter[str] = field(default_factory=Counter)  # By variable.

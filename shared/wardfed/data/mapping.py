@@ -1,11 +1,12 @@
 """A site's mapping file: its own codes and units, and how its files spell things."""
 
 import zoneinfo
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wardfed.dictionary.lookup import Dictionary, built_in
 from wardfed.dictionary.schema import Entries, EventCode
@@ -27,6 +28,13 @@ def _known_time_zone(name: str) -> str:
     if name.casefold() not in known:
         raise ValueError('this is no time zone. Give a name from the IANA database, such as "Europe/Berlin" or "UTC"')
     return known[name.casefold()]
+
+
+def _as_date(written: object) -> object:
+    try:
+        return date.fromisoformat(written) if isinstance(written, str) else written
+    except ValueError:
+        raise ValueError("write a day as 2024-12-31") from None
 
 
 class TableLayout(Settings):
@@ -60,6 +68,8 @@ class Mapping(Entries):
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"  # Of text files without a byte-order mark.
     time_zone: Annotated[str, AfterValidator(_known_time_zone)] | None = None  # Of times without an offset.
     vocabularies: dict[Literal["diagnosis", "medication"], list[str]] = Field(default={})  # Best first.
+    # Every patient's outcomes are recorded up to this day.
+    followed_until: Annotated[date, BeforeValidator(_as_date)] | None = None
     ignore: list[str] = Field(default=[])
     table: TableLayout = TableLayout()
 
