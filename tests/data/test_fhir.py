@@ -99,8 +99,18 @@ def test_a_site_can_name_its_own_icu(store):
     assert rows(read, "icu_admission") == [("2020-01-01 08:00",), ("2020-01-06 08:00",)]
 
 
-def test_leaving_part_of_a_stay_that_was_not_exported_is_no_discharge(store):
-    assert rows(store(patient(), encounter("unit", 2, 4, partOf=to("Encounter/absent"))), "hospital_discharge") == []
+@pytest.mark.parametrize(("whole", "discharges"), [(None, 0), ("4", 0), ("EMER", 1)])
+def test_leaving_part_of_what_may_be_a_stay_is_no_discharge(store, whole, discharges):
+    wholes = [encounter("whole", 1, 9, whole)] if whole else []
+    read = store(patient(), *wholes, encounter("unit", 2, 4, partOf=to("Encounter/whole")))
+    assert len(rows(read, "hospital_discharge")) == discharges
+
+
+def test_a_location_without_an_end_is_left_on_arrival_at_the_next(store):
+    moves = [place(id, day, day) for id, day in (("ward", 5), ("icu", 2))]
+    for move in moves:
+        del move["period"]["end"]
+    assert rows(store(*RECORD[:4], encounter("stay", 1, 8, location=moves)), "icu_discharge") == [("2020-01-05 08:00",)]
 
 
 @pytest.mark.parametrize(

@@ -103,11 +103,11 @@ class _Records:
         yield visits.hospital_events(self._periods(admitted), pl.col("subject_id").is_in(unsure))
 
     def _is_admission(self, patient: str, visit: Visit) -> bool:
-        """Leaving one part of a stay is no discharge, even where the whole was not exported."""
+        """Leaving one part of a stay is no discharge, even where the whole was not exported or its class is unmapped."""
         if not (visit.is_inpatient and visit.part_of):
             return visit.is_inpatient
         whole = self._encounters.find(patient, visit.part_of.resource["partOf"], visit.part_of)
-        return whole is not None and not whole.is_inpatient
+        return whole is not None and whole.is_no_stay
 
     def _periods(self, periods: Iterable[tuple[str, Visit, Period]]) -> pl.DataFrame:
         cells = ((patient, *period, visit.status, "yes" * visit.is_icu) for patient, visit, period in periods)

@@ -54,6 +54,7 @@ class Period(NamedTuple):
 class Visit(NamedTuple):
     period: Period
     is_inpatient: bool
+    is_no_stay: bool  # Both are false where the class is not understood.
     is_icu: bool
     icu_periods: tuple[Period, ...]
     status: str | None
@@ -122,13 +123,15 @@ class Encounters:
 
         self._count(_HOSPITAL, {hospital_sign})
         self._count(_ICU, {icu_sign, *(ward.icu_sign for levels in wards for ward in levels)})
-        if not icu_sign and (hospital_sign or not _standard(_OUTPATIENT, own_class)):
+        is_inpatient, is_outpatient = bool(hospital_sign or icu_periods), _standard(_OUTPATIENT, own_class)
+        if not icu_sign and (hospital_sign or not is_outpatient):
             self._list_unmapped_of(None if hospital_sign else own_class, kinds, wards)
-            if not (hospital_sign or icu_periods or self._codings.ignores(*words(own_class))):
-                self._strange_classes.update(words(own_class)[:1] or ["none"])
+        is_no_stay = not is_inpatient and bool(is_outpatient or self._codings.ignores(*words(own_class)))
+        if not (is_inpatient or is_no_stay):
+            self._strange_classes.update(words(own_class)[:1] or ["none"])
 
         part_of = entry.only("partOf") if encounter.get("partOf") else None
-        return Visit(period, bool(hospital_sign or icu_periods), bool(icu_sign), icu_periods, status, part_of)
+        return Visit(period, is_inpatient, is_no_stay, bool(icu_sign), icu_periods, status, part_of)
 
     def _status(self, disposition: object) -> str | None:
         if not known(disposition):
@@ -142,7 +145,8 @@ class Encounters:
             if icus := [ward for ward in levels if ward.icu_sign]:
                 own = _period(f"{whole.id}/{number}", place)
                 start = own.start or (whole.start if len(places) == 1 else None)
-                yield Period(own.id, start, own.end or whole.end, self._codings.ward(icus[0].names))
+                end = own.end or _next_move(own, place, places) or whole.end
+                yield Period(own.id, start, end, self._codings.ward(icus[0].names))
 
     def _wards(self, place: Json, entry: Entry) -> Iterator[_Ward]:
         """A location, and then what it lies in, as a bed lies in a ward. One that the mapping ignores ends them."""
@@ -203,6 +207,14 @@ def _standard(standard: dict[str, set[str]], concept: object) -> str | None:
         if code and any(code.upper() in codes and name in vocabulary_name(system) for name, codes in standard.items()):
             return f"{code} ({display})" if display else code
     return None
+
+
+def _next_move(own: Period, place: Json, places: list[Json]) -> str | None:
+    """Some exports give only the time of arrival at each location."""
+    if not own.start or place.get("status") == "active":
+        return None
+    starts = (_period("", other).start for other in places)
+    return min((start for start in starts if start and start > own.start), default=None)
 
 
 def _status_code(system: str, code: str) -> str:
