@@ -267,6 +267,7 @@ def test_what_cannot_be_used_is_dropped_with_its_reason(store, wrong, reason):
         {"a.ndjson.gz": gzip.compress(lines(RECORD[:5]).encode()), "download": lines(RECORD[5:]).encode()},
         {"a.txt": b"\xef\xbb\xbf\r\n" + lines(reversed(RECORD)).replace("\n", "\r\n\r\n").encode()},
         {"a.json": json.dumps(bundle(*RECORD), indent=2).encode("utf-8-sig")},
+        {"a.ndjson": lines(RECORD).encode("utf-16")},
         {"a.JSON": json.dumps([bundle(bundle(*RECORD[:5])), *RECORD[5:]]).encode(), "README": b"Our export"},
     ],
 )
@@ -301,7 +302,6 @@ def test_every_damaged_file_is_named_with_its_line(store, tmp_path, monkeypatch)
     good = lines([pulse()]).encode()
     damaged = {
         "cut.ndjson": (good * 2 + good[:30], "line 3, is not JSON"),
-        "latin.ndjson": (good + b'{"a": "\xe9"}', "line 2, is not JSON in UTF-8"),
         "deep.ndjson": (good + b"[" * 5000 + b"]" * 5000, "line 2, is nested more deeply"),
         "long.ndjson": (good + b" " * 2**21, "line 2, is larger than the limit"),
         "bundle.json": (b'\n{\n"a": 1,\n"b" 2}', "line 4, is not JSON"),
@@ -311,6 +311,15 @@ def test_every_damaged_file_is_named_with_its_line(store, tmp_path, monkeypatch)
     with pytest.raises(UserError) as caught:
         store(patient())
     assert all(f"{name}, {problem}" in str(caught.value) for name, (_, problem) in damaged.items())
+
+
+def test_another_encoding_is_declared_in_the_mapping(store, tmp_path):
+    ward = json.dumps(resource("Location", "icu", name="Réa", type=RECORD[1]["type"]), ensure_ascii=False)
+    (tmp_path / "wards.ndjson").write_text(ward, "windows-1252")
+    resources = [patient(), encounter("stay", 1, 9, location=[place("icu", 2, 3)])]
+    with pytest.raises(UserError, match=r"wards\.ndjson.*encoding"):
+        store(*resources)
+    assert rows(store(*resources, encoding="windows-1252"), "icu_type", "text_value") == [("2020-01-02 08:00", "Réa")]
 
 
 def spoilt(value, wrong):
@@ -350,7 +359,7 @@ def test_the_synthea_sets_have_their_published_counts(name, patients, encounters
     resources = [
         one.resource for file in fhir_files.fhir_files(folder) for one in fhir_files.entries(file, ["Observation"])
     ]
-    assert len(resources) == observations
+    assert len(resources) == observations == read.findings.rows_read["Observation"]
     assert read.findings.read["Observation"] == sum(len(one.get("component", [one])) for one in resources)
     assert {reason for _, reason in read.findings.dropped} <= set(found.EXPECTED)
 

@@ -17,7 +17,7 @@ from tests.data.fhir_resources import (
     rows,
     to,
 )
-from wardfed.data.findings import MARKED_WRONG
+from wardfed.data.findings import SUPERSEDED
 from wardfed.data.formats import read_events
 from wardfed.errors import UserError
 
@@ -70,7 +70,7 @@ def test_versions_may_lie_in_different_files(tmp_path):
         for number, resources in enumerate(order):
             (tmp_path / f"{number}.ndjson").write_text(lines(resources))
         read = read_events(tmp_path, "fhir")
-        assert (pulses(read), read.findings.dropped) == ([3], {("Observation", MARKED_WRONG): 2})
+        assert (pulses(read), read.findings.dropped) == ([3], {("Observation", SUPERSEDED): 2})
 
 
 def test_a_history_may_state_the_version_in_its_response(store):

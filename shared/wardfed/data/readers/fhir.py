@@ -13,7 +13,7 @@ from functools import partial
 import polars as pl
 
 from wardfed.data.events import AFTERWARDS
-from wardfed.data.findings import MARKED_WRONG, NO_VALUE, UNKNOWN_PATIENT
+from wardfed.data.findings import MARKED_WRONG, NO_VALUE, SUPERSEDED, UNKNOWN_PATIENT
 from wardfed.data.readers import visits
 from wardfed.data.readers.codings import Codings
 from wardfed.data.readers.fhir_encounters import NO_ID, Encounters, Period, Visit
@@ -29,7 +29,9 @@ _MONTH = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?")
 
 
 def read(source: Source, files: list[FhirFile] | None = None) -> Iterator[Feed]:
-    export = Export(files or fhir_files(source.path), ["Encounter", "Specimen", *KINDS], source.findings)
+    export = Export(
+        files or fhir_files(source.path, source.mapping.encoding), ["Encounter", "Specimen", *KINDS], source.findings
+    )
     if not export.patients.ids:
         raise UserError(f"{source.path} holds no FHIR Patient resources in JSON or NDJSON. Export them with the rest.")
     records = _Records(source, export)
@@ -103,7 +105,7 @@ class _Records:
         yield visits.hospital_events(self._periods(admitted), pl.col("subject_id").is_in(unsure))
 
     def _is_admission(self, patient: str, visit: Visit) -> bool:
-        """Leaving one part of a stay is no discharge, even where the whole was not exported or its class is unmapped."""
+        """Leaving one part of a stay is no discharge, even where the whole is absent or of an unmapped class."""
         if not (visit.is_inpatient and visit.part_of):
             return visit.is_inpatient
         whole = self._encounters.find(patient, visit.part_of.resource["partOf"], visit.part_of)
@@ -127,7 +129,7 @@ class _Records:
         for entry, is_superseded in self._export.resources(KINDS):
             patient = self.patients.of(entry)
             if is_superseded or never_happened(entry.resource):
-                wrong = MARKED_WRONG
+                wrong = SUPERSEDED if is_superseded else MARKED_WRONG
             else:
                 wrong = "" if patient else UNKNOWN_PATIENT
             for code, time, value, unit, dropped, not_before, vocabulary in facts.readers[entry.kind](entry, patient):

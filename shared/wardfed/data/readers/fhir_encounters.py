@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from wardfed.data.events import DIED, UNKNOWN
-from wardfed.data.findings import MARKED_WRONG, UNKNOWN_PATIENT
+from wardfed.data.findings import MARKED_WRONG, SUPERSEDED, UNKNOWN_PATIENT
 from wardfed.data.readers.codings import COUNTED_AS, Codings, vocabulary_name
 from wardfed.data.readers.fhir_export import Export
 from wardfed.data.readers.fhir_files import Entry, Json, codings, known, part, parts, text, words, written
@@ -80,7 +80,7 @@ class Encounters:
         for entry, is_superseded in export.resources(["Encounter"]):
             patient = export.patients.of(entry)
             if is_superseded or never_happened(entry.resource):
-                self.dropped.append(MARKED_WRONG)
+                self.dropped.append(SUPERSEDED if is_superseded else MARKED_WRONG)
             elif patient is None or entry.id is None:
                 self.dropped.append(NO_ID if patient else UNKNOWN_PATIENT)
             else:

@@ -51,6 +51,7 @@ class Export:
             self._files.append((file, set(own)))
         if problems:
             raise UserError("\n".join(problems[:_MOST_PROBLEMS]))
+        findings.rows_read.update({kind: count for kind, count in counts.items() if kind in spellings.values()})
         self._report({kind: count for kind, count in counts.items() if kind not in spellings.values()})
         self.patients = Patients(self.catalogues["Patient"])
 

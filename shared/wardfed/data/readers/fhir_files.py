@@ -23,6 +23,7 @@ LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/([^/]+))?/?$")  #
 _MOST_JSON_BYTES = 256 * 2**20  # Of one line, or one bundle.
 _MOST_NESTING = 200  # The parser's own limit.
 _REMEMBERED, _LONGEST_REMEMBERED = 2**14, 2000
+_BYTE_ORDER_MARK = "\ufeff"
 _JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
 _ABSENT = ("data-absent-reason", "nullflavor")  # The code systems that say why a value is not there.
 _LINES_NAME = re.compile(r"(?i)\.(ndjson|jsonl)(\.gz)?$")
@@ -60,8 +61,8 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(member)
 
 
-def fhir_files(root: Path) -> list[FhirFile]:
-    return list(source_files(root, _is_json))
+def fhir_files(root: Path, encoding: str | None = None) -> list[FhirFile]:
+    return list(source_files(root, _is_json, encoding))
 
 
 def _is_json(path: PurePath) -> bool:
@@ -76,23 +77,23 @@ def _is_json(path: PurePath) -> bool:
 
 def entries(file: FhirFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
     """With `kinds`, only those, and lines that cannot hold one are not parsed."""
-    wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"|"DELETE"'.encode()) if kinds else None
+    wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"|"DELETE"') if kinds else None
     for value in [file.value] if isinstance(file, Document) else _values(file, wanted):
         for entry in _unbundled(value, None, {}):
             if not kinds or entry.kind in kinds:
                 yield entry
 
 
-def _values(file: SourceFile, wanted: re.Pattern[bytes] | None) -> Iterator[object]:
-    with file.open() as stream:
+def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[object]:
+    with file.open_text() as stream:
         read_line = partial(stream.readline, _MOST_JSON_BYTES + 1)
-        lines = enumerate(chain([read_line().removeprefix(codecs.BOM_UTF8)], iter(read_line, b"")), start=1)
+        lines = enumerate(chain([read_line().removeprefix(_BYTE_ORDER_MARK)], iter(read_line, "")), start=1)
         is_first = True
         for number, line in lines:
             if len(line) > _MOST_JSON_BYTES:
                 raise too_large(f"{file.path}, line {number},", _MOST_JSON_BYTES)
             # Files that were joined have a byte-order mark on later lines too.
-            if not (text := line.removeprefix(codecs.BOM_UTF8).strip()):
+            if not (text := line.removeprefix(_BYTE_ORDER_MARK).strip()):
                 continue
             if is_first and _begins_document(text, file):
                 rest = stream.read(_MOST_JSON_BYTES - len(line) + 1)
@@ -105,9 +106,9 @@ def _values(file: SourceFile, wanted: re.Pattern[bytes] | None) -> Iterator[obje
                 yield _parsed(text, file, number)
 
 
-def _begins_document(line: bytes, file: SourceFile) -> bool:
+def _begins_document(line: str, file: SourceFile) -> bool:
     """Whether the first line begins one JSON value that goes on over the others."""
-    if line in (b"{", b"[") or _LINES_NAME.search(file.path.name):
+    if line in ("{", "[") or _LINES_NAME.search(file.path.name):
         return len(line) == 1
     try:
         from_json(line)
@@ -116,7 +117,7 @@ def _begins_document(line: bytes, file: SourceFile) -> bool:
     return False
 
 
-def _parsed(content: bytes, file: SourceFile, first_line: int) -> object:
+def _parsed(content: str, file: SourceFile, first_line: int) -> object:
     try:
         return from_json(content)
     except ValueError as error:
@@ -124,7 +125,7 @@ def _parsed(content: bytes, file: SourceFile, first_line: int) -> object:
         line = first_line + int(place.partition(" ")[0] or 1) - 1
     if "recursion" in cause:
         raise UserError(f"{file.path}, line {line}, is nested more deeply than the limit of {_MOST_NESTING} levels.")
-    raise UserError(f"{file.path}, line {line}, is not JSON in UTF-8 ({cause}). Export the file again.")
+    raise UserError(f"{file.path}, line {line}, is not JSON ({cause}). Export the file again.")
 
 
 def _unbundled(value: object, url: str | None, urls: dict[str, str]) -> Iterator[Entry]:
