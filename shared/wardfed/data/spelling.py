@@ -48,7 +48,9 @@ _RESPELLINGS = (
     (r"(?i)(\d) ?([AP])\.?M\.?( |$)", "${1} ${2}M${3}"),
     (r"\[[A-Za-z_/]+\]$| $", ""),  # Java adds the zone's name to its offset.
 )
-_COMPARATOR = r"(?:[<>]\s*(?:or\s*)?/?=?|=[<>]|[≤≥≦≧⩽⩾\uff1c\uff1e]|(?:less|greater|more)\s+than(?:\s+or\s+equal\s+to)?)"
+_COMPARATOR = (
+    r"(?:[<>]\s*(?:or\s*)?/?=?|=[<>]|[≤≥≦≧⩽⩾\uff1c\uff1e]|(?:less|greater|more)\s+than(?:\s+or\s+equal\s+to)?)"
+)
 _CENSORED = rf"(?i)^\s*{_COMPARATOR}\s*([+\-−]?[.,]?\d(?:[\d.,' ]*\d)?(?:e[+-]?\d+)?)\.?\s*$"
 _IN_MAPPING = "in the mapping file"
 

@@ -26,7 +26,9 @@ def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
         found = network.scaling.scales.view(2, -1).T.tolist()
         public = public_scales(model.study).reshape(2, -1).T.tolist()
         in_widths = [
-            _OPEN if scale == stated else _from_scale(number, *scale, variables.scaling)
+            _from_scale(number, *scale, variables.scaling)
+            if variables.statistics == "private" and scale != stated
+            else _OPEN
             for number, scale, stated in zip(variables.numbers, found, public, strict=True)
         ]
     else:
