@@ -86,8 +86,7 @@ def _study(tokens: int, layers: int, heads: int) -> Study:
         "name": "timing",
         "task": {
             "index_event": _SECRET,
-            "outcome": "death",
-            "label": "occurs",
+            "outcome": "death_in_hospital",
             "end_events": [],
             "window_hours": 0,
             "lookback_hours": tokens,

@@ -92,6 +92,7 @@ class Judge:
             or study.privacy.unit != PATIENT
             or study.exposes_updates
             or study.task.include
+            or study.task.label == "occurs"  # Its noes rest on follow-up, and only a person may look at that.
             or (study.task.examples == "each" and study.task.most_examples > MOST_EXAMPLES_BY_RULE)
             or study.training.init
             or study.variables.notes

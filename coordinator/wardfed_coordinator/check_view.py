@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from wardfed.data.check import Check, listed
+from wardfed.data.check import Check
+from wardfed.data.problems import listed
 from wardfed_coordinator.printing import print_table
 from wardfed_proto.endpoints import printable
 
@@ -28,9 +29,12 @@ def show_check(check: Check) -> None:
         ),
     )
     print()
+    if result["rows_read"]:
+        print_table(["table", "rows read"], ([name, f"{rows:,}"] for name, rows in result["rows_read"].items()))
+        print()
     for table, rows in result["tables"].items():
         dropped = "".join(f", {count:,} dropped ({reason})" for reason, count in rows["dropped"].items())
-        print(f"{table}: {rows['read']:,} read, {rows['kept']:,} kept{dropped}")
+        print(f"{table}: {rows['read']:,} values, {rows['kept']:,} kept{dropped}")
     for heading, counts in result["counted"].items():
         print(f"{heading}: {listed(Counter(counts), 10)}")
     for remark in result["remarks"]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
 from wardfed.study.schema import Study
-from wardfed.study.task import Rule, Task
+from wardfed.study.task import Task
 from wardfed_client.book import Account, Book
 from wardfed_client.config import DataSet
 from wardfed_client.records import Cohort
@@ -36,7 +36,7 @@ def describe(account: Account, data_set: str, limits: DataSet, book: Book, cohor
             "Its words": printable(study.description) or "None.",
             "Digest": proposed.study_digest,
             "Predicts" if study.trains else "Asks about": _task_in_words(study),
-            "Includes": "; ".join(_rule_in_words(name, rule) for name, rule in task.include.items()) or "Everyone.",
+            "Includes": "; ".join(_rule_in_words(name, study) for name in task.include) or "Everyone.",
             "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}{_screen_in_words(study, limits)}",
             units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
@@ -105,6 +105,8 @@ def _task_in_words(study: Study) -> str:
     horizon = f" The outcome is looked for over {task.horizon_hours:,} hours."
     if task.label != "value":
         horizon += f" Its values {', '.join(map(repr, task.negative))} do not count." * bool(task.negative)
+        competing = f", unless {' or '.join(task.competing_events)} came first" * bool(task.competing_events)
+        horizon += f" Whoever is not followed up for that long is left out{competing}."
     elif task.is_hourly:
         horizon = ""
     return f"{what}, {when}{before}.{gap}{horizon}{ends}"
@@ -133,9 +135,13 @@ def _variables_in_words(study: Study) -> str:
     )
 
 
-def _rule_in_words(name: str, rule: Rule) -> str:
+def _rule_in_words(name: str, study: Study) -> str:
+    rule = study.task.include[name]
     if rule.between:
         return f"{name} from {rule.between[0]:g} to {rule.between[1]:g}"
+    if study.is_code_set(name):
+        prefixes = " or ".join(map(repr, rule.one_of or rule.none_of))
+        return f"{'some' if rule.one_of else 'no'} {name} up to the window's end begins with {prefixes}"
     return f"{name} is {'one' if rule.one_of else 'none'} of {', '.join(map(repr, rule.one_of or rule.none_of))}"
 
 

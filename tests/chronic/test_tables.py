@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tests.data.made_up import Read
 from tests.data.record_sets import RECORD_SETS
 from tests.support import ROOT, assert_mistake, wardfed
-from wardfed.data.check import problems
 from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import aliases_in, has_opted_out
+from wardfed.data.problems import problems
 from wardfed.data.row_order import in_order_of_rows
 from wardfed.data.tally import Tally
 from wardfed.dictionary.yes_no import other_spellings

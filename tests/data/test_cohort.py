@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import events_of, study_of
-from wardfed.data import cohort, columns, study_events
+from wardfed.data import cohort, columns, labels, study_events
 from wardfed.data.check import Check
 from wardfed.data.features import build_examples
 from wardfed.data.findings import Findings
@@ -60,7 +60,7 @@ def test_whoever_cannot_be_predicted_is_left_out_with_the_reason():
         *[(7, 0, "age", 12), (7, 40, "outcome", 0)],
     )
     assert (examples.ids.tolist(), examples.labels.tolist()) == (["1"], [1])
-    reasons = cohort.NOT_FIRST, cohort.ENDED_EARLY, cohort.OUTCOME_EARLY, cohort.NO_OUTCOME, cohort.STRANGE_OUTCOME
+    reasons = cohort.NOT_FIRST, labels.ENDED_EARLY, labels.OUTCOME_EARLY, labels.NO_OUTCOME, labels.STRANGE_OUTCOME
     assert tally.excluded == dict.fromkeys([*reasons, "the rule on age"], 1)
     assert (tally.patients, tally.without_index) == (7, 1)
 
@@ -68,7 +68,7 @@ def test_whoever_cannot_be_predicted_is_left_out_with_the_reason():
 def test_each_index_event_is_an_example_labelled_by_what_follows_it():
     task = {"window_hours": 0, "examples": "each", "most_examples": 3, "label": "occurs", "horizon_hours": 720}
     stays = [(1, hour, "start", f"stay-{hour}") for hour in (0, 700, 2000, 2100)]
-    examples, tally = built(task | {"outcome": "start"}, *stays, (2, 0, "start"))
+    examples, tally = built(task | {"outcome": "start"}, *stays, (2, 0, "start"), (2, 720, "x", 1))
     assert examples.ids.tolist() == ["stay-0", "stay-700", "stay-2000", "2"]
     assert (examples.labels.tolist(), examples.sizes().tolist()) == ([1, 0, 1, 0], [3, 1])
     assert np.expm1(examples.summaries[:, -1]) == pytest.approx([0, 1, 2, 0])

@@ -11,11 +11,11 @@ from tests.data import made_up
 from tests.data.converted import mimic4_to_fhir, mimic4_to_omop
 from tests.ecg.hearts import beat_study, write_record
 from tests.support import ROOT, events_of, study_of, write_physionet
-from wardfed.data.check import problems
 from wardfed.data.features import build_examples
 from wardfed.data.findings import Findings
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
+from wardfed.data.problems import problems
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import built_in

@@ -8,11 +8,11 @@ from hypothesis import given
 
 from tests.documents.made_up_documents import document_study
 from tests.support import mutations_of, study_of
-from wardfed.data.check import problems
 from wardfed.data.document_files import read_document
 from wardfed.data.features import build_examples
 from wardfed.data.formats import format_of, read_events
 from wardfed.data.mapping import Mapping
+from wardfed.data.problems import problems
 from wardfed.data.source_files import SourceFile
 from wardfed.data.tally import Tally
 from wardfed.errors import UserError

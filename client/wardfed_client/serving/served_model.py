@@ -10,11 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field
 
-from wardfed.data.check import listed
 from wardfed.data.features import build_examples
 from wardfed.data.findings import EXPECTED, OUTSIDE_SITE_RANGE, UNKNOWN_UNIT, Findings
 from wardfed.data.ingest import ingest
 from wardfed.data.mapping import Mapping
+from wardfed.data.problems import listed
 from wardfed.data.readers import fhir
 from wardfed.data.readers.fhir_files import Document, parts
 from wardfed.data.source import Feed, Source

@@ -60,10 +60,10 @@ def evaluate(
 def _with_records(
     model_folder: Path, data: str, format_name: str | None, mapping: Path | None, encoder: str | None
 ) -> tuple[TrainedModel, Examples]:
-    from wardfed.data.check import problems
     from wardfed.data.features import build_examples
     from wardfed.data.formats import read_events
     from wardfed.data.mapping import Mapping
+    from wardfed.data.problems import problems
     from wardfed.data.tally import Tally
     from wardfed.prediction.predictor import Predictor
     from wardfed_coordinator.display import show_left_out, show_notes

@@ -67,6 +67,8 @@ def check(
         show_check(cohort)
         if cohort.listed_opt_outs:
             print(f"\n{cohort.found_opt_outs:,} patients have opted out, and are in none of the cohort's figures.")
+    if cohort.censoring:
+        raise UserError(cohort.censoring)
 
 
 def finetune(

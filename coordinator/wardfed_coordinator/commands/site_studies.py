@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from wardfed_client.policy import Judge
 
 Wanted = Annotated[str, typer.Argument(metavar="STUDY", help="Its run, digest or name, from `site studies`.")]
+_ADVICE = (
+    "Mend the records or the mapping, or approve them as they are with --accept-problems. The coordinator sees whether "
+    "you approve, so beware of a study that seems made to test for a few patients."
+)
 
 
 def studies(as_json: AsJson = False, folder: Folder = HERE) -> None:
@@ -61,6 +65,9 @@ def approve(
     data_set: DataSetName = None,
     runs: Annotated[int | None, typer.Option(min=1, max=1000, help="How many runs to allow. [default: 1]")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask. STUDY must then be the whole digest.")] = False,
+    accept_problems: Annotated[
+        bool, typer.Option("--accept-problems", help="Approve even if the check finds a grave problem.")
+    ] = False,
     encoder: EncoderFolder = None,
     folder: Folder = HERE,
 ) -> None:
@@ -97,6 +104,8 @@ def approve(
     show_check(cohort := records.cohort(study))
     print()
     print(describe(account, data_set, limits, book, cohort, runs or 1))
+    if (grave := cohort.grave_problems) and not accept_problems:
+        raise UserError("\n".join(["Not approved. These would spoil every site's model, unseen:", *grave, _ADVICE]))
     if not (yes or confirmed("Approve?", "--yes")):
         print("Not approved. The study keeps waiting, until you approve or decline it.")
         return

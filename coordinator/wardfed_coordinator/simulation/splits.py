@@ -26,9 +26,11 @@ def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) 
     return patients.with_columns(quartile) if study.task.kind == "regression" else patients
 
 
-def split_events(events: pl.DataFrame, study: Study, rule: SplitRule, tally: Tally | None = None) -> list[pl.DataFrame]:
-    """The same records and rule always give the same split. The noise is never seeded."""
-    cohort = patients_of(events, study, tally)
+def split_events(
+    events: pl.DataFrame, study: Study, rule: SplitRule, cohort: pl.DataFrame | None = None
+) -> list[pl.DataFrame]:
+    """The same records and rule always give the same split. `cohort` is that of `patients_of`, if it is at hand."""
+    cohort = patients_of(events, study) if cohort is None else cohort
     if cohort.is_empty():
         raise UserError(
             f"No patient has both the index event {study.task.index_event!r} and the outcome "

@@ -43,17 +43,19 @@ def simulate_study(
 
 
 def _dealt(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
-    from wardfed.data.check import problems
+    from wardfed.data.problems import absent_outcome, censoring, problems
     from wardfed.data.tally import Tally
     from wardfed_coordinator.display import show_left_out, show_notes
-    from wardfed_coordinator.simulation.splits import split_events
+    from wardfed_coordinator.simulation.splits import patients_of, split_events
 
     tally = Tally()
-    try:
-        shares = split_events(events.frame(), study, rule, tally)
-    finally:
-        show_notes(problems(study, tally, events.findings) if tally.patients else [])
-        show_left_out(tally.excluded)
+    cohort = patients_of(frame := events.frame(), study, tally)
+    fatal = study.trains and (censoring(study, tally) or (len(cohort) > 0 and absent_outcome(study, tally)))
+    show_notes(problem for problem in problems(study, tally, events.findings) if tally.patients and problem != fatal)
+    show_left_out(tally.excluded)
+    if fatal:
+        raise UserError(fatal)
+    shares = split_events(frame, study, rule, cohort)
     if events.findings.patients_are_guessed:
         show_notes(["No column is known to name the patient, so each row or id counts as one."])
     return shares

@@ -5,17 +5,17 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
+from wardfed.data.chronology import impossible_orders
 from wardfed.data.columns import changes, where
 from wardfed.data.events import AFTERWARDS, happened, nulls
-from wardfed.data.study_events import StudyEvents, level_position
+from wardfed.data.inclusion import meeting
+from wardfed.data.labels import occurrences, with_labels, with_next
+from wardfed.data.study_events import StudyEvents
 from wardfed.data.tally import Tally
 from wardfed.study.schema import Study
-from wardfed.study.task import Rule, Task
+from wardfed.study.task import Task
 
-ENDED_EARLY = "the stay or life ended before the window and gap had passed"
-OUTCOME_EARLY = "the outcome came before the window and gap had passed"
-NO_OUTCOME = "no outcome is recorded"
-STRANGE_OUTCOME = "the outcome is not one that the study names"
+IMPOSSIBLE_ORDER = "the patient's events are in an impossible order"
 TOO_MANY = "the patient has more than task.most_examples"
 NOT_FIRST = "not the patient's first index event"
 
@@ -35,22 +35,24 @@ def select_cohort(
     windows = _windows(events, task, tally, labelled)
     if at_present and task.examples == "each":
         windows = windows.filter(pl.col("subject_id").is_last_distinct())
-    for name, rule in task.include.items():
-        windows = _excluding(
-            windows,
-            ~pl.col("window").is_in(_meeting(events, windows, name, rule, task).implode()),
-            f"the rule on {name}",
-            tally,
-        )
+    if labelled:
+        tally.outcomes = (tally.outcomes or 0) + occurrences(events, task)
+        for order, patients in impossible_orders(events, task.index_event).items():
+            tally.impossible_orders[order] += len(patients)
+            windows = _excluding(windows, pl.col("subject_id").is_in(patients.implode()), IMPOSSIBLE_ORDER, tally)
+    for name in task.include:
+        is_met = pl.col("window").is_in(meeting(events, windows, name, study, tally).implode())
+        windows = _excluding(windows, ~is_met, f"the rule on {name}", tally)
     if labelled or task.is_hourly:
         ends = events.named(*task.end_events).filter(happened()).select("subject_id", end=_TIME)
-        windows = _next(windows, ends, "start", "end")
+        windows = with_next(windows, ends, "start", "end")
     if task.is_hourly:
         examples = _hours_of(windows, events, study, at_present)
     else:
         examples = windows.hstack([pl.Series("hour", np.full(len(windows), task.window_hours))])
     if labelled:
-        examples = _with_labels(examples, events.named(task.outcome), task)
+        examples = with_labels(examples, events, task)
+        tally.labelled += examples["label"].count()
         tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
         examples = examples.filter(pl.col("problem").is_null().any().over("window"))
     else:
@@ -95,34 +97,6 @@ def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally
     return kept
 
 
-def _meeting(events: StudyEvents, windows: pl.DataFrame, name: str, rule: Rule, task: Task) -> pl.Series:
-    """The windows that meet a rule. An hourly task decides at its first hour."""
-    is_usable = pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null())
-    first = pl.concat(
-        events.in_windows(some, [name])
-        .filter(is_usable, pl.col("hour") <= (0 if task.is_hourly else task.window_hours))
-        .sort("hour", "numeric_value", "text_value")
-        .unique("window", keep="first")
-        for some in events.in_slices(windows)
-    )
-    if rule.between:
-        return first.filter(pl.col("numeric_value").is_between(*rule.between))["window"]
-    listed = first.filter(level_position(rule.one_of or rule.none_of).is_not_null())["window"]
-    return listed if rule.one_of else windows["window"].filter(~windows["window"].is_in(listed.implode()))
-
-
-def _next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) -> pl.DataFrame:
-    """Adds the patient's first row of `later` whose `time` is not before `after`."""
-    return rows.sort(after).join_asof(
-        later.drop_nulls(time).sort(time),
-        left_on=after,
-        right_on=time,
-        by="subject_id",
-        strategy="forward",
-        check_sortedness=False,
-    )
-
-
 def _hours_of(windows: pl.DataFrame, events: StudyEvents, study: Study, at_present: bool) -> pl.DataFrame:
     """Up to the end event, or else to the last event that the study reads."""
     seen = events.named(study.task.index_event, *study.variables.names).filter(_TIME < AFTERWARDS)
@@ -130,41 +104,3 @@ def _hours_of(windows: pl.DataFrame, events: StudyEvents, study: Study, at_prese
     latest_hour = pl.col("latest") + (timedelta(hours=1, microseconds=-1) if at_present else timedelta())
     hours = (pl.coalesce("end", latest_hour, "start") - _START).dt.total_hours().clip(0, study.task.window_hours)
     return windows.join(latest, on="subject_id", how="left").with_columns(hour=pl.int_ranges(hours + 1)).explode("hour")
-
-
-def _with_labels(examples: pl.DataFrame, outcomes: pl.DataFrame, task: Task) -> pl.DataFrame:
-    """Adds `label`, and `problem` where there is none."""
-    due, found, value = pl.col("due"), pl.col("found"), pl.col("value")
-    outcomes = outcomes.with_columns(value=_value(task))
-    if task.label != "value":
-        outcomes = outcomes.filter(level_position(task.negative).is_null())
-    outcomes = outcomes.group_by("subject_id", found=_TIME.fill_null(AFTERWARDS)).agg(value.max())
-    examples = examples.with_columns(due=_START + pl.duration(hours=pl.col("hour") + task.gap_hours))
-    horizon = timedelta(hours=task.horizon_hours)
-    after = _START + timedelta(microseconds=task.outcome == task.index_event)
-    if task.is_hourly and task.label == "value":
-        after, horizon = due, min(horizon, timedelta(minutes=59, seconds=59))
-    examples = _next(examples.with_columns(after=after), outcomes, "after", "found")
-    is_timely = (found <= due + horizon).fill_null(False)
-    label = {
-        "value": pl.when(is_timely | (found == AFTERWARDS)).then(value),
-        "occurs": pl.when(found.ne_missing(AFTERWARDS)).then(is_timely),
-        "days-until": pl.when(is_timely).then((found - _START).dt.total_seconds() * (1 / 86_400)),
-    }[task.label].cast(pl.Float32)
-    problem = (
-        pl.when(pl.col("end") < due)
-        .then(pl.lit(ENDED_EARLY))
-        .when(found < due)
-        .then(pl.lit(OUTCOME_EARLY))
-        .when(label.is_null())
-        .then(pl.when(is_timely | (found == AFTERWARDS)).then(pl.lit(STRANGE_OUTCOME)).otherwise(pl.lit(NO_OUTCOME)))
-    )
-    return examples.with_columns(problem=problem, label=pl.when(problem.is_null()).then(label))
-
-
-def _value(task: Task) -> pl.Expr:
-    if task.kind == "regression":
-        return pl.when(pl.col("numeric_value").is_finite()).then("numeric_value")
-    if task.kind == "binary":
-        return level_position([*task.negative, *task.positive]) >= len(task.negative)
-    return level_position(task.classes)

@@ -10,7 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.columns import Integers, Numbering, by_chunks, pairs, stacked, where
+from wardfed.data.events import AFTERWARDS, happened
 from wardfed.data.ids import ID, NOT_ID, OTHER_ID, are_answers, holds_id, without_values
+from wardfed.data.spelling import is_censored
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.dictionary.yes_no import other_spellings
@@ -18,6 +20,7 @@ from wardfed.study.schema import Study
 from wardfed.study.task import Level
 
 _OLDEST = 90  # Sources hide higher ages in different ways.
+_MILESTONES = ("birth", "death", "hospital_admission", "hospital_discharge", "icu_admission", "icu_discharge")
 _HOURS_A_YEAR = 24 * 365.25
 _EVENTS_PER_SLICE = 4_000_000
 _MOST_PAIRS = 2**22  # Up to here, counting every possible pair of code and unit is quicker than sorting.
@@ -48,7 +51,8 @@ def _level_position(*levels: Level) -> pl.Expr:
     # `replace_strict` would do, but it plans a join each time, which takes far longer than one patient's values.
     value, known = pl.col("numeric_value").cast(pl.Float64), pl.lit(pl.Series(list(numbers)))
     nearest = known.search_sorted(value).clip(upper_bound=len(numbers) - 1)
-    by_number = pl.when(known.gather(nearest) == value).then(pl.lit(pl.Series(list(numbers.values()))).gather(nearest))
+    is_level = (known.gather(nearest) == value) & ~is_censored(text).fill_null(False)  # ">0" is not 0.
+    by_number = pl.when(is_level).then(pl.lit(pl.Series(list(numbers.values()))).gather(nearest))
     return by_word.fill_null(by_number)
 
 
@@ -73,10 +77,9 @@ class StudyEvents:
         self._patient = self._patients.of(events["subject_id"])
         self._kind, self._kinds = _kinds_of(events)
         self._keys = {code: _key_of(code) for code, _, _ in self._kinds}
-        named = pl.DataFrame([events["subject_id"], events["time"], events["text_value"].alias("id")])
-        self.index_events = where(named, self._has_key({built_in().key(study.task.index_event)}))
         self._events = self._without_ids(events, tally)
-        used_keys = set(map(built_in().key, [*study.codes, "birth"]))
+        self.index_events = self._index_events(events["text_value"].alias("id"))
+        used_keys = set(map(built_in().key, [*study.codes, "birth", "followed_until"]))
         for code, _, count in self._kinds:
             if self._keys[code] and self._keys[code] not in used_keys:
                 tally.unused[code] += count
@@ -86,8 +89,16 @@ class StudyEvents:
         self._tally_usable(tally)
         self._tally_unreadable(tally)
         task = study.task
-        self._few = {built_in().key(name) for name in (*task.end_events, task.outcome, "birth")}
+        self._few = {built_in().key(name) for name in (*task.end_events, task.outcome, *_MILESTONES)}
         self._milestones = where(self._events, self._has_key(self._few))  # Set apart in one pass.
+
+    def _index_events(self, ids: pl.Series) -> pl.DataFrame:
+        """Without those that say no. A measurement of 0 is no such answer."""
+        name = built_in().name_of(self._study.task.index_event)
+        own = where(self._events.hstack([ids]), self._has_key({built_in().key(name)}))
+        entry = built_in().variables.get(name)
+        is_measurement = name in self._study.variables.series or bool(entry and entry.unit)
+        return (own if is_measurement else own.filter(happened())).select("subject_id", "time", "id")
 
     def _without_ids(self, events: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         is_id = np.array([holds_id(code, unit) for code, unit, _ in self._kinds], dtype=np.bool_)
@@ -138,6 +149,11 @@ class StudyEvents:
             return where(self._events, self._has_key(keys))
         codes = [code for code, key in self._keys.items() if key in keys]
         return where(self._milestones, self._milestones["code"].is_in(codes))
+
+    def latest_times(self) -> pl.DataFrame:
+        """The time of each patient's `latest` record, of any kind that a study could read."""
+        readable = where(self._events[["subject_id", "time"]], ~self._has_key({""}))
+        return readable.filter(pl.col("time") < AFTERWARDS).group_by("subject_id").agg(latest=pl.col("time").max())
 
     def _has_key(self, keys: set[str]) -> NDArray[np.bool_]:
         return np.array([self._keys[code] in keys for code, _, _ in self._kinds], dtype=np.bool_)[self._kind]

@@ -9,6 +9,10 @@ class Tally:
     patients: int = 0
     excluded: Counter[str] = field(default_factory=Counter)  # Examples, by the first reason that applies.
     without_index: int = 0
+    labelled: int = 0  # Examples.
+    outcomes: int | None = None  # In all the records, with any value but a no. None where no labels were sought.
+    impossible_orders: Counter[str] = field(default_factory=Counter)  # Patients, by the order.
+    coded_later: Counter[str] = field(default_factory=Counter)  # Examples that meet a rule only after the window.
     unused: Counter[str] = field(default_factory=Counter)  # Events, by code.
     present: set[str] = field(default_factory=set)  # Variables that any event has.
     ids: set[str] = field(default_factory=set)  # The keys of the codes whose values were hidden, being ids.

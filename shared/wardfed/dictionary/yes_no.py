@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-_WORDS = (("no", "false"), ("yes", "true"))
+_WORDS = (("no", "false", "unchecked"), ("yes", "true", "checked"))
 
 
 def other_spellings(levels: Sequence[str | int]) -> dict[str | int, int]:

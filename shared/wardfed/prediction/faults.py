@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from wardfed.data.check import by_variable, listed
 from wardfed.data.findings import Findings
+from wardfed.data.problems import by_variable, listed
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import built_in
 from wardfed.study.schema import Study

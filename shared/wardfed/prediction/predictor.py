@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.data.check import listed, problems
 from wardfed.data.features import build_examples
+from wardfed.data.problems import listed, problems
 from wardfed.data.store import EventStore
 from wardfed.data.tally import Tally
 from wardfed.errors import UserError

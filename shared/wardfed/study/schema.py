@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from wardfed.dictionary.lookup import built_in
 from wardfed.dictionary.schema import EventCode
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
@@ -231,7 +232,13 @@ class Study(Settings):
     def codes(self) -> list[str]:
         """Of every event that it reads."""
         task = self.task
-        return [*self.variables.names, *task.include, *task.end_events, task.index_event, task.outcome]
+        competing = task.competing_events * (task.label != "value")
+        return [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, task.outcome]
+
+    def is_code_set(self, name: str) -> bool:
+        """Whether a patient has many values of this variable side by side, as of diagnoses."""
+        entry = built_in().variables.get(built_in().name_of(name))
+        return built_in().key(name) in map(built_in().key, self.variables.codes) or bool(entry and entry.text)
 
     @property
     def embedded_notes(self) -> Notes | None:

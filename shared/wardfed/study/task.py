@@ -16,7 +16,10 @@ Lookback = Annotated[int, Field(ge=0, le=100 * YEAR_HOURS)]
 
 
 class Rule(Settings):
-    """On a variable's first value in the window. Only `none_of` lets in a patient who has no value."""
+    """On a variable's first value in the window or, for codes, on the beginning of any up to the window's end.
+
+    Only `none_of` lets in a patient who has no value.
+    """
 
     between: Range | None = None
     one_of: Levels = Field(default=[])
@@ -36,6 +39,8 @@ class Task(Settings):
     most_examples: int = Field(default=64, ge=1, le=MOST_TOKENS)
     include: dict[EventCode, Rule] = Field(default={}, max_length=20)
     end_events: list[EventCode] = Field(default=["death"], max_length=20)
+    # After one of these the outcome cannot happen, so a patient needs no further follow-up.
+    competing_events: list[EventCode] = Field(default=["death"], max_length=20)
 
     lookback_hours: Lookback = 0
     window_hours: int = Field(ge=0, le=YEAR_HOURS)

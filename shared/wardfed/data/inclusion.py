@@ -1,0 +1,49 @@
+"""Which windows meet a study's rules of inclusion. A rule sees nothing that came after its window."""
+
+import polars as pl
+
+from wardfed.data.study_events import StudyEvents, level_position
+from wardfed.data.tally import Tally
+from wardfed.naming import plain_name
+from wardfed.study.schema import Study
+from wardfed.study.task import Level
+
+_LONGEST_CODE = 400  # Characters. More than any prefix, with its punctuation.
+
+
+def meeting(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study, tally: Tally) -> pl.Series:
+    """The windows that meet the rule on one variable. An hourly task decides at its first hour."""
+    rule, hours = study.task.include[name], 0 if study.task.is_hourly else study.task.window_hours
+    if rule.between:
+        firsts = _first_values(events, windows, name, hours)
+        return firsts.filter(pl.col("numeric_value").is_between(*rule.between))["window"]
+    levels = rule.one_of or rule.none_of
+    if study.is_code_set(name):
+        coded = windows.join(_first_codes(events, name, levels), on="subject_id")
+        is_known = pl.col("coded").is_null() | (pl.col("coded") <= pl.col("start") + pl.duration(hours=hours))
+        listed = coded.filter(is_known)["window"]
+        tally.coded_later[name] += len(coded) - len(listed)
+    else:
+        listed = _first_values(events, windows, name, hours).filter(level_position(levels).is_not_null())["window"]
+    return listed if rule.one_of else windows["window"].filter(~windows["window"].is_in(listed.implode()))
+
+
+def _first_values(events: StudyEvents, windows: pl.DataFrame, name: str, hours: int) -> pl.DataFrame:
+    is_usable = pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null())
+    return pl.concat(
+        events.in_windows(some, [name])
+        .filter(is_usable, pl.col("hour") <= hours)
+        .sort("hour", "numeric_value", "text_value")
+        .unique("window", keep="first")
+        for some in events.in_slices(windows)
+    )
+
+
+def _first_codes(events: StudyEvents, name: str, prefixes: list[Level]) -> pl.DataFrame:
+    """When each patient first had a code that begins so. The time is null if one such code has none."""
+    plain = [pl.escape_regex(prefix) for prefix in map(plain_name, map(str, prefixes)) if prefix]
+    written = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String).str.strip_suffix(".0"))
+    code = written.str.head(_LONGEST_CODE).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]", "")
+    own = events.named(name).filter(code.str.contains(f"^(?:{'|'.join(plain)})") & bool(plain))
+    time = pl.col("time")
+    return own.group_by("subject_id").agg(coded=pl.when(~time.has_nulls()).then(time.min()))
