@@ -69,6 +69,17 @@ def test_a_run_uses_what_was_shown_whatever_the_files_held_before_or_after(site)
         site.ask(FIRST, calls.CLOSE)
 
 
+def test_an_outcome_that_occurs_nowhere_is_approved_only_when_the_person_says_so(site):
+    write_survey(site.folder / "survey.csv", 9)
+    with pytest.raises(UserError, match=r"(?s)diabetes occurs nowhere.*--accept-problems"):
+        approve(site)
+    with refused(Code.AWAITING_APPROVAL):
+        site.begin()
+    assert approve(site, "--accept-problems").endswith("Approved.")
+    site.begin()
+    assert site.patients(FIRST) == ids(1, 9)
+
+
 def test_an_approval_lapses_with_its_cohort_or_when_notes_are_withheld(site):
     for spoil in (
         lambda: shutil.rmtree(site.work(FIRST)),

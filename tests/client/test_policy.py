@@ -195,7 +195,8 @@ def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
         one.begin("exposing", plan=exposing)
     given = Start.of(bytes(32), initial_weights(study_for(3)))
     start = f'training.init={{source="{given.source}", weights="{given.weights}"}}'
-    for number, key in enumerate(["task.include.age.between=[57, 58]", "variables.codes.notes.buckets=8", start]):
+    keys = "task.include.age.between=[57, 58]", "variables.codes.notes.buckets=8", "task.label=occurs", start
+    for number, key in enumerate(keys):
         with refused(Code.AWAITING_APPROVAL):
             one.begin(f"picking-{number}", plan=Plan.of(study_for(4, "training.rounds=3", "privacy.epsilon=1", key)))
     one.begin("by-rule", plan=OTHER)

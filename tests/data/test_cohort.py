@@ -107,6 +107,7 @@ def test_overlapping_windows_give_the_same_rows_in_slices(monkeypatch):
         (n, hour, *event) for n in (1, 2) for hour in range(9) for event in [("start",), ("x", hour / 4), ("y", hour)]
     ]
     task = TASKS["each"] | {"include": {"y": {"none_of": [2]}}}
+    rows += [(n, 9000, "last_contact") for n in (1, 2)]
     whole, _ = built(task, *rows)
     monkeypatch.setattr(study_events, "_EVENTS_PER_SLICE", 60)
     assert_same(built(task, *rows)[0], whole)

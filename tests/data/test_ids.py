@@ -149,7 +149,7 @@ def aimed_studies(events, chance):
     """Each way to read a value, on each code that could hold an id, with levels that are the values themselves."""
     name_of = {code: built_in().key(code) for code in sorted(events["code"].unique())}
     index = next(code for code in ("icu_admission", "survey", "row", "beat") if code in name_of)
-    base = {"index_event": index, "label": "occurs", "lookback_hours": 24, "window_hours": 0}
+    base = {"index_event": index, "label": "occurs", "lookback_hours": 24, "window_hours": 0, "horizon_hours": 0}
     numbers = {"static": {"heart_rate": {"normal": [60, 100], "plausible": [10, 300]}}}
     for code, name in name_of.items():
         if code in built_in().variables and code not in ("other_id", "hospital_admission", "icu_admission"):
@@ -165,7 +165,7 @@ def aimed_studies(events, chance):
         yield study_of(base | {"index_event": name, "examples": "each"}, {"series": {name: ANY_NUMBER}})
         for rule in bound, {"one_of": levels}, {"none_of": levels}:
             yield study_of(base | {"include": {name: rule}}, numbers)
-        labelled = base | {"outcome": name, "positive": ["neither"], "negative": levels}
+        labelled = base | {"horizon_hours": 8784, "outcome": name, "positive": ["neither"], "negative": levels}
         yield study_of(labelled, numbers)
         yield study_of(labelled | {"label": "value", "positive": levels, "negative": ["neither"]}, numbers)
         yield study_of(labelled | {"label": "value", "kind": "regression", "typical": [0, 40]}, numbers)
@@ -232,7 +232,7 @@ def test_a_table_can_say_that_something_did_not_happen(tmp_path, code, shape, no
 def test_an_admission_that_did_not_happen_is_never_silently_taken_for_one(no, yes):
     rows = [row for at, answer in enumerate([no, yes]) for row in [(at, 0, "start"), (at, 5, "icu_admission", answer)]]
     task = {"window_hours": 0, "outcome": "icu_admission", "label": "occurs", "positive": [yes], "negative": [no]}
-    study, tally = study_of(task, {"static": {"age": ANY_NUMBER}}), Tally()
+    study, tally = study_of(task | {"horizon_hours": 5}, {"static": {"age": ANY_NUMBER}}), Tally()
     labels = build_examples(events_of(*rows), study, tally=tally).labels.tolist()
     is_told = "icu_admission count as ids" in " ".join(problems(study, tally, Findings()))
     assert (labels, is_told) == (([1, 1], True) if no == "none" else ([0, 1], False))
@@ -250,9 +250,8 @@ def test_an_observation_that_is_mapped_to_an_admission_can_say_no(tmp_path, code
     ]
     (tmp_path / "all.ndjson").write_text("".join(json.dumps(one) + "\n" for one in patients + answers))
     mapping = Mapping.checked({"variables": {"icu_admission": {"loinc": ["95420-6"]}}}, "The mapping")
-    events = pl.concat(
-        [read_events(tmp_path, "fhir", mapping=mapping).frame(), events_of(("a", 0, "start"), ("b", 0, "start"))]
-    )
+    starts = events_of(("a", 0, "start"), ("a", 175_680, "last_contact"), ("b", 0, "start"))
+    events = pl.concat([read_events(tmp_path, "fhir", mapping=mapping).frame(), starts])
     task = {"window_hours": 0, "outcome": "icu_admission", "label": "occurs", "horizon_hours": 175_680}
     assert build_examples(events, study_of(task, {"static": {"age": ANY_NUMBER}})).labels.tolist() == [0, 1]
 
