@@ -30,8 +30,6 @@ def test_the_demo_gives_the_same_events_as_mimic_iv():
         # MEDS does not say "alive" where the destination is unknown. The outcome is in `death_in_hospital`.
         text = pl.when(pl.col("code") != "hospital_discharge").then("text_value")
         known = read.events.filter(pl.col("code").is_in(list(built_in().variables)))
-        # Only MEDS has the outpatient readings, which are dated only.
-        known = known.filter(~(pl.col("code").str.starts_with("cuff") & (pl.col("time").dt.second() == 59)))
         return known.with_columns(text_value=text).unique().sort(pl.all())
 
     events = distinct(demo(MEDS, "meds"))
@@ -82,6 +80,22 @@ def test_another_hospitals_codes_are_read_by_their_vocabulary_or_their_parents(t
     assert read.texts("glucose") == ["haemolysed"]
     assert set(read.texts("diagnosis")) == {"I50.9", "428.0"}
     assert read.findings.unmapped == {"LAB//220045//bpm": 1}
+
+
+def test_a_released_result_counts_from_when_its_sample_was_taken(tmp_path):
+    early, late = NOON.replace(hour=6), NOON.replace(hour=9)
+    rows = [event("LAB//SPECIMEN_COLLECTED//50813//STAT", time=time) for time in (early, late, NOON.replace(hour=13))]
+    rows += [event("LAB//RESULT//50813//mmol/L", 3.0), event("LAB//RESULT//50912//mg/dL", text_value="<0.5")]
+    rows += [event("LAB//RESULT//51491//units", 6.0), event("Blood Pressure", text_value="120/80")]
+    write_tables(tmp_path / "metadata", {"codes": [{"code": rows[-2]["code"], "description": "Urine pH"}]}, ".parquet")
+    read = Read(write_meds_rows(tmp_path, rows), "meds")
+    assert read.events.select("code", "time", "numeric_value").rows() == [
+        ("lactate", late, 3),
+        ("creatinine", NOON, 0.5),
+        ("cuff_diastolic_pressure", NOON, 80),
+        ("cuff_systolic_pressure", NOON, 120),
+    ]
+    assert read.findings.titles == {"mimic/51491": "Urine pH"}
 
 
 def test_a_site_can_map_a_code_by_its_name(tmp_path):

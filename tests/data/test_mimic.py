@@ -163,6 +163,12 @@ def test_a_discharge_summary_does_not_count_from_the_midnight_before(tmp_path):
     assert read.of("note").filter(text_value="Went home.")["time"].item() > FIRST.discharged
 
 
+def test_an_unmapped_item_has_its_label(tmp_path):
+    tables = mimic4_tables(1) | {"d_labitems": [{"itemid": 51478, "label": "Glucose", "fluid": "Urine"}]}
+    tables["labevents"][0]["itemid"] = 51478
+    assert Read(write_tables(tmp_path, tables), "mimic-iv").findings.titles == {"mimic/51478": "Glucose in urine"}
+
+
 def test_an_order_in_both_drug_tables_counts_once(tmp_path):
     order = FIRST.keys | {"starttime": FIRST.icu_in, "medication": made_up.DRUG}
     read = Read(write_tables(tmp_path, mimic4_tables(1) | {"pharmacy": [order]}), "mimic-iv")

@@ -172,6 +172,47 @@ def test_concepts_come_before_source_values(folder, events):
     assert events_of(folder, variables={"glucose": {"omop": [12]}}).filter(code="glucose").height == 1
 
 
+def with_visits(tmp_path, *visits, **changes):
+    headings = "person_id,visit_occurrence_id,visit_concept_id,visit_type_concept_id,discharged_to_concept_id,"
+    headings += "visit_start_date,visit_end_date\n"
+    stays = headings + "".join(f"{visit},2020-01-01,2020-01-05\n" for visit in visits)
+    return lay_out(tmp_path, **{"visit_occurrence": stays, "visit_detail": None} | changes)
+
+
+def test_a_patient_who_is_still_there_has_no_discharge(tmp_path):
+    events = events_of(with_visits(tmp_path, "1,5,32037,32220,0", "2,6,32037,32817,32220"))
+    assert len(events.filter(code="icu_admission")) == 2
+    assert {"icu_discharge", "hospital_discharge", "death_in_hospital"}.isdisjoint(events["code"])
+
+
+def test_the_concepts_that_count_as_a_stay_are_listed_and_can_be_removed(tmp_path):
+    folder = with_visits(tmp_path, "1,5,32037,,", "2,6,4160026,,", "2,7,9202,,")
+    store = read_events(folder, "omop")
+    assert store.findings.counted["Counted as intensive care"] == {"omop/32037": 1}
+    assert (store.findings.unmapped["omop/4160026"], store.findings.unmapped["omop/9202"]) == (1, 0)
+    events = events_of(folder, ignore=["omop/32037"], variables={"icu_admission": {"omop": [4160026]}})
+    assert events.filter(code="icu_admission")["text_value"].to_list() == ["6"]
+
+
+def test_standard_concepts_and_units_need_no_concept_table(tmp_path):
+    results = "person_id,measurement_concept_id,measurement_date,value_as_number,unit_concept_id\n"
+    results += "1,3027018,2020-01-02,80,8541\n1,3016723,2020-01-02,88.4,8749\n"
+    events = events_of(lay_out(tmp_path, concept=None, measurement=results))
+    values = [events.filter(code=code)["numeric_value"].item() for code in ("heart_rate", "creatinine")]
+    assert values == pytest.approx([80, 1], abs=0.001)
+
+
+def test_a_site_can_choose_the_vocabulary_and_sees_the_mix(folder):
+    assert read_events(folder, "omop").findings.counted["Vocabularies of diagnosis"] == {"icd10": 1, "snomed": 1}
+    events = events_of(folder, vocabularies={"diagnosis": ["snomed"], "medication": ["rxnorm"]})
+    assert events.filter(code="diagnosis")["text_value"].to_list() == ["84114007"] * 2
+    assert events.filter(code="medication")["text_value"].to_list() == ["5224", "own mixture"]
+
+
+def test_an_unmapped_code_has_the_sources_own_name(folder):
+    assert read_events(folder, "omop").findings.titles["loinc/2350-7"] == "Glucose in urine"
+
+
 def test_every_row_is_kept_or_has_a_reason(tmp_path):
     findings = read_events(
         lay_out(tmp_path, measurement=TABLES["measurement"] + "1,10,soon,,,87,,,\n"), "omop"
@@ -211,7 +252,7 @@ def test_the_synthea_set_has_its_published_counts():
     counts = dict(store.frame()["code"].value_counts().rows())
     assert [counts[code] for code in ("birth", "death", "visit")] == [28, 3, 1791]
     assert store.findings.read["measurement"] == 10_040
-    assert {reason for _, reason in store.findings.dropped} == {found.UNMAPPED}
+    assert {reason for _, reason in store.findings.dropped} == {found.UNMAPPED, found.NO_VALUE}
 
 
 @pytest.mark.parametrize("records", ["made up", "demo"])

@@ -59,13 +59,13 @@ class Clock:
         patients: pl.Series,
         codes: pl.Series | None = None,
         *,
-        midnight_is_date: bool = False,
+        midnight_is_date: pl.Series | bool = False,
         midnight_may_be_date: bool = False,
     ) -> pl.Series:
         """Null where a cell is no time. Read each cell only once.
 
-        `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for a column
-        of dates, and `midnight_may_be_date` for a format that writes a date as a midnight among true times.
+        `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for rows that
+        are mostly dated only, and `midnight_may_be_date` for a format that writes a date as a midnight among true times.
         """
         local, dated, offset, names_utc = spelling.written_times(cells, self._mapping)
         self._has_doubts |= midnight_may_be_date
@@ -151,9 +151,10 @@ class Clock:
         return events.select(time).to_series()
 
     def _dates(
-        self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: bool
+        self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: pl.Series | bool
     ) -> pl.Series | None:
-        if (codes is not None or midnight_is_date) and (at_midnight := local.to_physical() % _DAY == 0).any():
+        is_asked = codes is not None or midnight_is_date is not False
+        if is_asked and (at_midnight := local.to_physical() % _DAY == 0).any():
             is_meant = at_midnight & midnight_is_date
             if codes is not None:
                 codes, name_of = codes.cast(pl.String), self._mapping.dictionary.name_of

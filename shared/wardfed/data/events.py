@@ -1,6 +1,6 @@
 """The event table that every format is read into. Its columns are those of MEDS, with ids kept as text."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import polars as pl
 
@@ -23,9 +23,6 @@ NO_EVENTS = pl.DataFrame(schema=EVENT_SCHEMA)
 NOMINAL_ADMISSION = datetime(2000, 1, 1)
 # The time of an outcome that the source gives without one. No window reaches it.
 AFTERWARDS = datetime(9999, 1, 1)
-
-# What is dated only is known at the last second of its day.
-REST_OF_DAY = timedelta(days=1, seconds=-1)
 
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
@@ -62,6 +59,8 @@ def is_midnight(time: pl.Expr) -> pl.Expr:
 
 def days_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:
     """From the start of one date to the end of another, this is the difference of the dates, as hospitals count it."""
-    seconds, rest = (end - start).dt.total_seconds(), int(REST_OF_DAY.total_seconds())
-    are_dates = (seconds % 86_400 == rest) & ((end - start).dt.total_microseconds() % 10**6 == 0)
-    return pl.when(are_dates).then(seconds - rest).otherwise(seconds) * (1 / 86_400)
+    seconds = (end - start).dt.total_seconds()
+    days = ((seconds + 1) * (1 / 86_400)).round()
+    rest = (seconds + 1 - days * 86_400).abs()  # It is an hour where summer time began or ended.
+    are_dates = (end.dt.second() == 59) & (days > 0) & ((rest == 0) | ((rest == 3600) & is_midnight(start)))
+    return pl.when(are_dates).then(days - 1).otherwise(seconds * (1 / 86_400))

@@ -57,6 +57,10 @@ def ingest(reader: Reader, source: Source) -> EventStore:
     return store
 
 
+def _count(rows: pl.DataFrame) -> int:
+    return int(rows["is_counted"].sum()) if "is_counted" in rows else len(rows)
+
+
 def _plain_word(word: str) -> str:
     """Its comparator is all that tells `<89` from `>89`."""
     return "".join(sign for sign in "<>" if sign in word) + plain_name(word)
@@ -85,7 +89,7 @@ class _Batch:
         self._convert_units()
         self._apply_ranges()
         self._mark_ids()
-        self._findings.kept[self._table] += len(self._rows)
+        self._findings.kept[self._table] += _count(self._rows)
         self._put(code=self._rows["variable"])
         return self._statuses.among(self._rows) if self._variables & WITH_STATUS else as_events(self._rows)
 
@@ -101,8 +105,9 @@ class _Batch:
         marks = self._rows.select(wrong.fill_null(False)).to_series()
         if not marks.any():
             return self._rows.clear()
-        self._findings.dropped[self._table, reason] += int(marks.sum())
         gone, self._rows = self._rows.filter(marks), self._rows.filter(~marks)
+        if count := _count(gone):
+            self._findings.dropped[self._table, reason] += count
         return gone
 
     def _map_codes(self) -> None:
@@ -131,7 +136,7 @@ class _Batch:
         self._rows.hstack([column.gather(positions) for column in known.get_columns()[1:]], in_place=True)
 
     def _split_pairs(self) -> None:
-        """A cell such as `120/80` becomes two rows, and each counts as read."""
+        """A cell such as `120/80` becomes a row for each part. Only the first counts among rows kept or dropped."""
         if "otherwise" in self._rows:
             self._rows = self._rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
         rows, entries = self._rows, self._having(lambda entry: entry.pair)
@@ -140,19 +145,19 @@ class _Batch:
         is_pair = rows["variable"].is_in(list(entries)) & rows["value"].str.contains("/", literal=True)
         if not is_pair.any() or not (is_pair := (is_pair & rows["value"].str.contains(_PAIR)).fill_null(False)).any():
             return
-        parts, pairs = [rows.filter(~is_pair)], rows.filter(is_pair)
+        parts, pairs = [rows.filter(~is_pair).with_columns(is_counted=True)], rows.filter(is_pair)
         for at in range(max(len(entry.pair) for entry in entries.values())):
             names = {name: entry.pair[at] for name, entry in entries.items() if at < len(entry.pair)}
             part = pairs.with_columns(
                 pl.col("variable").replace_strict(names, default=None),
                 pl.coalesce(pl.col("value").str.extract(_PAIR, 4), pl.col("unit").cast(pl.String)).alias("unit"),
                 pl.col("value").str.extract(_PAIR, at + 1),
+                is_counted=at == 0,
             )
             # Units are converted by code, so each part needs its own.
             parts.append(part.drop_nulls(["variable", "value"]).with_columns(code=pl.col("code") + f" ({at})"))
             self._variables.update(names.values())
         self._rows = pl.concat(parts, how="vertical_relaxed")
-        self._findings.read[self._table] += len(self._rows) - len(rows)
 
     def _numbers(self, cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
         """And which of them are the bound of a censored value, if any are."""

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.clock import start_of_day
+from wardfed.data.clock import may_be_date, start_of_day
 from wardfed.data.findings import NO_VALUE, UNMAPPED, UNREADABLE_TIME
 from wardfed.data.readers.rows import Batches, dropping, number_or_text, timed
 from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import SourceFile, source_files
-from wardfed.data.tables import Table, open_table
+from wardfed.data.source_files import SourceFile
+from wardfed.data.tables import Table
 from wardfed.errors import UserError
 
 _MOST_DESCRIPTION_BYTES = 2**20
@@ -30,6 +30,9 @@ _ITEM_KINDS = ("LAB", "ICU_CHART", "SUBJECT_FLUID_OUTPUT")
 # Newer conversions time a laboratory's result when it was released, and give its sample an event of its own.
 _RESULT, _SAMPLE = "LAB//RESULT//", "LAB//SPECIMEN_COLLECTED//"
 _LONGEST_TURNAROUND = timedelta(days=14)
+# From MIMIC's `omr`, which is left out so that a patient has the same values here as in MIMIC's other forms.
+_IS_OUTPATIENT_PRESSURE = (pl.col("code") == "Blood Pressure") & may_be_date(pl.col("time")).fill_null(False)
+_MOSTLY_DATED = r"(?i)^(HOSPITAL_DISCHARGE|ICU_DISCHARGE|DIAGNOSIS|ICD)"
 _IDS = {"hospital_admission": "hadm_id", "icu_admission": "icustay_id"}
 
 
@@ -51,7 +54,7 @@ _READINGS = pl.Schema(
 
 
 def read(source: Source) -> Iterator[Feed]:
-    files = list(source_files(source.path, lambda path: path.suffix == ".parquet" or path.name == "dataset.json"))
+    files = list(source.files(lambda path: path.suffix == ".parquet" or path.name == "dataset.json"))
     folders = {file.path: set(file.path.relative_to(source.path).parts[:-1]) for file in files}
     shards = [file for file in files if file.path.suffix == ".parquet" and not folders[file.path] & _NOT_DATA]
     shards = [file for file in shards if "data" in folders[file.path]] or shards
@@ -61,22 +64,27 @@ def read(source: Source) -> Iterator[Feed]:
     codes = _Codes(source, metadata)
     icu_types: list[pl.DataFrame] = []
     for shard in shards:
-        yield Feed("/".join(shard.path.parts[-2:]), _batches(source, shard, codes, icu_types))
+        yield Feed(_name(shard), _batches(source, shard, codes, icu_types))
     # An ICU admission gives a second event. Counted apart, the shards' rows are the data set's events.
     yield Feed("ICU types", icu_types)
     source.findings.titles |= {code: title for code, title in codes.titles() if code in source.findings.unmapped}
 
 
+def _name(shard: SourceFile) -> str:
+    return "/".join(shard.path.parts[-2:])
+
+
 def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list[pl.DataFrame]) -> Batches:
     optional = ["numeric_value", "text_value", "unit", *_IDS.values()]
-    table, samples = open_table(shard, source.findings.remarks), None
-    for rows in table.batches(["subject_id", "time", "code"], optional):
-        rows = _on_clock(rows, source)
+    samples = None
+    counted = source.table(shard).counted_in(source.findings.rows_read, _name(shard))
+    for rows in counted.batches(["subject_id", "time", "code"], optional):
+        rows = _on_clock(rows, source, codes)
         if rows["code"].str.starts_with(_RESULT).any():
-            samples = _samples(table, source) if samples is None else samples
+            samples = _samples(source.table(shard), source, codes) if samples is None else samples
             rows = _when_sampled(rows, samples)
         rows = rows.join(codes.readings(rows["code"].unique()), on="code")
-        is_unmapped = pl.col("event").is_null()
+        is_unmapped = pl.col("event").is_null() | (_IS_OUTPATIENT_PRESSURE & codes.has_mimic_items)
         # The dictionary would take these for names, and make a variable of each.
         source.findings.unmapped.update(dict(rows.filter(is_unmapped)["code"].value_counts().iter_rows()))
         rows = dropping(dropping(rows, is_unmapped, UNMAPPED), pl.col("is_unreadable"), UNREADABLE_TIME)
@@ -93,11 +101,13 @@ def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list
                 yield events if is_timeless else timed(events)
 
 
-def _on_clock(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
+def _on_clock(rows: pl.DataFrame, source: Source, codes: "_Codes") -> pl.DataFrame:
     """MEDS has no dates, so it writes one as its midnight."""
     code, written = rows["code"].cast(pl.String).fill_null(""), rows["time"]
     names = code.set(code == "MEDS_DEATH", "death")
-    time = source.clock.read(written, rows["subject_id"], names, midnight_may_be_date=True)
+    # MIMIC has a time for these, and its other forms keep it.
+    by_day = False if codes.has_mimic_items else code.str.contains(_MOSTLY_DATED)
+    time = source.clock.read(written, rows["subject_id"], names, midnight_is_date=by_day, midnight_may_be_date=True)
     return rows.with_columns(code=code, time=time, is_unreadable=time.is_null() & written.is_not_null())
 
 
@@ -105,11 +115,11 @@ def _item(prefix: str) -> pl.Expr:
     return pl.col("code").str.extract(f"^{prefix}([^/]+)")
 
 
-def _samples(table: Table, source: Source) -> pl.DataFrame:
+def _samples(table: Table, source: Source, codes: "_Codes") -> pl.DataFrame:
     """When each item's samples were taken. A shard holds whole patients."""
     is_sample = pl.col("code").cast(pl.String).str.starts_with(_SAMPLE)
     rows = pl.concat(
-        _on_clock(rows.filter(is_sample), source) for rows in table.batches(["subject_id", "time", "code"])
+        _on_clock(rows.filter(is_sample), source, codes) for rows in table.batches(["subject_id", "time", "code"])
     )
     return rows.select("subject_id", item=_item(_SAMPLE), sampled="time").drop_nulls().sort("sampled")
 
@@ -148,11 +158,11 @@ class _Codes:
     def __init__(self, source: Source, metadata: dict[str, SourceFile]) -> None:
         self._dictionary, self._statuses = source.mapping.dictionary, source.statuses
         self._descriptions: dict[str, str] = {}
-        self._has_mimic_items = "mimic" in _dataset_name(metadata.get("dataset.json")).lower()
+        self.has_mimic_items = "mimic" in _dataset_name(metadata.get("dataset.json")).lower()
         self._parents: dict[str, list[str]] = {}
         self._known: dict[str, _Reading] = {}
         file = metadata.get("codes.parquet")
-        table = file and open_table(file, source.findings.remarks)
+        table = file and source.table(file)
         if table and table.has("code", "description"):
             for code, description in table.read(["code", "description"]).drop_nulls().cast(pl.String).iter_rows():
                 if not code.startswith(_SAMPLE):  # It has no value that a mapping could gain.
@@ -184,7 +194,7 @@ class _Codes:
         if reading := _by_convention(kind.upper(), parts):
             return reading
         unit = parts[1] if kind in (*_ITEM_KINDS, "LOINC") else None
-        if kind in _ITEM_KINDS and self._has_mimic_items and (parts[0] or "").isdigit():
+        if kind in _ITEM_KINDS and self.has_mimic_items and (parts[0] or "").isdigit():
             # Its parents are not asked: the dictionary leaves some items out on purpose.
             return _Reading(f"mimic/{parts[0]}", stated_unit=unit, is_measured=True)
         is_name = "/" not in code
