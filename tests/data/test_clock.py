@@ -108,3 +108,8 @@ def test_spellings_of_an_offset():
 def test_a_year_without_its_century_is_refused(cell):
     with pytest.raises(UserError, match="no century"):
         spelling.written_times(pl.Series([cell]), Mapping())
+
+
+def test_the_mapping_can_say_until_when_everyone_was_followed(tmp_path):
+    read = read_rows(tmp_path, ADMITTED, followed_until="2024-03-05", time_zone="Asia/Tokyo")
+    assert hours(read, "followed_until") == [40]

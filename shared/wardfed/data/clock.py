@@ -7,12 +7,12 @@ of its day, so that no window closes later than it truly did.
 for a date, can depend on the patient's other rows. So both are marked, by their microseconds, until `Clock.placed`.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.events import AFTERWARDS, is_midnight
+from wardfed.data.events import AFTERWARDS, as_events, is_midnight
 from wardfed.data.mapping import Mapping
 
 BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
@@ -65,7 +65,7 @@ class Clock:
         """Null where a cell is no time. Read each cell only once.
 
         `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for rows that
-        are mostly dated only, and `midnight_may_be_date` for a format that writes a date as a midnight among true times.
+        are mostly dated only, and `midnight_may_be_date` for a format that writes dates as midnights among true times.
         """
         local, dated, offset, names_utc = spelling.written_times(cells, self._mapping)
         self._has_doubts |= midnight_may_be_date
@@ -101,6 +101,17 @@ class Clock:
             f"The records mix times that have an offset, such as {self._examples[True]!r:.50}, with local times, such "
             f"as {self._examples[False]!r:.50}. Say where the local times were taken, in the mapping file, as in "
             'time_zone = "Europe/Berlin".'
+        ]
+
+    def follow_up(self, events: pl.DataFrame) -> list[pl.DataFrame]:
+        """An event for each patient on the day up to which the mapping says that all outcomes are recorded."""
+        if not (day := self._mapping.followed_until):
+            return []
+        patients = events.select(pl.col("subject_id").unique())
+        return [
+            as_events(
+                patients.with_columns(code=pl.lit("followed_until"), time=datetime.combine(day, datetime.max.time()))
+            )
         ]
 
     def resolved(self, events: pl.DataFrame) -> pl.DataFrame:

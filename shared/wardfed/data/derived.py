@@ -12,7 +12,7 @@ _CODE, _TIME, _VALUE = pl.col("code"), pl.col("time"), pl.col("numeric_value")
 
 
 def with_derived(as_read: pl.DataFrame, dictionary: Dictionary, clock: Clock) -> pl.DataFrame:
-    as_read = clock.resolved(as_read)
+    as_read = stacked([clock.resolved(as_read), *clock.follow_up(as_read)])
     events = clock.placed(as_read)
     codes = set(events["code"].unique())
     sums = [

@@ -93,7 +93,7 @@ class Statuses:
         status = pl.lit(written.replace_strict(statuses, default=None, return_dtype=pl.String))
         # To "was the patient discharged?", a yes leaves the status open.
         answer = pl.lit(written).str.to_lowercase()
-        is_yes, is_no = (answer.is_in([one for one in words if one.isalpha()]) for words in (YES_WORDS, NO_WORDS))
+        is_yes, is_no = (answer.is_in(words) for words in (YES_WORDS, NO_WORDS))
         own = pl.when(is_no).then(pl.lit(IN_HOSPITAL)).when(~is_yes).then(status)
         if not self.deaths_are_recorded:
             own = own.fill_null(UNKNOWN)
@@ -121,7 +121,7 @@ class Statuses:
         status = text if text.startswith(_NOT_UNDERSTOOD) else self.read(text)
         if status is None or not status.startswith(_NOT_UNDERSTOOD):
             return status
-        if not (text.isalpha() and text.lower() in (*YES_WORDS, *NO_WORDS)):
+        if text.lower() not in (*YES_WORDS, *NO_WORDS):
             self._not_understood[status.removeprefix(_NOT_UNDERSTOOD)] += count
         return UNKNOWN
 

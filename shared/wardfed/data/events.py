@@ -27,10 +27,8 @@ AFTERWARDS = datetime(9999, 1, 1)
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
 
-NO_WORDS, YES_WORDS = (
-    [word, *(str(other) for other, at in other_spellings(["no", "yes"]).items() if at == position)]
-    for position, word in enumerate(["no", "yes"])
-)
+_ANSWERS = {"no": 0, "yes": 1} | {str(word): answer for word, answer in other_spellings(["no", "yes"]).items()}
+NO_WORDS, YES_WORDS = ([word for word in _ANSWERS if word.isalpha() and _ANSWERS[word] == one] for one in (0, 1))
 
 
 def as_events(frame: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from wardfed.data.events import NO_WORDS, YES_WORDS
 from wardfed.dictionary.lookup import built_in
 from wardfed.naming import plain_name
 
@@ -16,7 +17,7 @@ ADMISSIONS = ("hospital_admission", "icu_admission")
 ID, NOT_ID = "(id)", "(not an id)"
 
 _ADMISSION_KEYS = set(map(plain_name, ADMISSIONS))
-_ANSWERS = ["no", "n", "false", "yes", "y", "true"]
+_ANSWERS = [*NO_WORDS, *YES_WORDS]
 _OWNERS = (
     "patient|^pat|^pt|subject|subj|person|participant|member|case|study|nhs|^chi|chart|account|claim|"
     "^hospital(?=n)|medicare|medicaid|insurance|subscriber|beneficiary|^bene|"

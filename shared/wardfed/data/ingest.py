@@ -120,7 +120,9 @@ class _Batch:
         counts = self._rows["code"].value_counts()
         for written, count in counts.iter_rows():
             code = self._prefix + written
-            if code.casefold() not in ignored and (meaning := self._dictionary.meaning(code)):
+            if code.casefold() in ignored:
+                self._findings.ignored.add(code)
+            elif meaning := self._dictionary.meaning(code):
                 meanings.append((written, meaning))
                 continue
             self._findings.dropped[self._table, found.UNMAPPED] += count

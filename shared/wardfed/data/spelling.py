@@ -26,7 +26,7 @@ _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b"
 # As FHIR writes it. The general rules would read it the same, in ten times as long.
 _ISO = r"(?-u)^\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?)?$"
 _ZONE = r"(?i)(:[0-9]{2}(?:\.\d+)?(?: [AP]M)?) ?(Z|UTC|GMT|(?:UTC|GMT)?[+-](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)$"
-_NO_CENTURY = r"^\d{1,2}([./-]\d{1,2}[./-]| [A-Za-z]+ )\d{2}( |$)"
+_NO_CENTURY = r"^\d{1,2}([./-]\d{1,2}[./-]| [A-Za-z]+ )\d{2}([ :]|$)"
 # Spellings that can mean only one thing, each with what it becomes.
 _RESPELLINGS = (
     (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? ", ""),

@@ -30,12 +30,13 @@ def settled(events: pl.DataFrame) -> pl.DataFrame:
     if ends.is_empty() and statuses.is_empty():
         return pl.concat([as_events(rest), as_events(icu_ends)])
 
-    ends, statuses = _with_statuses(ends, statuses)
+    arrivals = pl.concat([admissions, icu_admissions])
+    ends, statuses = _with_statuses(ends, statuses, arrivals)
     # The time that a source gives to a stay that goes on is that of the export.
     icu_ends = icu_ends.join(ends.filter(_STATUS == IN_HOSPITAL), on=_KEYS, how="anti")
     ends = _before_readmission(ends.filter(_STATUS.ne_missing(IN_HOSPITAL)), admissions)
     deaths = events.filter(_CODE == "death", happened())
-    ends = _judged(ends, admissions, pl.concat([admissions, icu_admissions]), deaths)
+    ends = _judged(ends, admissions, arrivals, deaths)
     outcomes = pl.concat(
         [
             ends.select(*_KEYS, "died"),
@@ -65,16 +66,22 @@ def _with_nearest(
     return rows.sort(on).join_asof(others, on=on, by="subject_id", strategy=side, check_sortedness=False)
 
 
-def _with_statuses(ends: pl.DataFrame, statuses: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _with_statuses(
+    ends: pl.DataFrame, statuses: pl.DataFrame, arrivals: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The discharges, each with the latest status that was given for it apart, and the statuses that are left."""
     if statuses.is_empty():
         return ends, statuses
     known = ends.group_by("subject_id").agg(times=_TIME, last=_TIME.max())
-    # A status may have been entered a little after its discharge.
-    since = pl.when(pl.col("times").list.contains(_TIME)).then(_TIME).otherwise(_TIME - _A_DAY)
-    statuses = statuses.join(known, on="subject_id", how="left").with_columns(
-        since=pl.coalesce(since, "last", AFTERWARDS)
+    known = known.join(arrivals.group_by("subject_id").agg(arrived=_TIME.max()), on="subject_id", how="left")
+    since = (
+        pl.when(_TIME.fill_null(AFTERWARDS) == AFTERWARDS)  # It is that of the last stay, which may have no discharge.
+        .then(pl.when((pl.col("arrived") <= pl.col("last")).fill_null(True)).then("last"))
+        .when(pl.col("times").list.contains(_TIME))
+        .then(_TIME)
+        .otherwise(_TIME - _A_DAY)  # It may have been entered a little after its discharge.
     )
+    statuses = statuses.join(known, on="subject_id", how="left").with_columns(since=since.fill_null(AFTERWARDS))
     statuses = _with_nearest(statuses, ends, "forward", "since", end=_TIME)
     latest = _STATUS.filter(_TIME.eq_missing(_TIME.max()))
     stated = statuses.group_by("subject_id", "end").agg(

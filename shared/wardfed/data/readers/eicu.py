@@ -118,7 +118,7 @@ def _at(rows: pl.DataFrame, minute: pl.Expr) -> pl.DataFrame:
     is_near = (minute - pl.col("admitted")).abs() < _MINUTES_APART / 2
     rows = dropping(dropping(rows, minute.is_null(), UNREADABLE_TIME), ~is_near, FAR_FROM_STAY)
     time = NOMINAL_ADMISSION + pl.duration(seconds=pl.when(is_near).then(minute * 60).cast(pl.Int64))
-    return rows.select("subject_id", "code", "dropped", pl.col("^(value|unit)$"), time=time)
+    return rows.select("subject_id", "code", "dropped", pl.col("^(value|otherwise|unit)$"), time=time)
 
 
 _Reader = Callable[["_TimeLine", Table], Batches]
