@@ -63,6 +63,13 @@ def test_without_a_zone_a_date_goes_by_the_patients_nearest_offset(tmp_path):
     assert hours(read_rows(tmp_path, *rows, "2024-07-04T16:00:00Z,lactate,4"), "ph", "lactate") == [16, 1]
 
 
+def test_dates_among_times_in_utc_are_a_problem_until_the_zone_is_known(tmp_path):
+    rows = ["2024-03-04T08:00:00Z,icu_admission", "1950-01-01,birth"]
+    assert read_rows(tmp_path, *rows).findings.problems == []
+    assert "time_zone" in read_rows(tmp_path, *rows, "2024-03-05,ph,7").findings.problems[0]
+    assert read_rows(tmp_path, *rows, "2024-03-05,ph,7", time_zone="UTC").findings.problems == []
+
+
 def test_hours_are_true_ones_across_a_change_of_summer_time(tmp_path):
     times = ["2024-10-27T02:30:00+02:00", "2024-10-27T02:10:00+01:00", "2024-10-27 08:00", "2024-10-27"]
     rows = ["2024-10-26 08:00,icu_admission", *(f"{time},ph,7" for time in times)]

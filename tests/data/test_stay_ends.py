@@ -28,6 +28,10 @@ def test_words_and_codes_have_their_meaning():
         assert read(name) not in MEANINGS
 
 
+def test_a_bare_number_does_not_overrule_a_concept():
+    assert Statuses(Mapping()).read("omop/8536", "20") == ALIVE
+
+
 def test_a_status_that_is_not_understood_gives_no_label_and_a_problem_until_it_is_mapped(tmp_path):
     rows = [ADMITTED, f"{LEFT},Verstorben"]
     read = read_rows(tmp_path, *rows)
@@ -61,6 +65,7 @@ def test_a_status_may_have_a_row_of_its_own(tmp_path, time):
         ("", "2024-03-13 00:20", 0),
         ("Home", "2024-03-12 18:00", 0),
         ("", "", None),  # The patient died, and nobody knows when.
+        ("", "2024-13-45", None),
         ("", "2024-03-01", None),
         ("Home", "2024-03-01", None),
     ],

@@ -19,6 +19,7 @@ BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
 # Registers keep these as dates, which exports then write as a midnight.
 _USUALLY_DATED = ("birth", "death")
 
+_HOW = 'in the mapping file, as in time_zone = "Europe/Berlin"'
 _DAY = 86_400 * 10**6
 _FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight, on the patient's own calendar.
 _DOUBT_MARK = 2  # In microseconds since the full second.
@@ -51,6 +52,7 @@ class Clock:
         self._mapping, self._zone = mapping, mapping.time_zone
         self._examples: dict[bool, str] = {}  # Of a time with an offset, and of one without.
         self._has_doubts = False  # It follows from the format, and never from the cells.
+        self._has_dates = False  # Other than births.
         self._offsets: list[pl.DataFrame] = []  # The first and last time of each patient, offset and month.
 
     def read(
@@ -94,13 +96,25 @@ class Clock:
             return time
         return (local.dt.truncate("1d") + timedelta(microseconds=_LAST_MARK)).zip_with(dated, time)
 
+    def note_dates(self, events: pl.DataFrame) -> None:
+        if not self._zone and not self._has_dates:
+            self._has_dates = events.select((is_date(_TIME) & (pl.col("code") != "birth")).any()).item()
+
     def problems(self) -> list[str]:
+        is_local_known = any((some["offset"].to_physical() != 0).any() for some in self._offsets)
+        if is_local_known or not (self._has_dates and True in self._examples):
+            return []
+        return [
+            "The records have times in UTC, and dates without a time, whose days were taken to end at midnight UTC. "
+            f"Say where the hospital is, {_HOW}."
+        ]
+
+    def errors(self) -> list[str]:
         if len(self._examples) < 2:
             return []
         return [
             f"The records mix times that have an offset, such as {self._examples[True]!r:.50}, with local times, such "
-            f"as {self._examples[False]!r:.50}. Say where the local times were taken, in the mapping file, as in "
-            'time_zone = "Europe/Berlin".'
+            f"as {self._examples[False]!r:.50}. Say where the local times were taken, {_HOW}."
         ]
 
     def follow_up(self, events: pl.DataFrame) -> list[pl.DataFrame]:

@@ -39,15 +39,20 @@ _CODES = {
 _BY_CODE = {
     f"{system}/{code}": status for system, some in _CODES.items() for status, codes in some.items() for code in codes
 }
-# FHIR's codes that are no words of their own.
-_BY_CODE |= {"exp": DIED, **dict.fromkeys(["hosp", "long", "psy", "aadvice", "other-hcf"], ALIVE)}
+# FHIR's codes, and other names that the words below would miss.
+_BY_CODE |= {
+    "exp": DIED,
+    "non-survivor": DIED,
+    "nonsurvivor": DIED,
+    **dict.fromkeys(["hosp", "long", "psy", "aadvice", "other-hcf"], ALIVE),
+}
 # The first that fits decides. What a negation or a doubt leaves of a word is not guessed.
 _BY_WORD = {
     None: r"\b(not|no|non|never|didn t|unknown if)( \w+)? (die|dea|dec|exp|alive|surviv|living)|\b(alive|dead) or\b",
     DIED: r"\b(exp|expired|died|dead|death|deceased|morgue|mortuary|funeral|coroner|stillb\w+|organ donor)\b",
     IN_HOSPITAL: r"\b(still( an?| in)? (in ?)?(patient|hospital\w*|admitted|house)|not( yet| been)* discharged)\b",
     ALIVE: r"\b(alive|surviv(ed|or)|living|home|hospice|rehab\w*|nursing|snf|ltac?h?|advice|ama|psych\w*|long term|"
-    r"facility|self care|routine|usual (place of )?residence|eloped|court|jail|prison|"
+    r"facility|transfer(red)?|self care|routine|usual (place of )?residence|eloped|court|jail|prison|"
     r"(acute( care)?|other|another|short term( general)?|critical access) hospital)\b|^discharged$",
 }
 _SAYS_NOTHING = {"oth", "other", "nomatchingconcept"}
@@ -73,7 +78,9 @@ class Statuses:
         """
         given = [name.strip() for name in names if name and name.strip()]
         own = {self._own.get(plain_name(one)) for name in given for one in (name, name.rpartition("/")[2])} - {None}
-        found = own or set(map(_status, given)) - {None}
+        # Beside any other name, a bare number is more likely the site's own code than the UB-04 form's.
+        telling = [name for name in given if not (name.isdigit() and len(name) == 2)] or given
+        found = own or set(map(_status, telling)) - {None}
         for status in (DIED, IN_HOSPITAL, ALIVE, UNKNOWN):
             if status in found:
                 return status

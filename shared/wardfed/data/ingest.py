@@ -10,8 +10,9 @@ import polars as pl
 from wardfed.data import findings as found
 from wardfed.data import spelling
 from wardfed.data.clock import BEGINNINGS, start_of_day
+from wardfed.data.columns import stacked
 from wardfed.data.discharge_status import WITH_STATUS
-from wardfed.data.events import NO_EVENTS, as_events, nulls
+from wardfed.data.events import AFTERWARDS, NO_EVENTS, as_events, happened, nulls
 from wardfed.data.ids import ADMISSIONS, ID, NOT_ID, holds_id
 from wardfed.data.source import Reader, Source
 from wardfed.data.store import EventStore
@@ -45,14 +46,15 @@ def ingest(reader: Reader, source: Source) -> EventStore:
         for table, batches in reader(source):
             try:
                 for batch in batches:
-                    store.add(_Batch(source, table, batch).events())
+                    store.add(events := _Batch(source, table, batch).events())
+                    source.clock.note_dates(events)
             except UserError as error:
                 problems.append(str(error) if table in str(error) else f"{table}: {error}")
     except UserError as error:
         problems.append(str(error))
-    if problems := [*problems[:_MOST_PROBLEMS], *source.clock.problems()]:
+    if problems := [*problems[:_MOST_PROBLEMS], *source.clock.errors()]:
         raise UserError("\n".join(problems))
-    source.findings.problems += source.statuses.problems()
+    source.findings.problems += [*source.clock.problems(), *source.statuses.problems()]
     store.close()
     return store
 
@@ -74,8 +76,12 @@ class _Batch:
         absent = [nulls(name, len(rows)) for name in ("time", "value", "unit") if name not in rows]
         self._rows = pl.DataFrame([rows[name] for name in _COLUMNS if name in rows] + absent)
         self._variables: set[str] = set()
+        self._undated_deaths: list[pl.DataFrame] = []
 
     def events(self) -> pl.DataFrame:
+        return stacked([self._events(), *self._undated_deaths])
+
+    def _events(self) -> pl.DataFrame:
         self._findings.read[self._table] += len(self._rows)
         if "dropped" in self._rows and self._rows["dropped"].count():
             for reason in self._rows["dropped"].drop_nulls().unique():
@@ -108,7 +114,22 @@ class _Batch:
         gone, self._rows = self._rows.filter(marks), self._rows.filter(~marks)
         if count := _count(gone):
             self._findings.dropped[self._table, reason] += count
+        if reason in (found.NO_TIME, found.UNREADABLE_TIME):
+            self._keep_deaths(gone)
         return gone
+
+    def _keep_deaths(self, rows: pl.DataFrame) -> None:
+        """A death whose time is lost must not make a survivor."""
+        codes = rows["code"].cast(pl.String)
+        deaths = [code for code in codes.drop_nulls().unique() if self._dictionary.name_of(code) == "death"]
+        if self._prefix or not deaths:
+            return
+        rows = rows.filter(codes.is_in(deaths))
+        text = spelling.texts(rows["value"])
+        events = pl.DataFrame({"subject_id": spelling.identifiers(rows["subject_id"]), "text_value": text})
+        events = events.with_columns(numeric_value=text.cast(pl.Float32, strict=False)).drop_nulls("subject_id")
+        events = events.filter(happened()).select("subject_id", time=AFTERWARDS, code=pl.lit("death"))
+        self._undated_deaths.append(as_events(events))
 
     def _map_codes(self) -> None:
         ignored = {code.casefold() for code in self._mapping.ignore}
