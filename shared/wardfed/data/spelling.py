@@ -181,12 +181,6 @@ def written_times(cells: pl.Series, mapping: Mapping) -> Times:
     return Times(local, is_date, offset, names_utc)
 
 
-def times(cells: pl.Series, mapping: Mapping) -> pl.Series:
-    """A time with an offset becomes UTC. One without stays as written."""
-    local, _, offset, _ = written_times(cells, mapping)
-    return local if offset is None else local - offset.fill_null(timedelta())
-
-
 def _finite(values: pl.Series) -> pl.Series:
     is_finite = values.is_finite()
     return values if is_finite.all() else values.set(~is_finite, None)
