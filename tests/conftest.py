@@ -3,21 +3,13 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from tests.browsers import QUIET_CHROMIUM
 from tests.support import REAL_STAYS, study_for, write_physionet
 from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
-
-_QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 
 @pytest.fixture(scope="session")
@@ -49,4 +41,4 @@ def tab():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=_QUIET).new_page()
+        yield driver.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM).new_page()

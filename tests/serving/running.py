@@ -44,9 +44,9 @@ class Service:
 
 
 @contextmanager
-def serving(folder, *arguments, command=(WARDFED,), verify=True, **environment):
+def serving(folder, *arguments, command=(WARDFED,), verify=True, port=0, **environment):
     log = folder / "serve.log"
-    arguments = [*command, "serve", *map(str, arguments), "--port", "0"]
+    arguments = [*command, "serve", *map(str, arguments), "--port", str(port)]
     with (
         log.open("w") as file,
         subprocess.Popen(arguments, stdout=file, stderr=file, env=os.environ | environment) as process,

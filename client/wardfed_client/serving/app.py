@@ -19,7 +19,7 @@ from wardfed_client.serving.body import received
 from wardfed_client.serving.description import Description
 from wardfed_client.serving.guard import HEALTH, PAGE, Guard
 from wardfed_client.serving.metrics import METRICS, PREDICTIONS, SECONDS
-from wardfed_client.serving.questionnaire.page import Questionnaire
+from wardfed_client.serving.questionnaire.page import FOR_HISTORY, Questionnaire, cleared
 from wardfed_client.serving.record import Record, problem_of
 from wardfed_client.serving.refusal import FHIR_JSON, Refusal, Refused
 from wardfed_client.serving.risk_assessment import risk_assessment
@@ -89,12 +89,12 @@ def build_app(models: Mapping[str, ServedModel], token: str | None) -> FastAPI:
         return await predict(next(iter(models)), request, options)
 
     @app.get(PAGE, include_in_schema=False)
-    async def ask() -> Response:
-        return questionnaire.blank()
+    async def ask(request: Request) -> Response:
+        return cleared() if "clear" in request.query_params else _for_history(questionnaire.blank(), request)
 
     @app.post(PAGE, include_in_schema=False)
     async def show_risks(request: Request) -> Response:
-        return await in_turn(partial(questionnaire.answered, await received(request)))
+        return _for_history(await in_turn(partial(questionnaire.answered, await received(request))), request)
 
     @app.get("/models", response_model_exclude_none=True)
     async def list_models() -> list[Description]:
@@ -128,6 +128,13 @@ def _answered(model: ServedModel, content: bytes, options: Options, as_fhir: boo
     if as_fhir:
         return JSONResponse(risk_assessment(answer, model.description), media_type=FHIR_JSON)
     return Response(answer.model_dump_json(exclude_none=True), media_type="application/json")
+
+
+def _for_history(page: Response, request: Request) -> Response:
+    """Only a browser's own navigation asks for HTML. What the page's script fetches is never cached."""
+    if "text/html" in request.headers.get("accept", ""):
+        page.headers.update(FOR_HISTORY)
+    return page
 
 
 def _wants_fhir(request: Request) -> bool:

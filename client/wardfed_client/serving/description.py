@@ -1,6 +1,6 @@
 """What a model predicts, what it reads, and how far to trust it. None of it comes from a request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -18,6 +18,7 @@ class Variable(BaseModel):
     unit: str | None = Field(default=None, description="That of the ranges, and of a value that states none.")
     normal: tuple[float, float] | None = None
     plausible: tuple[float, float] | None = Field(default=None, description="A value outside it is refused.")
+    supported: tuple[float, float] | None = Field(default=None, description="The range that the model learnt from.")
     levels: list[Level] | None = None
     words: dict[str, float] | None = Field(default=None, description="Texts that stand for numbers.")
     loinc: list[str] | None = None
@@ -38,6 +39,7 @@ class Standing(BaseModel):
 
 class Description(Standing):
     description: str
+    result: str | None = Field(default=None, description="What a figure is the chance of, where the study says.")
     digest: str
     epsilon: float | None = None
     kind: Literal["binary", "multi-class", "regression"]
@@ -73,24 +75,34 @@ def standing_of(name: str, model: TrainedModel) -> Standing:
     )
 
 
-def description_of(standing: Standing, model: TrainedModel, dictionary: Dictionary) -> Description:
+def description_of(
+    standing: Standing, model: TrainedModel, dictionary: Dictionary, supported: Mapping[str, tuple[float, float]]
+) -> Description:
     study = model.study
     return Description(
         **dict(standing),
         **study.task.model_dump(include={"kind", "examples", "index_event", "lookback_hours", "window_hours"}),
         description=study.description,
+        result=study.result or None,
         digest=model.digest.hex(),
         epsilon=model.privacy.epsilon if model.privacy else None,
         classes=list(map(str, study.task.classes)) or None,
         include=study.task.include,
-        variables=[_with_spellings(variable, dictionary) for variable in _variables(study.variables)],
+        variables=[_with_spellings(variable, dictionary) for variable in _variables(study.variables, supported)],
     )
 
 
-def _variables(variables: Variables) -> Iterator[Variable]:
+def _variables(variables: Variables, supported: Mapping[str, tuple[float, float]]) -> Iterator[Variable]:
     for name, number in (variables.series | variables.static).items():
         kind: Literal["series", "static"] = "series" if name in variables.series else "static"
-        yield Variable(name=name, kind=kind, unit=number.unit or None, normal=number.normal, plausible=number.plausible)
+        yield Variable(
+            name=name,
+            kind=kind,
+            unit=number.unit or None,
+            normal=number.normal,
+            plausible=number.plausible,
+            supported=supported.get(name),
+        )
     for name, category in variables.categories.items():
         yield Variable(name=name, kind="category", levels=category.levels)
     for name, texts in variables.texts.items():

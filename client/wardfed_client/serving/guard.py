@@ -11,7 +11,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from polars.exceptions import PanicException
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -23,7 +23,7 @@ from wardfed_proto.logs import about
 
 HEALTH, PAGE = "/health", "/"
 MOST_AT_ONCE = 32  # Each may hold a whole body.
-_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}  # Unless the answer has its own.
 _SIGN_IN = {"WWW-Authenticate": 'Basic realm="wardfed"'}
 
 
@@ -37,7 +37,9 @@ class Guard:
         async def sending(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = int(message["status"]), [*message["headers"], *_HEADERS]
+                status, headers = int(message["status"]), MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
             await send(message)
 
         self._under_way += 1

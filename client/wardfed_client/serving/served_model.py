@@ -1,7 +1,7 @@
 """From one patient's record to the answer, through the code that made the training examples."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePath
 from typing import Any
 
@@ -22,13 +22,16 @@ from wardfed.data.store import EventStore
 from wardfed.data.tally import Tally
 from wardfed.errors import UserError
 from wardfed.models.inputs import Examples
+from wardfed.prediction.effect_noise import EffectNoise
 from wardfed.prediction.explanation import Explainer, Explanation
 from wardfed.prediction.faults import faults, unread_codes
 from wardfed.prediction.predictor import Predictor
+from wardfed.prediction.supported_ranges import supported_ranges
 from wardfed_client.serving.body import check_count, json_object, refuse_repeated_keys
 from wardfed_client.serving.description import Standing, description_of, standing_of
 from wardfed_client.serving.record import Record, RecordReader
 from wardfed_client.serving.refusal import Problem, Refused
+from wardfed_client.serving.unsupported import unsupported
 
 MOST_NOTE_CHARACTERS = 200_000  # In the window. Encoding them holds up every other request.
 _RECORD, _BUNDLE = "The record", "The bundle"
@@ -54,9 +57,14 @@ class ServedModel:
         self._explainer = Explainer(predictor.model)
         self.reads_notes = predictor.encoder is not None
         self._standing = standing_of(name, predictor.model)
-        self.description = description_of(self._standing, predictor.model, mapping.dictionary)
+        self.supported = supported_ranges(predictor.model)
+        self.description = description_of(self._standing, predictor.model, mapping.dictionary, self.supported)
 
-    def answer(self, content: bytes, *, explain: bool, skip_invalid: bool) -> Answer:
+    @cached_property
+    def effect_noise(self) -> EffectNoise:
+        return EffectNoise(self._predictor.model)
+
+    def answer(self, content: bytes, *, explain: bool, skip_invalid: bool, strict_ranges: bool = False) -> Answer:
         body, tally = json_object(content), Tally()
         try:
             record = None if "resourceType" in body else Record.checked(body)
@@ -69,9 +77,12 @@ class ServedModel:
         encoder = self._embedded if self._predictor.encoder else None
         examples = build_examples(events, self.study, labelled=False, at_present=True, encoder=encoder, tally=tally)
         wrong = [Problem(**fault._asdict()) for fault in faults(self.study, tally, store.findings)]
-        if wrong and not skip_invalid:
-            raise Refused(wrong)
-        notes = [one.message for one in wrong] + self._notes(tally, store.findings)
+        outside = [*unsupported(self.study, self.supported, examples)]
+        # A study that did not ask for ranges has only rough ones, which are no reason to fail a program's call.
+        refused = wrong + outside * (strict_ranges or self.study.variables.supported_ranges)
+        if refused and not skip_invalid:
+            raise Refused(refused)
+        notes = [one.message for one in wrong + outside] + self._notes(tally, store.findings)
         self._check_scorable(examples, tally, notes)
         explanation = self._explainer.explain(examples, [len(examples) - 1])[0] if explain else None
         return Answer(

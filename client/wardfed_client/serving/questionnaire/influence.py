@@ -16,7 +16,9 @@ from wardfed_client.serving.questionnaire.questions import Use
 from wardfed_client.serving.record import Record
 from wardfed_client.serving.served_model import ServedModel
 
-_WIDTHS = (0, -2, -1, 1, 2)  # From the middle of normal.
+_WIDTHS = (-2, -1, 0, 1, 2)  # From the middle of normal.
+_NEARLY_EVERYONE = 0.75  # An answer that is as common as this says nothing about one person.
+_LEAST_SHARE = 1e-6  # Noise can leave no share to the only levels that the model scores.
 _LEAST_RISK = 1e-3  # Moves below it, or as near to certainty, change nothing that is shown.
 
 Values = Mapping[str, float | Level]
@@ -25,9 +27,10 @@ Values = Mapping[str, float | Level]
 class Influence(NamedTuple):
     """In log-odds."""
 
-    effect: float  # Of the answer: against `reference` for a number, and the mean of all answers for a choice.
+    effect: float  # Of the answer, against the answers of the people that the model learnt from.
     reach: float  # From the lowest risk that any answer gives to the highest.
-    reference: float | None = None
+    reference: float | None = None  # For a number: their mean.
+    stands_out: bool = False  # From the noise in the model, and from what nearly everyone answers.
 
 
 def record_of(uses: Sequence[Use], values: Values) -> dict[str, object]:
@@ -36,7 +39,7 @@ def record_of(uses: Sequence[Use], values: Values) -> dict[str, object]:
 
 
 def influences(model: ServedModel, uses: Sequence[Use], values: Values, risk: float) -> list[Influence]:
-    tried = [_others(use, values.get(use.name)) for use in uses]
+    tried = [_alternatives(model, use) for use in uses]
     changed = ({**values, use.name: other} for use, others in zip(uses, tried, strict=True) for other in others)
     scores = log_odds(model.probabilities([Record.checked(record_of(uses, one)) for one in changed]))
     found, own = [], float(log_odds(risk))
@@ -45,11 +48,16 @@ def influences(model: ServedModel, uses: Sequence[Use], values: Values, risk: fl
         reach = float(np.ptp([own, *theirs[scored]]))
         if use.name not in values or not scored.any():
             found.append(Influence(0, reach))
-        elif isinstance(use.variable, Static):
+            continue
+        if isinstance(use.variable, Static):
             first = int(scored.argmax())
-            found.append(Influence(own - float(theirs[first]), reach, float(others[first])))
+            effect, reference, share = own - float(theirs[first]), float(others[first]), 0.0
         else:
-            found.append(Influence(own - float(np.mean([own, *theirs[scored]])), reach))
+            shares = np.maximum(model.effect_noise.shares(use.name), _LEAST_SHARE)
+            effect, reference = own - float(np.average(theirs[scored], weights=shares[scored])), None
+            share = shares[others.index(values[use.name])]
+        is_clear = abs(effect) > model.effect_noise.least_effect(use.name, values[use.name])
+        found.append(Influence(effect, reach, reference, is_clear and share < _NEARLY_EVERYONE))
     return found
 
 
@@ -58,8 +66,10 @@ def log_odds(risks: float | np.ndarray) -> np.ndarray:
     return np.asarray(np.log(within / (1 - within)))
 
 
-def _others(use: Use, own: float | Level | None) -> Sequence[float | Level]:
+def _alternatives(model: ServedModel, use: Use) -> Sequence[float | Level]:
+    """Every level of a category. For a number, its mean and then values across the range that the model supports."""
     if not isinstance(number := use.variable, Static):
-        return [level for level in number.levels if level != own]
-    values = (float(f"{Scale(number).reading(widths * number.weight).value:.3g}") for widths in _WIDTHS)
-    return [min(max(value, number.plausible[0]), number.plausible[1]) for value in values]
+        return number.levels
+    low, high = model.supported[use.name]
+    values = [model.effect_noise.mean(use.name), *(Scale(number).reading(at * number.weight).value for at in _WIDTHS)]
+    return [min(max(float(f"{value:.3g}"), low), high) for value in values]

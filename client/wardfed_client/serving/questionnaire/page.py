@@ -1,4 +1,4 @@
-"""The form, and the page that answers it. It runs no script, and may load nothing."""
+"""The form, and the page that answers it. It may load nothing, and works without its one script."""
 
 import base64
 import hashlib
@@ -6,29 +6,39 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from importlib.resources import files
 
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 
-from wardfed.digests import digest_of
 from wardfed.pages import Pages
 from wardfed.prediction.explanation_values import title_of
 from wardfed_client.serving.body import form_fields
+from wardfed_client.serving.questionnaire.alerts import Advice, advice_on
 from wardfed_client.serving.questionnaire.answers import MOST_CHARACTERS, Answers, BodyMass
+from wardfed_client.serving.questionnaire.edition import EDITION, carried_over, edition_of, has_same_questions
 from wardfed_client.serving.questionnaire.questions import Question, can_be_asked, questions_of
+from wardfed_client.serving.questionnaire.result_wording import result_of
 from wardfed_client.serving.questionnaire.risks import Risk, risk_from
 from wardfed_client.serving.refusal import Refused
 from wardfed_client.serving.served_model import ServedModel
 
-_STYLE = (files(__package__) / "templates/style.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_STYLE, _SCRIPT = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("style.css", "history.js"))
+_STYLE_HASH, _SCRIPT_HASH = (
+    base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in (_STYLE, _SCRIPT)
+)
 _HEADERS = {
     "content-security-policy": (
-        f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; script-src 'sha256-{_SCRIPT_HASH}'; "
+        "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "referrer-policy": "same-origin",  # With none at all, a browser would not name the form's origin to the guard.
 }
-_PAGES = Pages(__package__, style=_STYLE, most_characters=MOST_CHARACTERS)
-_EDITION = "edition"
+# Without the script, a browser can go back or forward to a page only if it was allowed to keep it.
+FOR_HISTORY = {"cache-control": "private, no-cache"}
+_PAGES = Pages(__package__, style=_STYLE, script=_SCRIPT, most_characters=MOST_CHARACTERS, title_of=title_of)
+
+
+def cleared() -> RedirectResponse:
+    """Has a browser that runs no script forget the pages that it kept."""
+    return RedirectResponse("./", HTTPStatus.SEE_OTHER, {"clear-site-data": '"cache"'})
 
 
 class Questionnaire:
@@ -39,8 +49,9 @@ class Questionnaire:
         self._proven = [name for name in self._fitting if models[name].description.better_than_chance]
         self._questions = questions_of({name: models[name].study for name in self._proven})
         self._body = BodyMass.among(self._questions)
-        self._fields = {_EDITION, *(question.id for question in (*self._questions, *(self._body or ())))}
-        self._edition = digest_of("questionnaire", *(models[name].description.digest for name in self._proven)).hex()
+        self._body_fields = [name for question in (self._body or ())[1:] for name in question.fields]
+        self._fields = {EDITION, *self._body_fields, *(name for one in self._questions for name in one.fields)}
+        self._edition = edition_of(self._questions)
         titles = {name: model.study.title or title_of(model.study.task.outcome) for name, model in models.items()}
         taken = list(titles.values())
         self._titles = {name: f"{one} ({name})" if taken.count(one) > 1 else one for name, one in titles.items()}
@@ -50,20 +61,26 @@ class Questionnaire:
 
     def answered(self, content: bytes) -> HTMLResponse:
         typed = form_fields(content)
-        if typed.get(_EDITION) != self._edition:  # Its fields may have meant other things.
-            return self._page(Answers(), status=HTTPStatus.CONFLICT)
+        if (edition := typed.get(EDITION, "")) != self._edition:
+            typed = carried_over(typed, self._questions) | {name: typed.get(name, "") for name in self._body_fields}
         if not typed.keys() <= self._fields:
             raise Refused("The form has a field that the questionnaire does not.")
         answers = Answers.read(typed, self._questions, self._body)
+        advice = advice_on(answers, [self._models[name].study for name in self._fitting])
+        if not has_same_questions(edition, self._edition):
+            return self._page(answers, advice, status=HTTPStatus.CONFLICT)
         if answers.mistakes:
-            return self._page(answers, status=HTTPStatus.UNPROCESSABLE_ENTITY)
-        risks = [risk_from(self._models[name], self._questions, answers.given) for name in self._proven]
-        return self._page(answers, risks)
+            return self._page(answers, advice, status=HTTPStatus.UNPROCESSABLE_ENTITY)
+        risks = [risk_from(self._models[name], self._questions, answers, advice) for name in self._proven]
+        return self._page(answers, advice, risks)
 
-    def _page(self, answers: Answers, risks: Sequence[Risk] = (), status: int = HTTPStatus.OK) -> HTMLResponse:
+    def _page(
+        self, answers: Answers, advice: Sequence[Advice] = (), risks: Sequence[Risk] = (), status: int = HTTPStatus.OK
+    ) -> HTMLResponse:
         page = _PAGES.render(
             "page.html",
             titles=self._titles,
+            results={name: result_of(self._models[name].study) for name in self._proven},
             proven=[self._models[name].description for name in self._proven],
             unproven=[self._models[name].description for name in self._fitting if name not in self._proven],
             others=[model.description for name, model in self._models.items() if name not in self._fitting],
@@ -72,6 +89,7 @@ class Questionnaire:
             edition=self._edition,
             is_outdated=status == HTTPStatus.CONFLICT,
             answers=answers,
+            advice=advice,
             risks=risks,
         )
         return HTMLResponse(page, status, _HEADERS)

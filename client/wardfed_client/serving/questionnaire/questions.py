@@ -1,13 +1,15 @@
 """The questions of several models, each asked once where one answer is right for all who read it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.prediction.explanation_values import level_title, title_of
 from wardfed.study.schema import Study
 from wardfed.study.task import Level
 from wardfed.study.variables import Category, Static
+from wardfed_client.serving.questionnaire.units import Unit, converted, entry_of, units_for
 
 # Of one model. Each is tried on it for every form that is sent.
 _MOST_QUESTIONS, _MOST_LEVELS = 100, 500
@@ -25,7 +27,12 @@ class Use:
 
     @property
     def unit(self) -> str:
-        return self.variable.unit if isinstance(self.variable, Static) else ""
+        """A study that states none means the dictionary's, if the two agree on what is normal."""
+        if not isinstance(number := self.variable, Static):
+            return ""
+        usual = entry_of(self.name)
+        agree = usual.normal and max(usual.normal[0], number.normal[0]) < min(usual.normal[1], number.normal[1])
+        return number.unit or (usual.unit if agree else "")
 
     @property
     def choices(self) -> list[tuple[str, Level]]:
@@ -41,10 +48,10 @@ class Use:
         return {_key(label): level for label, level in self.choices}
 
     def value(self, given: Given) -> float | Level | None:
-        return self.levels.get(given) if isinstance(given, str) else _converted(given, self.conversion)
+        return self.levels.get(given) if isinstance(given, str) else converted(given, self.conversion)
 
     def in_asked_unit(self, value: float) -> float:
-        return _converted(value, self.conversion.inverse())
+        return converted(value, self.conversion.inverse())
 
 
 @dataclass(eq=False)
@@ -66,13 +73,28 @@ class Question:
         """What the wording adds after the question itself."""
         return self.wording.partition("? ")[2]
 
-    def written(self, given: Given) -> str:
-        if isinstance(given, str):
-            return self.choices[given]
-        return in_figures(given) + " " * (self.unit not in ("", "%")) + self.unit
+    @cached_property
+    def units(self) -> list[Unit]:
+        """Those in which a number may be typed. With more than one, the form asks which."""
+        return [] if self.choices else units_for(self.name, self.unit)
 
-    def between(self, low: float, high: float) -> str:
-        return f"{in_figures(low)} to {self.written(high)}"
+    @property
+    def unit_field(self) -> str:
+        return f"{self.id}-unit"
+
+    @property
+    def part_field(self) -> str:
+        """For the inches that go with feet, or the pounds that go with stone."""
+        return f"{self.id}-part"
+
+    @property
+    def fields(self) -> list[str]:
+        has_part = any(unit.part for unit in self.units)
+        return [self.id] + [self.unit_field] * (len(self.units) > 1) + [self.part_field] * has_part
+
+    def ranges(self, units: Sequence[Unit]) -> str:
+        assert self.bounds
+        return ", or ".join(unit.between(*self.bounds) for unit in units)
 
     def use_for(self, name: str, variable: Static | Category) -> Use | None:
         """None where an answer to this question could mean something else to that variable."""
@@ -86,9 +108,9 @@ class Question:
             theirs, ours = use.levels.keys(), self.choices.keys()
             # "High" of two levels is not "high" of three, but a sex is the same whichever others are listed.
             return use if ours and (theirs == ours or (is_defined and (theirs < ours or ours < theirs))) else None
-        if not self.bounds or bool(self.unit) != bool(variable.unit):
+        if not self.bounds or bool(self.unit) != bool(unit := Use(name, variable).unit):
             return None
-        conversion = dictionary.conversion(dictionary.name_of(name), self.unit, variable.unit)
+        conversion = dictionary.conversion(dictionary.name_of(name), self.unit, unit)
         return conversion and Use(name, variable, conversion)
 
     def add(self, model: str, use: Use) -> None:
@@ -127,17 +149,9 @@ def questions_of(studies: Mapping[str, Study]) -> list[Question]:
     return questions
 
 
-def in_figures(value: float) -> str:
-    return f"{float(f'{value:.6g}'):.15g}"  # Twice, so that a million needs no exponent.
-
-
 def _variables(study: Study) -> Iterator[tuple[str, Static | Category]]:
     yield from study.variables.static.items()
     yield from study.variables.categories.items()
-
-
-def _converted(value: float, conversion: Conversion) -> float:
-    return value * conversion.times + conversion.plus
 
 
 def _key(text: str) -> str:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from wardfed.dictionary.lookup import built_in
 from wardfed.study.task import Task
-from wardfed.study.variables import Static
 from wardfed_client.serving.metrics import PREDICTIONS
+from wardfed_client.serving.questionnaire.alerts import Advice
+from wardfed_client.serving.questionnaire.answers import Answers
 from wardfed_client.serving.questionnaire.influence import Influence, influences, log_odds, record_of
 from wardfed_client.serving.questionnaire.questions import Given, Question
+from wardfed_client.serving.questionnaire.units import as_reported
 from wardfed_client.serving.refusal import Refused
 from wardfed_client.serving.served_model import ServedModel
 
@@ -40,7 +42,7 @@ class Factor(NamedTuple):
     question: Question
     answer: str
     raises: bool
-    against: str  # For a number.
+    against: str  # For a number: the mean.
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +55,7 @@ class Risk:
     comparison: str = ""  # With the typical risk: higher, lower or close.
     factors: Sequence[Factor] = ()
     wanted: Sequence[Question] = ()  # Those left open that matter most.
+    advice: Sequence[Advice] = ()  # It takes the place of the figure.
     told: Question | None = None  # The answer that says that this person has the outcome.
     only_for: Sequence[tuple[Question, str]] = ()  # What the model covers, where the answers are outside it.
 
@@ -61,25 +64,26 @@ class Risk:
         return math.ceil(_LEAST_ANSWERED * self.asked)
 
 
-def risk_from(model: ServedModel, questions: Sequence[Question], given: Mapping[Question, Given]) -> Risk:
-    standing = model.description
+def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answers, advice: Sequence[Advice]) -> Risk:
+    standing, given = model.description, answers.given
     uses = {question: question.uses[standing.model] for question in questions if standing.model in question.uses}
     read = {use.name: use.value(given[question]) for question, use in uses.items() if question in given}
     values = {name: value for name, value in read.items() if value is not None}
     risk = Risk(model, len(uses), len(values))
+    if concerning := [one for one in advice if one.concerns(model.study)]:
+        return replace(risk, advice=concerning)
     if told := _told(model.study.task, given):
         return replace(risk, told=told)
     if risk.answered < risk.least_answers:
         return risk
     try:
         record = json.dumps(record_of([*uses.values()], values)).encode()
-        probability = model.answer(record, explain=False, skip_invalid=False).probability
+        probability = model.answer(record, explain=False, skip_invalid=False, strict_ranges=True).probability
     except Refused as refusal:
         names = {problem.variable for problem in refusal.problems if problem.variable}
-        only_for = [(one, _covered(model, one)) for one, use in uses.items() if use.name in (names or standing.include)]
-        if not only_for:
+        if not (outside := [one for one, use in uses.items() if use.name in (names or standing.include)]):
             raise
-        return replace(risk, only_for=only_for)
+        return replace(risk, only_for=[(one, _covered(model, one, answers)) for one in outside])
     assert probability is not None
     found = dict(zip(uses, influences(model, [*uses.values()], values, probability), strict=True))
     reaches = {question: found[question].reach for question, use in uses.items() if use.name not in values}
@@ -88,14 +92,21 @@ def risk_from(model: ServedModel, questions: Sequence[Question], given: Mapping[
         return replace(risk, wanted=wanted)
     PREDICTIONS.labels(standing.model).inc()
     typical = standing.typical_probability if standing.trained_with_privacy else None
-    return replace(
+    risk = replace(
         risk,
         percent=Percent.of(probability),
         typical=None if typical is None else Percent.of(typical),
         comparison="" if typical is None else _comparison(probability, typical),
-        factors=_factors(standing.model, found, given),
+        factors=_factors(model, found, answers),
         wanted=[question for question in wanted if reaches[question] > _WORTH_ASKING],
     )
+    return _without_comfort(risk) if advice else risk
+
+
+def _without_comfort(risk: Risk) -> Risk:
+    """Beside advice to see a doctor, a model that knows nothing of the reason must not seem to speak against it."""
+    risk = replace(risk, factors=[factor for factor in risk.factors if factor.raises])
+    return risk if risk.comparison == "higher" else replace(risk, typical=None, comparison="")
 
 
 def _told(task: Task, given: Mapping[Question, Given]) -> Question | None:
@@ -108,13 +119,15 @@ def _told(task: Task, given: Mapping[Question, Given]) -> Question | None:
     return None
 
 
-def _factors(model: str, found: Mapping[Question, Influence], given: Mapping[Question, Given]) -> list[Factor]:
+def _factors(model: ServedModel, found: Mapping[Question, Influence], answers: Answers) -> list[Factor]:
+    clear = [one for one, influence in found.items() if influence.stands_out and abs(influence.effect) > _NOTABLE]
     factors = []
-    for question in sorted(found, key=lambda one: -abs(found[one].effect))[:_MAIN_FACTORS]:
-        effect, _, reference = found[question]
-        if abs(effect) > _NOTABLE:
-            against = "" if reference is None else question.written(question.uses[model].in_asked_unit(reference))
-            factors.append(Factor(question, question.written(given[question]), effect > 0, against))
+    for question in sorted(clear, key=lambda one: -abs(found[one].effect))[:_MAIN_FACTORS]:
+        reference, against = found[question].reference, ""
+        if reference is not None and model.description.trained_with_privacy:  # Or no guarantee would cover the mean.
+            unit, use = answers.unit_of(question), question.uses[model.description.model]
+            against = unit.written(as_reported(unit.from_own(use.in_asked_unit(reference)), unit.name))
+        factors.append(Factor(question, answers.written(question), found[question].effect > 0, against))
     return factors
 
 
@@ -125,13 +138,14 @@ def _comparison(probability: float, typical: float) -> str:
     return "higher" if gap > 0 else "lower"
 
 
-def _covered(model: ServedModel, question: Question) -> str:
+def _covered(model: ServedModel, question: Question, answers: Answers) -> str:
     use = question.uses[model.description.model]
     rule = model.description.include.get(use.name)
     if rule and not rule.between:
         labels = {str(level).casefold(): label for label, level in use.choices}
         listed = " or ".join(labels.get(str(level).casefold(), str(level)) for level in rule.one_of or rule.none_of)
         return listed if rule.one_of else f"not {listed}"
-    ranges = [use.variable.plausible if isinstance(use.variable, Static) else None, rule and rule.between]
-    lows, highs = zip(*filter(None, ranges), strict=True) if any(ranges) else ((), ())
-    return question.between(use.in_asked_unit(max(lows)), use.in_asked_unit(min(highs))) if lows else "another answer"
+    if use.name not in model.supported:
+        return "another answer"
+    lows, highs = zip(*filter(None, [model.supported[use.name], rule and rule.between]), strict=True)
+    return answers.unit_of(question).between(use.in_asked_unit(max(lows)), use.in_asked_unit(min(highs)))
