@@ -7,6 +7,7 @@ import polars as pl
 
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.dictionary.lookup import built_in
+from wardfed.dictionary.schema import SourceCode
 
 _WARDS = {1: "CCU", 2: "CSRU", 3: "MICU", 4: "SICU"}
 
@@ -37,7 +38,10 @@ def as_bundle(stay: pl.DataFrame) -> dict[str, Any]:
         },
     ]
     for _, time, code, value, _, unit in measured.filter(~pl.col("code").is_in(["gender", "icu_type"])).iter_rows():
-        loinc = [one.code for one in built_in().variables[code].loinc if not (one.unit or one.value)]
+        codes = (
+            one if isinstance(one, SourceCode) else SourceCode(code=one) for one in built_in().variables[code].loinc
+        )
+        loinc = [one.code for one in codes if not (one.unit or one.value)]
         resources.append(
             {
                 "resourceType": "Observation",

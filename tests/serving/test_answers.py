@@ -103,10 +103,10 @@ def test_what_was_not_used_or_was_assumed_is_said(service):
 def test_a_bundle_may_hold_other_codes_but_no_wrong_unit_and_one_patient(service, events):
     bundle, other = (as_bundle(events.filter(subject_id=one, code="heart_rate")) for one in "12")
     pulse = bundle["entry"][-1]["resource"]
-    smoking = pulse | {"code": {"coding": [{"system": "http://loinc.org", "code": "72166-2"}]}}
-    bundle["entry"] += [{"resource": smoking}, {"resource": {"resourceType": "Claim"}}]
+    unknown = pulse | {"code": {"coding": [{"system": "http://loinc.org", "code": "99999-9"}]}}
+    bundle["entry"] += [{"resource": unknown}, {"resource": {"resourceType": "Claim"}}]
     notes = " ".join(service.answer("icu-mortality", bundle)["notes"])
-    assert "72166-2" in notes and "Claim" in notes
+    assert "99999-9" in notes and "Claim" in notes
 
     def refusal(*entries):
         response = service.post("icu-mortality", bundle | {"entry": list(entries)}, format="fhir")
@@ -141,7 +141,8 @@ def test_a_risk_assessment_is_valid_and_in_percent(service, model):
 def test_models_list_their_variables_and_openapi_is_whole(service, models):
     assert [one["model"] for one in service.client.get("/models").json()] == list(models)
     variables = {one["name"]: one for one in service.client.get("/models/icu-mortality").json()["variables"]}
-    assert variables["heart_rate"].items() >= {"unit": "/min", "plausible": [10, 300], "loinc": ["8867-4"]}.items()
+    assert variables["heart_rate"].items() >= {"unit": "/min", "plausible": [10, 300]}.items()
+    assert "8867-4" in variables["heart_rate"]["loinc"]
     assert variables["gender"]["levels"] == [0, 1]
     description = service.client.get("/openapi.json").json()
     schemas = description["components"]["schemas"]
