@@ -49,6 +49,7 @@ class Facts:
         self._code = remembering(self._chosen_code)
         self._diagnosis = remembering(lambda concept: self.vocabularies["diagnosis"].best(_candidates(concept)))
         self._coded_drug = remembering(self._chosen_drug)
+        self._catalogued_drugs = remembering(lambda reference: self._referred_drugs(reference, Entry("", None, {}, {})))
         self.readers: dict[str, Callable[[Entry, str | None], Iterable[Fact]]] = {
             "Observation": self._observation,
             "Condition": self._condition,
@@ -148,9 +149,11 @@ class Facts:
             or _time(order, "effective", "start", "end")
             or self._visit_end(entry, patient)
         )
-        drugs = self._coded_drug(order.get("medicationCodeableConcept")) or self._referred_drugs(
-            order.get("medicationReference"), entry
-        )
+        drugs = self._coded_drug(order.get("medicationCodeableConcept"))
+        if not drugs and (reference := order.get("medicationReference")):
+            url = text(part(reference).get("reference")) or ""
+            is_plain = url.startswith("Medication/") and url not in entry.urls  # So it means the same anywhere.
+            drugs = self._catalogued_drugs(reference) if is_plain else self._referred_drugs(reference, entry)
         dropped = MARKED_WRONG if _not_given(part(order.get("dosage")).get("method")) else None
         for vocabulary, values in drugs or [("", [])]:
             for value in values or (None,):

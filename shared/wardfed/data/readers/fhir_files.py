@@ -119,7 +119,7 @@ def _begins_document(line: str, file: SourceFile) -> bool:
 
 def _parsed(content: str, file: SourceFile, first_line: int) -> object:
     try:
-        return from_json(content)
+        return from_json(content, cache_strings="keys")
     except ValueError as error:
         cause, _, place = str(error).partition(" at line ")
         line = first_line + int(place.partition(" ")[0] or 1) - 1
@@ -199,13 +199,15 @@ def remembering(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
 
 
 def part(value: object) -> Json:
-    if isinstance(value, list) and value:
-        value = value[0]
-    return value if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        return value
+    return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
 
 
 def parts(value: object) -> list[Json]:
-    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+    if isinstance(value, list):
+        return [one for one in value if isinstance(one, dict)]
+    return [value] if isinstance(value, dict) else []
 
 
 def text(value: object) -> str | None:

@@ -166,10 +166,10 @@ def _key(entry: Entry) -> int:
 
 
 def _statuses(resource: Json) -> list[str]:
-    statuses = [text(resource[name]) for name in ("status", "docStatus") if name in resource]
+    statuses = [resource.get("status"), resource.get("docStatus")]
     if "verificationStatus" in resource:
         statuses += words(resource["verificationStatus"])
-    return [status.lower() for status in statuses if status]
+    return [status.strip().lower() for status in statuses if isinstance(status, str)]
 
 
 def _instant(written: str) -> float:
