@@ -32,7 +32,7 @@ _RESULT, _SAMPLE = "LAB//RESULT//", "LAB//SPECIMEN_COLLECTED//"
 _LONGEST_TURNAROUND = timedelta(days=14)
 # From MIMIC's `omr`, which is left out so that a patient has the same values here as in MIMIC's other forms.
 _IS_OUTPATIENT_PRESSURE = (pl.col("code") == "Blood Pressure") & may_be_date(pl.col("time")).fill_null(False)
-_MOSTLY_DATED = r"(?i)^(HOSPITAL_DISCHARGE|ICU_DISCHARGE|DIAGNOSIS|ICD)"
+_MOSTLY_DATED = r"(?i)^(MEDS_DEATH|HOSPITAL_DISCHARGE|ICU_DISCHARGE|DIAGNOSIS|ICD)"
 _IDS = {"hospital_admission": "hadm_id", "icu_admission": "icustay_id"}
 
 
@@ -104,10 +104,9 @@ def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list
 def _on_clock(rows: pl.DataFrame, source: Source, codes: "_Codes") -> pl.DataFrame:
     """MEDS has no dates, so it writes one as its midnight."""
     code, written = rows["code"].cast(pl.String).fill_null(""), rows["time"]
-    names = code.set(code == "MEDS_DEATH", "death")
-    # MIMIC has a time for these, and its other forms keep it.
-    by_day = False if codes.has_mimic_items else code.str.contains(_MOSTLY_DATED)
-    time = source.clock.read(written, rows["subject_id"], names, midnight_is_date=by_day, midnight_may_be_date=True)
+    # MIMIC has a time for the ends of stays, and its other forms keep it.
+    by_day = code == "MEDS_DEATH" if codes.has_mimic_items else code.str.contains(_MOSTLY_DATED)
+    time = source.clock.read(written, rows["subject_id"], midnight_is_date=by_day, midnight_may_be_date=True)
     return rows.with_columns(code=code, time=time, is_unreadable=time.is_null() & written.is_not_null())
 
 
