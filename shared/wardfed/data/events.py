@@ -1,6 +1,6 @@
 """The event table that every format is read into. Its columns are those of MEDS, with ids kept as text."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -23,6 +23,9 @@ NO_EVENTS = pl.DataFrame(schema=EVENT_SCHEMA)
 NOMINAL_ADMISSION = datetime(2000, 1, 1)
 # The time of an outcome that the source gives without one. No window reaches it.
 AFTERWARDS = datetime(9999, 1, 1)
+
+# What is dated only is known at the last second of its day.
+REST_OF_DAY = timedelta(days=1, seconds=-1)
 
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
