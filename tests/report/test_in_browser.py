@@ -131,7 +131,7 @@ def test_every_figure_is_the_summarys(tab, show, kind):
     subgroups = rows_of(tab, "subgroups")
     for one in evaluation["subgroups"]:
         examples, auroc, *_ = subgroups[f"Ward: {one['level']}"]
-        assert_shows(examples, *ends(one["examples"]))
+        assert_shows(examples, *(ends(one["examples"]) if one["examples"]["low"] else [one["examples"]["high"]]))
         assert_shows(auroc, *(ends(one["figures"]["auroc"]) if one["figures"] else ()))
 
 

@@ -128,6 +128,15 @@ def test_a_good_verdict_names_its_weak_points(change, caution):
     assert caution not in text_of(altered(well_calibrated))
 
 
+@pytest.mark.parametrize(("accuracy", "is_dismissed"), [((0.55, 0.7), True), ((0.65, 0.8), False)])
+def test_an_unproven_models_accuracy_is_dismissed_only_if_it_is_near_the_majoritys(accuracy, is_dismissed):
+    def change(found):
+        found["better_than_chance"] = False
+        found["figures"].update(accuracy=interval(*accuracy), majority_accuracy=interval(0.5, 0.6))
+
+    assert ("Read nothing into its accuracy" in text_of(altered(change))) == is_dismissed
+
+
 def test_a_subgroup_that_is_merely_small_gets_no_verdict():
     outcome = altered(lambda found: found["subgroups"][0]["figures"].update(auroc=interval(0.45, 0.95)))
     assert "Ward: east" not in " ".join(verdict_on(outcome.model.study, outcome.summary()).cautions)

@@ -98,7 +98,8 @@ def _accuracy_and_majority(evaluation: Mapping[str, Any], write: Notation) -> tu
 
 def _on_figures_by_chance(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
     """Where an outcome is rare, a model that knows nothing can still show a fine accuracy."""
-    if both := _accuracy_and_majority(evaluation, write):
+    figures, both = evaluation["figures"], _accuracy_and_majority(evaluation, write)
+    if both and figures["accuracy"]["low"] <= figures["majority_accuracy"]["high"]:
         own, majority = both
         yield f"Read nothing into its accuracy, {own}: always giving the commonest outcome scores {majority}."
     if left_out := classes_left_out(evaluation):
