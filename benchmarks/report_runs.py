@@ -55,7 +55,7 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         total = Measurement(study).of(cohort.take(held_out), own[held_out])
         total += random.normal(0, plan.sums[-1].grid(SITES).share_deviation * SITES**0.5, len(total))
         trained = plan.model_from(replace(State.initial(study), scores=total))
-    slope, intercept = trained.scorer.link.recalibration.tolist() if kind == "binary" else (1, 0)
+    slope, intercept = link.recalibration.tolist() if (link := trained.scorer.link) else (1, 0)
     if model == "trained":
         outputs = (trained.outputs(unseen).astype(np.float64) - intercept) / slope
     before, after, best = (_log_loss(one, truth) for one in (outputs, slope * outputs + intercept, truth))

@@ -211,6 +211,15 @@ def test_a_small_subgroup_has_its_figures_withheld_with_the_reason_and_the_sizes
     assert sum(sizes) == pytest.approx(found["examples"]["estimate"], abs=2)
 
 
+def test_a_model_that_cannot_be_ranked_has_no_figures_at_its_threshold_but_keeps_its_prevalence():
+    study, random = STUDIES["binary"], np.random.default_rng(11)
+    total = noised(study, *scored("binary", 250, random, signal=0.5), random)
+    found = estimates(study, total, DEVIATION, Recalibration(1, 0, 0.25))
+    assert found["better_than_chance"] is None
+    assert (found["withheld"]["auroc"], found["withheld"]["accuracy"]) == (TOO_WIDE, TOO_FEW)
+    assert found["figures"]["prevalence"]["low"] < 0.1 < found["figures"]["prevalence"]["high"]
+
+
 def test_room_for_more_rows_costs_nothing_where_each_patient_has_one():
     outputs, labels = scored("binary", 1600, np.random.default_rng(10))
     first, each = (

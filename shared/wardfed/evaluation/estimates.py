@@ -17,8 +17,9 @@ from wardfed.evaluation.subgroups import group_title
 from wardfed.study.schema import Study
 from wardfed.study.task import Task
 
+_AT_THE_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 # These are judged on the histogram from which the recalibration and the threshold came.
-IN_SAMPLE = ["accuracy", "precision", "recall", "f1", "mean_risk", "calibration_error"]
+IN_SAMPLE = [*_AT_THE_THRESHOLD, "mean_risk", "calibration_error"]
 TOO_WIDE = "Its 95% interval is too wide to say anything."
 TOO_FEW = "Too few were held out to tell from the noise."
 
@@ -58,6 +59,8 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
         intervals["auroc"].low > 0.5
         and float(np.mean([evidence_of_skill(opened[0][one]) for one in telling])) > _LEAST_EVIDENCE
     )
+    if recalibration and telling and not is_proven and intervals["auroc"].width > widest["auroc"]:
+        widest |= dict.fromkeys(_AT_THE_THRESHOLD, 0.0)  # It was chosen on noise, which their intervals leave out.
     found = _shown(intervals, widest | {"auroc": np.inf} if is_proven else widest)
     tighter = {name: _WIDTH_IN_A_SUBGROUP * width for name, width in widest.items()}
     result: dict[str, Any] = {
@@ -98,7 +101,8 @@ def _shown(intervals: Mapping[str, Interval], widest: Mapping[str, float]) -> di
     shown = {name: written(name, one) if one.width <= widest[name] else None for name, one in intervals.items()}
     if not any(shown.values()):
         return {"figures": None, "withheld": {"figures": TOO_FEW}}
-    return {"figures": shown, "withheld": {name: TOO_WIDE for name, one in shown.items() if not one}}
+    reasons = {name: TOO_WIDE if widest[name] else TOO_FEW for name, one in shown.items() if not one}
+    return {"figures": shown, "withheld": reasons}
 
 
 class _Group:
