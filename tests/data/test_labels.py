@@ -124,6 +124,8 @@ def test_many_without_a_value_of_the_outcome_are_a_problem():
         ([(24, "death"), (30, "hospital_admission")], None),  # Midnight may be a date.
         ([(5, "birth")], None),
         ([(-30, "death", 0)], None),
+        ([(-30, "death", 1)], "death before start"),
+        ([(-48, "death", 1)], None),  # An answer, in a row without a time.
         ([(-9, "icu_discharge"), (1, "icu_admission"), (8, "icu_discharge")], None),  # The export began in a stay.
     ],
 )

@@ -34,7 +34,10 @@ def impossible_orders(events: StudyEvents, index_event: str) -> dict[str, pl.Ser
 
 
 def _times(events: StudyEvents, name: str) -> pl.DataFrame:
-    return events.named(name).filter(happened(), _TIME < AFTERWARDS).select("subject_id", "time")
+    own = events.named(name).filter(happened(), _TIME < AFTERWARDS)
+    if name == "death":  # A yes in a table's row has only the row's nominal time, which is a midnight.
+        own = own.filter(~is_midnight(_TIME) | pl.all_horizontal(pl.col("numeric_value", "text_value").is_null()))
+    return own.select("subject_id", "time")
 
 
 def _numbered(times: pl.DataFrame) -> pl.DataFrame:
