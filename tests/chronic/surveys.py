@@ -2,9 +2,12 @@
 
 import numpy as np
 import polars as pl
+import torch
 
 from tests.support import study_of
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
+from wardfed.learning.local import LocalData
+from wardfed.learning.state import State
 
 NUMBER = {"normal": [40, 60], "plausible": [-100, 200]}
 LEVELS = ["never", "once", "still"]
@@ -29,6 +32,15 @@ def survey_study(variables=None, **tables):
     task = {"examples": "each", "window_hours": 0, "horizon_hours": 0}
     tables = {"model": {"kind": "dense", "logit_offset": -1}, "trees": TREES, "training": {"rounds": 5}} | tables
     return study_of(task, VARIABLES | (variables or {}), **tables)
+
+
+def trained(plan, examples, seed=0):
+    """On one site's examples, with seeded noise and no evaluation. The study must not sample."""
+    state, random = State.initial(plan.study), np.random.default_rng(seed)
+    local = LocalData(plan.study, examples, torch.device("cpu"))
+    for one in plan.sums[: -1 if plan.study.evaluates else None]:
+        state = one.advance(state, one.contribute(state, local) + random.normal(0, one.largest_deviation, one.length))
+    return plan.model_from(state)
 
 
 def survey_events(people, seed=0, patient=None):

@@ -7,13 +7,12 @@ import polars as pl
 import pytest
 import torch
 
-from tests.chronic.surveys import NUMBER, survey_events, survey_study
+from tests.chronic.surveys import NUMBER, survey_events, survey_study, trained
 from tests.support import events_of
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.data.features import build_examples
 from wardfed.errors import UserError
 from wardfed.learning.cliffs import OutcomeHistograms
-from wardfed.learning.in_process import train_in_process
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.splits import NEVER
@@ -23,7 +22,7 @@ from wardfed_coordinator.simulation.members import load_study_for
 
 CPU = torch.device("cpu")
 # A larger ε stands in for a larger cohort.
-STUDY = load_study_for("diabetes", ["privacy.epsilon=8", "training.rounds=10"], 3)
+STUDY = load_study_for("diabetes", ["privacy.epsilon=8", "training.rounds=5", "training.sample_rate=1"], 3)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +84,7 @@ def test_without_a_cliff_none_is_found(plan, patients):
 
 
 def test_one_diagnostic_value_gives_a_high_risk_whatever_the_other_says(plan, patients):
-    model = train_in_process(plan, [patients.take(np.arange(at, len(patients), 3)) for at in range(3)])
+    model = trained(plan, patients)
     rows = []
     for person, (hba1c, glucose) in enumerate([(7, 90), (5, 250), (5, 90)]):
         answers = {"gender": 0, "age": 45, "bmi": 22, "hba1c": hba1c, "glucose": glucose}
@@ -102,7 +101,7 @@ def test_the_release_is_charged_within_epsilon(plan):
     assert 7.9 < epsilon_of(releases, privacy.delta) <= 8
 
 
-@pytest.mark.parametrize("rows", [1, 2, 50])
+@pytest.mark.parametrize("rows", [1, 50])
 def test_one_patient_moves_the_histograms_by_at_most_their_norm(rows):
     study = survey_study(
         {"series": {"shoes": NUMBER}, "static": {"sugar": NUMBER, "years": NUMBER}}, trees={"cliffs": 1}

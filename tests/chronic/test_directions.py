@@ -7,18 +7,18 @@ import torch
 from sklearn.isotonic import isotonic_regression
 from sklearn.metrics import roc_auc_score
 
-from tests.chronic.surveys import LEVELS, NUMBER, declaring, survey_events, survey_study
+from tests.chronic.surveys import LEVELS, NUMBER, declaring, survey_events, survey_study, trained
 from tests.support import busy_weights, events_of, study_of
 from wardfed.data.features import build_examples
 from wardfed.errors import UserError
 from wardfed.learning.fine_tuning import fine_tune
-from wardfed.learning.in_process import train_in_process
 from wardfed.learning.monotone_leaves import monotone_leaves
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
 from wardfed.models.directions import Directions
 from wardfed.models.inputs import Layout
 from wardfed.models.network import Network
+from wardfed.models.pretrained import start_from
 from wardfed.models.saved import TrainedModel
 from wardfed.prediction.explanation import Explainer
 from wardfed.prediction.onnx_export import export_onnx
@@ -27,6 +27,7 @@ from wardfed.study.start import Start
 from wardfed_coordinator.simulation.members import load_study_for
 
 ROUNDING = 1e-5
+UNSAMPLED = {"rounds": 5, "sample_rate": 1}
 
 
 def moving(study, name, people=25):
@@ -71,8 +72,8 @@ def people():
 @pytest.fixture(scope="module")
 def against_the_data(people):
     """The survey's years and smoking raise the risk, and its sugar does both."""
-    study = survey_study(declaring("lowers", "lowers", "raises") | {"least_correlation": 0.2}, privacy={"epsilon": 8})
-    return train_in_process(Plan.of(study), [people.take(np.arange(at, 3000, 3)) for at in range(3)])
+    study = survey_study(declaring("lowers", "lowers", "raises") | {"least_correlation": 0.2}, training=UNSAMPLED)
+    return trained(Plan.of(study), people)
 
 
 def test_a_direction_holds_even_against_the_data(against_the_data):
@@ -82,7 +83,8 @@ def test_a_direction_holds_even_against_the_data(against_the_data):
 
 def test_explanations_and_fine_tuning_keep_to_it(against_the_data, people):
     assert_held(against_the_data, lambda model, examples: [one.score for one in Explainer(model).explain(examples)])
-    tuned = fine_tune(against_the_data, people.take(np.arange(1000)), torch.device("cpu"), 2)
+    untrained = TrainedModel.of(study := against_the_data.study, None, State.initial(study).load_into(Network(study)))
+    tuned = fine_tune(untrained, people.take(np.arange(1000)), torch.device("cpu"), 2)
     assert tuned.epochs
     assert_held(tuned.model)
 
@@ -123,11 +125,17 @@ def test_a_regression_and_its_warm_start_keep_to_it():
     assert_held(TrainedModel.of(study, None, State.initial(study).load_into(Network(study))))
 
 
+def test_a_model_without_directions_can_start_a_study_with_them(tmp_path):
+    plain, directed = survey_study(), survey_study(declaring() | {"supported_ranges": True})
+    TrainedModel.of(plain, None, Network(plain)).save(tmp_path)
+    assert len(start_from(tmp_path, directed, is_public=True).vector()) == Plan.without_privacy(directed).parameters
+
+
 def test_true_directions_cost_no_accuracy(people):
     unseen, aurocs = build_examples(survey_events(3000, seed=1), survey_study()), []
     for variables in ({}, declaring()):
-        plan = Plan.without_privacy(survey_study(variables, trees={"rounds": 20, "per_round": 4}))
-        model = train_in_process(plan, [people, *[people.take(np.arange(0))] * 2], holdout_secret=bytes(32))
+        study = survey_study(variables, trees={"rounds": 20, "per_round": 4}, training=UNSAMPLED)
+        model = trained(Plan.without_privacy(study), people)
         aurocs.append(roc_auc_score(unseen.labels, model.predict(unseen)))
     assert aurocs[1] > max(0.85, aurocs[0] - 0.01)
 
@@ -171,9 +179,9 @@ def test_what_cannot_be_held_to_a_direction_is_refused():
     ("template", "smoking"),
     [
         ("stroke", "smoking_history"),
-        ("diabetes", "smoking_history"),
-        ("heart-disease", "smoking"),
-        ("asthma", "smoking"),
+        pytest.param("diabetes", "smoking_history", marks=pytest.mark.long),
+        pytest.param("heart-disease", "smoking", marks=pytest.mark.long),
+        pytest.param("asthma", "smoking", marks=pytest.mark.long),
     ],
 )
 def test_in_no_template_can_smoking_lower_the_risk(template, smoking):

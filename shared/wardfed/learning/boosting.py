@@ -18,7 +18,7 @@ from wardfed.privacy.workload import seconds_for
 # With g = y − p and h = p(1 − p), the pair (g, 3h) is never longer than 1. So the curvature costs nothing more.
 _CURVATURE = 3.0
 _DAMPING_DEVIATIONS = 2  # Added to the curvature, so that a leaf with few patients hardly follows its noise.
-_APART_DEVIATIONS = 2
+_APART_DEVIATIONS = 3  # Beyond a cliff, a leaf follows its own gradient only where that is so far from the rest.
 _LONGEST_STEP = 2.0
 _ROWS_OF_OVERHEAD = 2000  # To ask a question at all takes as long as for this many rows.
 

@@ -1,6 +1,7 @@
 """A saved model as the start of another study."""
 
 from pathlib import Path
+from typing import Any
 
 from wardfed.errors import UserError
 from wardfed.models.inputs import Layout
@@ -9,6 +10,13 @@ from wardfed.models.saved import TrainedModel
 from wardfed.models.weights import get_weights, parameter_count
 from wardfed.study.schema import Study
 from wardfed.study.start import MOST_STARTING_WEIGHTS, Start
+
+# These keys change no feature. A start that goes against a direction is moved into its order.
+_NOT_IN_THE_FEATURES: dict[str, Any] = {
+    "supported_ranges": True,
+    "static": {"__all__": {"question", "alert", "direction"}},
+    "categories": {"__all__": {"question", "answers", "direction"}},
+}
 
 
 def start_from(folder: Path, study: Study, *, is_public: bool) -> Start:
@@ -33,4 +41,5 @@ def _shape_of(network: Network) -> tuple[object, ...]:
     """Equal where each weight means the same."""
     study, variables = network.study, network.study.variables
     shapes = [(name, parameter.shape) for name, parameter in network.named_parameters()]
-    return shapes, variables, variables.names, vars(Layout(study)), study.model.heads, study.task.classes
+    meanings = variables.model_dump(exclude=_NOT_IN_THE_FEATURES)
+    return shapes, meanings, variables.names, vars(Layout(study)), study.model.heads, study.task.classes

@@ -14,7 +14,7 @@ from wardfed.models.saved import TrainedModel
 from wardfed.study.task import Level
 from wardfed.study.variables import MOST_WIDTHS
 
-_DEVIATIONS = 2
+_DEVIATIONS = 3  # Of the linear path. Trees and hidden layers add noise, so they are about two of the whole model.
 _ADAM_DEVIATIONS = 3  # Adam divides a weak gradient by its noise plus `adam_epsilon`, which is twice that.
 _LEAST_SHARE = 1e-3
 _USUAL_SPREAD = 0.5  # Of a number among patients, in widths of normal, where no deviation is known.
@@ -45,7 +45,7 @@ class EffectNoise:
         return [float(share) for share in shares / shares.sum()]
 
     def least_effect(self, name: str, answer: float | Level) -> float:
-        """Two deviations of the noise in this answer's effect. Zero if no evaluation tells the cohort's size."""
+        """About two deviations of the noise in this answer's effect. Zero if the cohort's size is not known."""
         if not self._information:
             return 0.0
         if category := self._variables.categories.get(name):
