@@ -143,6 +143,7 @@ def test_an_impossible_order_is_grave_and_gives_no_label(rows, order):
         (Findings(unmapped=Counter({"omop/7": 1}), titles={"omop/7": "Heart rate by EKG"}), [], None),
         (Findings(unmapped=Counter({"omop/7": 2}), titles={"omop/7": "Heart rate alarm"}), [], None),
         (Findings(unmapped=Counter({"omop/7": 2}), titles={"omop/7": "Heart rate"}, ignored={"omop/7"}), [], None),
+        (Findings(unmapped=Counter({"mimic/7": 2}), titles={"mimic/7": "Heart rate"}), [], None),
         (Findings(unknown_units=Counter({("heart_rate", "furlongs"): 2})), [], "heart_rate"),
         (Findings(), [(1, hour, "heart_rate", "fast") for hour in (1, 2)], "heart_rate"),
         (Findings(), [(1, hour, "heart_rate_monitor", 80) for hour in (1, 2, 3)], "heart_rate"),

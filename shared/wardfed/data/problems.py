@@ -69,8 +69,7 @@ def _more_than_a_few(tally: Tally, *reasons: str) -> str | None:
 
 
 def _mostly_unmapped(study: Study, tally: Tally, findings: Findings) -> list[str]:
-    variables, found = study.variables, []
-    lost = lookalikes([*variables.series, *variables.static, *variables.categories], tally, findings)
+    lost, found = lookalikes(study.variables, tally, findings), []
     names = {built_in().key(name): name for name in lost}
     for code, units in by_variable(findings.unknown_units + tally.unknown_units).items():
         lost.get(names.get(built_in().key(code), ""), Counter()).update(units)
