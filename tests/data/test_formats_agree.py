@@ -57,7 +57,7 @@ def test_the_converted_demo_has_the_same_features(tmp_path, format_name, convert
 # With the zone in the mapping, the stays lie around a change of summer time. Without it, every time has its offset.
 CLOCKS = [
     ("Europe/Berlin", date(2024, 3, 26), True),
-    ("Australia/Sydney", date(2024, 1, 10), False),
+    pytest.param("Australia/Sydney", date(2024, 1, 10), False, marks=pytest.mark.long),
     pytest.param("America/Los_Angeles", date(2024, 10, 29), True, marks=pytest.mark.long),
     pytest.param("Australia/Sydney", date(2024, 4, 2), True, marks=pytest.mark.long),
     pytest.param("America/Los_Angeles", date(2024, 7, 1), False, marks=pytest.mark.long),

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from tests.data.long_table import read_rows
-from tests.data.made_up import Read, mimic4_tables, write_tables
+from tests.data.made_up import Read, eicu_tables, mimic4_tables, write_tables
 from wardfed.data.discharge_status import IN_HOSPITAL, Statuses
 from wardfed.data.events import ALIVE, DIED, UNKNOWN
 from wardfed.data.mapping import Mapping
@@ -95,6 +95,16 @@ def test_mimic_without_any_column_for_deaths_has_no_labels(tmp_path):
         gone = {"dod", "deathtime", "hospital_expire_flag"}
         tables[name] = [{key: cell for key, cell in row.items() if key not in gone} for row in tables[name]]
     assert Read(write_tables(tmp_path, tables), "mimic-iv").values("death_in_hospital") == [None] * 4
+
+
+def test_mimic_and_eicu_name_a_status_that_they_do_not_understand(tmp_path):
+    mimic, eicu = mimic4_tables(2), eicu_tables(2)
+    for at, (flag, word) in enumerate([("0.000E+00", "Alive."), ("#DIV/0!", "#DIV/0!")]):
+        mimic["admissions"][at]["hospital_expire_flag"], eicu["patient"][at]["hospitaldischargestatus"] = flag, word
+    for name, tables in (("mimic-iv", mimic), ("eicu", eicu)):
+        read = Read(write_tables(tmp_path / name, tables), name)
+        assert read.values("death_in_hospital") == [0, None]
+        assert "'#DIV/0!' (1)" in read.findings.problems[0]
 
 
 def test_a_wide_table_has_labels_only_by_a_status_or_a_column_for_deaths(tmp_path):

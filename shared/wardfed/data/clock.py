@@ -8,10 +8,12 @@ for a date, can depend on the patient's other rows. So both are marked, by their
 """
 
 from datetime import datetime, timedelta
+from functools import cached_property
 
 import polars as pl
 
 from wardfed.data import spelling
+from wardfed.data.columns import where
 from wardfed.data.events import AFTERWARDS, as_events, is_midnight
 from wardfed.data.mapping import Mapping
 
@@ -20,6 +22,7 @@ BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
 _USUALLY_DATED = ("birth", "death")
 
 _HOW = 'in the mapping file, as in time_zone = "Europe/Berlin"'
+_FEW_ROWS = 64
 _DAY = 86_400 * 10**6
 _FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight, on the patient's own calendar.
 _DOUBT_MARK = 2  # In microseconds since the full second.
@@ -53,7 +56,7 @@ class Clock:
         self._examples: dict[bool, str] = {}  # Of a time with an offset, and of one without.
         self._has_doubts = False  # It follows from the format, and never from the cells.
         self._has_dates = False  # Other than births.
-        self._offsets: list[pl.DataFrame] = []  # The first and last time of each patient, offset and month.
+        self._offsets: list[pl.DataFrame] = []  # Patients' times that state one.
 
     def read(
         self,
@@ -85,8 +88,9 @@ class Clock:
             self._note(False, cells, is_timed & offset.is_null())
             self._note(True, cells, is_timed & offset.is_not_null())
             time = local - offset.fill_null(timedelta())
-            stated = pl.DataFrame({"subject_id": spelling.identifiers(patients), "time": time, "offset": offset})
-            self._offsets.append(_monthly(stated.filter(is_timed & ~names_utc)))
+            ids = patients if patients.dtype == pl.String else spelling.identifiers(patients)
+            stated = where(pl.DataFrame({"subject_id": ids, "time": time, "offset": offset}), is_timed & ~names_utc)
+            self._offsets.append(_monthly(stated) if len(stated) > _FEW_ROWS else stated)
         if midnight_may_be_date:
             is_doubtful = is_midnight(pl.lit(local))
             if self._zone and offset is not None:
@@ -213,15 +217,19 @@ class Clock:
             return events.select(offset).to_series()
         if not self._offsets:
             return pl.repeat(timedelta(), len(events), dtype=pl.Duration("us"), eager=True)
-        if len(self._offsets) > 1:  # Which times are left must not depend on where batches ended.
-            self._offsets = [_monthly(pl.concat(self._offsets))]
         asked = events.select("subject_id", _TIME.fill_null(AFTERWARDS)).with_row_index().sort("time")
-        stated = self._offsets[0].sort("time", "offset")
-        found = asked.join_asof(stated, on="time", by="subject_id", strategy="nearest", check_sortedness=False)
+        found = asked.join_asof(self._stated, on="time", by="subject_id", strategy="nearest", check_sortedness=False)
         return found.sort("index")["offset"].fill_null(timedelta())
+
+    @cached_property
+    def _stated(self) -> pl.DataFrame:
+        """Once all is read. Which times are left must not depend on where batches ended."""
+        stated = pl.concat(self._offsets)
+        return _monthly(stated.with_columns(spelling.identifiers(stated["subject_id"]))).sort("time", "offset")
 
 
 def _monthly(stated: pl.DataFrame) -> pl.DataFrame:
+    """The first and last time of each patient, offset and month."""
     ends = stated.group_by("subject_id", "offset", month=_TIME.dt.truncate("1mo")).agg(
         first=_TIME.min(), last=_TIME.max()
     )

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections import Counter
 
 import polars as pl
@@ -88,9 +89,17 @@ class Statuses:
             return None
         return _NOT_UNDERSTOOD + given[0]
 
+    def of(self, cells: pl.Series) -> pl.Series:
+        """`read` of each cell."""
+        texts = spelling.texts(cells)
+        statuses = {text: self.read(text) for text in texts.drop_nulls().unique()}
+        return texts.replace_strict(statuses, default=None, return_dtype=pl.String)
+
     def among(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A batch's events, with each discharge's text as a status, and a `STATUS` for each `discharge_status`."""
         events, code = as_events(rows), pl.col("code")
+        if "is_copy" in rows:  # A status that is given again at its discharge.
+            return events
         written = events["text_value"].fill_null(spelling.texts(events["numeric_value"]))
         is_discharge = events["code"] == "hospital_discharge"
         if "is_id" in rows:  # A wide table's column without times holds answers.
@@ -134,7 +143,7 @@ class Statuses:
 
 
 def _status(name: str) -> str | None:
-    code = name.lower().removesuffix(".0")
+    code = unicodedata.normalize("NFKC", name).lower().removesuffix(".0")
     # A lone digit is more often a site's own code, and its 1 may well mean "died".
     if found := re.fullmatch(r"(?:nubc/0?(\d\d?)|(\d\d))", code):
         return _BY_CODE.get(f"nubc/{int(found[1] or found[2])}")

@@ -32,7 +32,10 @@ _MEANING = pl.Schema(
         "is_name": pl.Boolean(),
     }
 )
-_COLUMNS = ("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped", "is_id")
+_COLUMNS = (
+    *("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped"),
+    *("is_id", "is_copy"),
+)
 _NUMBER = r"\s*(\d{1,3}(?:[.,]\d+)?)\s*"
 _PAIR = rf"^{_NUMBER}/{_NUMBER}(?:[(/]{_NUMBER}\)?)?\s*((?i)mm ?Hg|kPa)?\s*$"  # As in 120/80 (93) mmHg.
 _MOST_UNMAPPED_CODES = 100_000
@@ -187,7 +190,9 @@ class _Batch:
         number = spelling.numbers(cells, self._mapping)
         if cells.dtype != pl.String or number.null_count() == cells.null_count():
             return number, None
-        words = cells.filter(number.is_null()).drop_nulls().unique().alias("word").to_frame()
+        if not spelling.may_be_censored(unread := cells.filter(number.is_null())):
+            return number, None
+        words = unread.drop_nulls().unique().alias("word").to_frame()
         if (censored := words.filter(spelling.is_censored(pl.first()))["word"]).is_empty():
             return number, None
         # All are read again, since a decimal comma in one cell makes a point in another doubtful.

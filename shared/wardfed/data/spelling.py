@@ -1,6 +1,5 @@
 """Cells as numbers, times and ids. What could mean two things is an error; what means nothing is null."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import product
 from typing import NamedTuple
@@ -24,14 +23,18 @@ _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %B %Y", "%B %d %Y", 
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p")
 _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b"
 # As FHIR writes it. The general rules would read it the same, in ten times as long.
-_ISO = r"(?-u)^\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?)?$"
-_ZONE = r"(?i)(:[0-9]{2}(?:\.\d+)?(?: [AP]M)?) ?(Z|UTC|GMT|(?:UTC|GMT)?[+-](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)$"
+_ISO = r"(?-u)^\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-](0\d|1[0-4]):[0-5]\d)?)?$"
+_PLAIN = r"(?-u)^[\d./-]{8,10}( \d\d?:\d\d(:\d\d(\.\d+)?)?([+-][\d:]+)?)?$"  # It needs no respelling.
+_ZONE = r"(?i-u)(:[0-9]{2}(?:\.\d+)?(?: [AP]M)?) ?(Z|UTC|GMT|(?:UTC|GMT)?[+-](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?)$"
 _NO_CENTURY = r"^\d{1,2}([./-]\d{1,2}[./-]| [A-Za-z]+ )\d{2}([ :]|$)"
 # Spellings that can mean only one thing, each with what it becomes.
 _RESPELLINGS = (
     (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? ", ""),
     (r"^([A-Za-z]{3} \d\d?) (\d\d:\d\d:\d\d(?: UTC| GMT)?) (\d{4})$", "${1} ${3} ${2}"),  # C's.
-    (r"^(\d{4})(\d\d)(\d\d)[Tt ]?(\d\d)(\d\d)(\d\d)(\D|$)", "${1}-${2}-${3} ${4}:${5}:${6}${7}"),  # HL7 version 2's.
+    (
+        r"^(\d{4})(\d\d)(\d\d)[Tt ]?(\d\d)(\d\d)(\d\d)([ .Z+-]|$)",
+        "${1}-${2}-${3} ${4}:${5}:${6}${7}",
+    ),  # HL7 version 2's.
     (r"^(\d{4})(\d\d)(\d\d)[Tt ]?(\d\d)(\d\d)([Z+-]|$)", "${1}-${2}-${3} ${4}:${5}${6}"),
     (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?(\d|$)", "${1}-${2}-${3} ${4}"),
     (r"(?i)\b(\d\d?)(?:st|nd|rd|th)\b", "${1}"),
@@ -41,16 +44,15 @@ _RESPELLINGS = (
     (r"(\d)(?:[Tt_]| at )(\d)", "${1} ${2}"),
     (r"([ ./-]\d{4}):(\d\d?:)", "${1} ${2}"),  # SAS's.
     (
-        r"(\d)[ -](\d\d?)\.(\d\d)\.(\d\d)(\.\d+)?( [APap][Mm])?( [+-].*)?$",
+        r"(\d)[ -](\d\d?)\.(\d\d)\.(\d\d)(\.\d+)?( [APap][Mm])?( [+-][0-9:]+)?$",
         "${1} ${2}:${3}:${4}${5}${6}${7}",
     ),  # Oracle's.
     (r"(:\d\d:\d\d):(\d{3})", "${1}.${2}"),  # SQL Server's.
     (r"(?i)(\d) ?([AP])\.?M\.?( |$)", "${1} ${2}M${3}"),
     (r"\[[A-Za-z_/]+\]$| $", ""),  # Java adds the zone's name to its offset.
 )
-_COMPARATOR = (
-    r"(?:[<>]\s*(?:or\s*)?/?=?|=[<>]|[≤≥≦≧⩽⩾\uff1c\uff1e]|(?:less|greater|more)\s+than(?:\s+or\s+equal\s+to)?)"
-)
+_SIGNS = "<>≤≥≦≧⩽⩾\uff1c\uff1e"
+_COMPARATOR = rf"(?:[<>]\s*(?:or\s*)?/?=?|=[<>]|[{_SIGNS}]|(?:less|greater|more)\s+than(?:\s+or\s+equal\s+to)?)"
 _CENSORED = rf"(?i)^\s*{_COMPARATOR}\s*([+\-−]?[.,]?\d(?:[\d.,' ]*\d)?(?:e[+-]?\d+)?)\.?\s*$"
 _IN_MAPPING = "in the mapping file"
 
@@ -138,6 +140,11 @@ def is_censored(text: pl.Expr) -> pl.Expr:
     return text.str.contains(_CENSORED)
 
 
+def may_be_censored(cells: pl.Series) -> bool:
+    """A quick test, which spares most batches the slow one."""
+    return cells.str.contains_any([*_SIGNS, "than"], ascii_case_insensitive=True).any()
+
+
 def bounds(cells: pl.Series, mapping: Mapping) -> pl.Series:
     """The numbers in cells that are `is_censored`, as text.
 
@@ -170,15 +177,18 @@ def written_times(cells: pl.Series, mapping: Mapping) -> Times:
     odd = parsed.is_null() & cells.is_not_null()
     if not odd.any():
         return Times(parsed)
-    rest, at = cells.filter(odd), odd.arg_true()
-    distinct = rest.unique()
-    found = _any_time(distinct, mapping).gather(rest.cast(pl.Enum(distinct)).to_physical())
-    local = parsed.scatter(at, found["local"])
-    is_date, offset, names_utc = (
-        found[name].clear(len(cells)).scatter(at, found[name]) if found[name].count() else None
-        for name in ("is_date", "offset", "names_utc")
-    )
-    return Times(local, is_date, offset, names_utc)
+    rest = cells.filter(odd)
+    if rest.str.contains(_ISO).all():
+        found = _iso_times(rest)
+    else:
+        distinct = rest.unique()
+        positions = rest.cast(pl.Enum(distinct)).to_physical()
+        found = Times._make(part if part is None else part.gather(positions) for part in _any_time(distinct, mapping))
+    if len(rest) == len(cells):
+        return found
+    at = odd.arg_true()
+    others = (part if part is None else part.clear(len(cells)).scatter(at, part) for part in found[1:])
+    return Times(parsed.scatter(at, found.local), *others)
 
 
 def _finite(values: pl.Series) -> pl.Series:
@@ -204,39 +214,42 @@ def _parsed(text: pl.Series, spelling: str) -> pl.Series:
     return parsed.set(is_early, None) if (is_early := parsed.to_physical() < _EARLIEST).any() else parsed
 
 
-def _any_time(text: pl.Series, mapping: Mapping) -> pl.DataFrame:
-    """The columns of `Times`."""
-    is_iso = text.str.contains(_ISO).all()
-    if not is_iso:
-        text = text.str.normalize("NFKC").str.replace(r"(:\d\d),(\d)", "${1}.${2}")
-        text = text.str.replace_all(r"[\s,]+", " ").str.strip_chars()
+def _iso_times(text: pl.Series) -> Times:
+    is_date = text.str.len_bytes() == len("2000-01-01")
+    if is_date.all():
+        return Times(_parsed(text, "%Y-%m-%d"), is_date)
+    cell = pl.first()
+    has_offset = cell.str.slice(-6, 1).is_in(["+", "-"]) & ~pl.lit(is_date)
+    zone = pl.when(cell.str.ends_with("Z")).then(pl.lit("Z")).when(has_offset).then(cell.str.tail(6))
+    local = pl.when(is_date).then(cell + "T00:00:00").otherwise(cell.str.strip_suffix(zone.fill_null("")))
+    parts = text.to_frame().select(local=local, zone=zone)
+    return _with_zones(_parsed(parts["local"], "%Y-%m-%dT%H:%M:%S%.f"), is_date, parts["zone"])
+
+
+def _any_time(text: pl.Series, mapping: Mapping) -> Times:
+    text = text.str.normalize("NFKC").str.replace(r"(:[0-9]{2}),([0-9])", "${1}.${2}")
+    text = text.str.replace_all(r"[\s,]+", " ").str.strip_chars()
+    if not text.str.contains(_PLAIN).all():
         for spelling, usual in _RESPELLINGS:
-            text = text.str.replace(spelling, usual)
-    zone = text.str.extract(_ZONE, 2)
-    if zone.count():
-        text = text.str.replace(_ZONE, "${1}")
-    if is_iso:
-        spellings: Iterable[str] = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d")
-    else:
-        if len(short := text.filter(text.str.contains(_NO_CENTURY))):
-            raise UserError(f"The date {short[0]!r} has no century. Export the file again, with four-digit years.")
-        text, spellings = _year_first(text, mapping), (date + clock for date in _DATES for clock in _CLOCKS)
+            text = text.str.replace(f"(?-u){spelling}" if spelling.isascii() else spelling, usual)
+    if len(short := text.filter(text.str.contains(_NO_CENTURY))):
+        raise UserError(f"The date {short[0]!r} has no century. Export the file again, with four-digit years.")
+    zone, text = text.str.extract(_ZONE, 2), _year_first(text.str.replace(_ZONE, "${1}"), mapping)
     parsed = pl.repeat(None, len(text), dtype=_TIME, eager=True)
-    for spelling in spellings:
+    for spelling in (date + clock for date in _DATES for clock in _CLOCKS):
         if (left := parsed.is_null().arg_true()).is_empty():
             break
         parsed.scatter(left, _parsed(text.gather(left), spelling))
-    offsets = {one: _offset(one) for one in zone.drop_nulls().unique()}
-    return pl.DataFrame(
-        {
-            "local": parsed,
-            "is_date": ~text.str.contains(":", literal=True),
-            "offset": pl.Series([None, *offsets.values()], dtype=pl.Duration("us")).gather(
-                zone.fill_null("").cast(pl.Enum(["", *offsets])).to_physical()
-            ),
-            "names_utc": zone.str.contains(r"^\D+$"),
-        }
-    )
+    return _with_zones(parsed, ~text.str.contains(":", literal=True), zone)
+
+
+def _with_zones(local: pl.Series, is_date: pl.Series, zone: pl.Series) -> Times:
+    if not (zones := zone.drop_nulls().unique().to_list()):
+        return Times(local, is_date)
+    positions = zone.cast(pl.Enum(zones)).to_physical()
+    offsets = pl.Series(list(map(_offset, zones)), dtype=pl.Duration("us"))
+    names_utc = pl.Series([one.isalpha() for one in zones])
+    return Times(local, is_date, offsets.gather(positions), names_utc.gather(positions))
 
 
 def _offset(zone: str) -> timedelta:

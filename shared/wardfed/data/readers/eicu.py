@@ -35,7 +35,7 @@ _OF_HOSPITAL_STAY = ["subject_id", _HOSPITAL_STAY]
 def read(source: Source) -> Iterator[Feed]:
     tables = source.tables(["patient"], list(_READERS))
     try:
-        stays = _unit_stays(tables["patient"], source.mapping)
+        stays = _unit_stays(tables["patient"], source)
     except UserError as error:
         raise UserError(f"patient: {error}") from None
     source.findings.remarks.append("eICU has no dates, so the time between a patient's hospital stays is made up.")
@@ -48,13 +48,13 @@ def read(source: Source) -> Iterator[Feed]:
         source.findings.titles[code] = code.removesuffix("/Value").rpartition("/")[2]
 
 
-def _unit_stays(tables: list[Table], mapping: Mapping) -> pl.DataFrame:
+def _unit_stays(tables: list[Table], source: Source) -> pl.DataFrame:
     """With `admitted` and `unit_start` in minutes on the patient's time line, which only their own rows decide."""
     ids = ["uniquepid", _HOSPITAL_STAY, _STAY]
     rows = pl.concat(
         rows.select(
             *(spelling.identifiers(rows[column]) for column in ids),
-            *(spelling.numbers(rows[column], mapping) for column in _OFFSETS),
+            *(spelling.numbers(rows[column], source.mapping) for column in _OFFSETS),
             *(spelling.texts(rows[column]) for column in _DETAILS),
         )
         for rows in (table.read([*ids, *_OFFSETS], _DETAILS) for table in tables)
@@ -62,17 +62,17 @@ def _unit_stays(tables: list[Table], mapping: Mapping) -> pl.DataFrame:
     if len(twice := rows.filter(pl.col(_STAY).is_duplicated() & pl.col(_STAY).is_not_null())):
         raise UserError(f"It has two different rows for the unit stay {twice[_STAY][0]}. Remove one.")
     rows = rows.rename({"uniquepid": "subject_id"}).with_columns(
-        pl.col("hospitaldischargestatus", "unitdischargestatus").str.to_lowercase(),
+        *(source.statuses.of(rows[f"{place}dischargestatus"]) for place in ("hospital", "unit")),
         # Without an id for its hospital stay, a unit stay has one of its own.
         pl.coalesce(_HOSPITAL_STAY, "unit " + pl.col(_STAY)),
     )
     status, died = pl.col("hospitaldischargestatus"), pl.col("status") == DIED
     hospital_stays = rows.group_by(_OF_HOSPITAL_STAY).agg(
-        status=pl.when((status == "expired").any())
+        status=pl.when((status == DIED).any())
         .then(pl.lit(DIED))
-        .when((status == "alive").any())
+        .when((status == ALIVE).any())
         .then(pl.lit(ALIVE))
-        .otherwise(pl.lit(UNKNOWN)),
+        .otherwise(status.min().fill_null(UNKNOWN)),
         year=pl.col("hospitaldischargeyear").cast(pl.Float64, strict=False).max(),
         oldest=pl.col("age").str.replace(r"> ?89", "90").cast(pl.Float64, strict=False).max(),
     )
@@ -98,7 +98,7 @@ def _stay_events(stays: pl.DataFrame) -> Batches:
     yield named(stays.select("subject_id", "gender").unique(), "gender", "gender")
 
     last_unit_end = unit_end.max()
-    died_in_unit = ((pl.col("unitdischargestatus") == "expired") & (unit_end == last_unit_end)).any()
+    died_in_unit = ((pl.col("unitdischargestatus") == DIED) & (unit_end == last_unit_end)).any()
     whole = stays.group_by(_OF_HOSPITAL_STAY).agg(
         pl.col("admitted", "status").first(),
         first_unit=start.min(),

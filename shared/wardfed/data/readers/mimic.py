@@ -67,8 +67,15 @@ class Records:
 
     def admissions(self, table: Table) -> Batches:
         flag = "hospital_expire_flag"
-        status = pl.when(_is_among(flag, _YES)).then(pl.lit(DIED)).when(_is_among(flag, _NO)).then(pl.lit(ALIVE))
         for rows in table.batches(["subject_id", "hadm_id", "admittime", "dischtime"], ["deathtime", flag]):
+            number = pl.lit(spelling.numbers(rows[flag], self.source.mapping))
+            status = (
+                pl.when(_is_among(flag, _YES) | (number == 1))
+                .then(pl.lit(DIED))
+                .when(_is_among(flag, _NO) | (number == 0))
+                .then(pl.lit(ALIVE))
+                .otherwise(self.source.statuses.of(rows[flag]))
+            )
             yield self._moments(rows, "hospital_admission", "admittime", spelling.identifiers(rows["hadm_id"]))
             yield self._moments(rows, "hospital_discharge", "dischtime", status)
             yield self._deaths(rows, "deathtime")
