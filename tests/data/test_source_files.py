@@ -13,7 +13,9 @@ from polars.testing import assert_frame_equal
 
 from tests.data.made_up import Read, write_eicu, write_mimic3
 from tests.data.sepsis_stays import write_sepsis_stays
+from wardfed.baseline.labelled_table import read_labelled_table
 from wardfed.data import tables
+from wardfed.data.delimited import read_rows
 from wardfed.data.formats import format_of
 from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import opt_outs_in
@@ -112,7 +114,7 @@ def test_documents_mail_stays_and_opt_out_lists_are_decoded_too(tmp_path):
     stay = "Größe der Liste\nTime,Parameter,Value\n00:00,RecordID,7\n01:00,HR,80\n".encode("cp1252")
     stays = Read(write(tmp_path / "stays", {"set-a/7.txt": stay}), None, mapping=mapping, labelled=False)
     assert (stays.values("heart_rate"), stays.findings.rows_read) == ([80], {"stays": 2})
-    assert opt_outs_in(TextFile.decode("list", "patient_id\r\nÄ7\r\n".encode("utf-16"))).to_list() == ["ä7"]
+    assert opt_outs_in(TextFile.decode("list", "sep=,\r\npatient_id\r\nÄ7\r\n".encode("utf-16"))).to_list() == ["ä7"]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +131,27 @@ def test_documents_mail_stays_and_opt_out_lists_are_decoded_too(tmp_path):
 def test_a_mapping_names_what_it_cannot_use(keys, message):
     with pytest.raises(UserError, match=message):
         mapped(**keys)
+
+
+def test_physionet_has_the_same_bounds_and_missing_values_as_tables(tmp_path):
+    stay = "Time,Parameter,Value\n00:00,RecordID,7\n01:00,TroponinT,<0.01\n01:00,HR,.\n"
+    records = Read(write(tmp_path, {"set-a/7.txt": stay}), None, labelled=False)
+    assert (records.values("troponin_t"), records.values("heart_rate")) == (pytest.approx([0.01]), [])
+
+
+def test_a_decimal_comma_in_one_column_makes_a_point_doubtful_in_another(tmp_path):
+    text = "x;y;label\n" + "".join(f"{row},5;1.{row:03};{row % 2}\n" for row in range(60))
+    with pytest.raises(UserError, match=r"line 2: in '1\.000' the point could mark"):
+        read_rows([TextFile("a.psv", text)], ["y"]).numbers("y")
+    with pytest.raises(UserError, match="decimal_mark"):
+        read_labelled_table(write(tmp_path, {"a.csv": text}) / "a.csv", "label", None, Mapping())
+
+
+def test_the_baseline_decodes_its_table_and_counts_a_censored_value_at_its_bound(tmp_path):
+    text = "Größe,label\n" + "".join(f"{f'{row}.5' if row % 3 else '<0.5'},{row % 2}\n" for row in range(60))
+    path = write(tmp_path, {"a.csv": text.encode("cp1252")}) / "a.csv"
+    table = read_labelled_table(path, "label", None, mapped(encoding="cp1252"))
+    assert (table.columns, table.rows.features[:3].tolist()) == (["Größe"], [[0.5], [1.5], [2.5]])
 
 
 def test_a_time_zone_may_be_in_any_letter_case():

@@ -208,8 +208,9 @@ def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
         (WIDE + "patient_id,time,sex,HR,x\n", "second header"),
         (WIDE.replace("a1", "2.000"), "decimals or thousands"),
         ("sex,HR\nmale,80\nTotal,80\n", "last row begins with 'Total'"),
+        ("patient_id,glucose\n,mmol/L\n1,5.5\n", "seems to hold units"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_fault_is_named_with_its_file(tmp_path, content, message):
     with pytest.raises(UserError, match=message) as raised:

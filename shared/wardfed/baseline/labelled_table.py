@@ -46,13 +46,14 @@ def read_labelled_table(path: Path, label: str, id_column: str | None, mapping: 
     labels, classes = _classes(cells[label], mapping)
 
     ignored = {plain_name(name) for name in (label, id_column or "", *mapping.ignore)}
-    blocks = {}
-    for column in (column for column in cells if plain_name(column.name) not in ignored):
+    columns, blocks = [column for column in cells if plain_name(column.name) not in ignored], {}
+    for column in columns:
         try:
             if (block := _features(column, mapping, remarks)) is not None:
                 blocks[column.name] = block
         except UserError as error:
             raise UserError(f"{table.name}, column {column.name!r}: {error}") from None
+    _refuse_mixed_marks(columns, mapping, table.name)
     patients = _patients(cells[id_column], remarks) if id_column else np.arange(len(cells))
     features = np.column_stack([np.empty((len(cells), 0), np.float32), *blocks.values()])
     rows = LabelledRows(features, labels, groups_of(features, patients, remarks), classes)
@@ -106,6 +107,22 @@ def _without_unit(cells: pl.Series) -> pl.Series:
     return cells.str.replace(_WITH_UNIT, "${1}")
 
 
+def _at_bounds(cells: pl.Series, mapping: Mapping) -> pl.Series:
+    """Among plain numbers, `<0.01` counts at its bound. Without any, `<30` and `>30` are levels."""
+    if cells.dtype != pl.String or not (bounds := spelling.bounds(cells, mapping)).count():
+        return cells
+    return bounds.fill_null(cells) if spelling.numbers(cells, mapping).count() else cells
+
+
+def _refuse_mixed_marks(columns: list[pl.Series], mapping: Mapping, source: str) -> None:
+    """A decimal comma in one column makes 1.250 doubtful in every other."""
+    try:
+        if texts := [column.unique().alias("cell") for column in columns if column.dtype == pl.String]:
+            spelling.numbers(pl.concat(texts), mapping)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
 def _classes(cells: pl.Series, mapping: Mapping) -> tuple[Integers, list[str]]:
     """Of two, the one to find is that which says yes, or else the rarer."""
     numbers = spelling.numbers(cells, mapping) if cells.dtype != pl.Boolean else pl.Series([None] * len(cells))
@@ -149,7 +166,8 @@ def _features(cells: pl.Series, mapping: Mapping, remarks: list[str]) -> Floats 
         leave_out("it is an id. If it names the patient, give it as --id")
     elif (
         not is_code
-        and (numbers := spelling.numbers(_without_unit(cells), mapping)).count() >= _LEAST_NUMBER_SHARE * filled
+        and (numbers := spelling.numbers(_at_bounds(_without_unit(cells), mapping), mapping)).count()
+        >= _LEAST_NUMBER_SHARE * filled
     ):
         if len(odd := words.filter(numbers.is_null()).drop_nulls()):
             remarks.append(f"In {cells.name!r}, text such as {odd[0]!r:.40} counts as missing: {len(odd):,} cells.")

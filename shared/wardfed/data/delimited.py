@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from wardfed.data import spelling
+from wardfed.data.mapping import Mapping
 from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
@@ -14,7 +16,7 @@ from wardfed.naming import plain_name
 _SEPARATORS = ",;\t|"
 _PADDING = " \t\"'\u00a0"
 _MOST_TITLE_LINES = 20
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+_WITH_POINT = Mapping(decimal_mark=".")  # Under which `spelling.bounds` leaves every comma to the rules here.
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class _Layout:
 
 @dataclass(frozen=True)
 class Rows:
-    """Text cells, with the `file` (an index into `files`) and the `line` that each row came from."""
+    """Text cells, with the `file` (an index into `files`) and the `line` that each row came from.
+
+    `has_comma` says whether any cell of that line has one, which may then be the file's decimal mark.
+    """
 
     files: Sequence[TextFile]
     frame: pl.DataFrame
@@ -38,29 +43,37 @@ class Rows:
             row = found.row(0, named=True)
             raise UserError(f"{self.files[row['file']].name}, line {row['line']}: {problem.format_map(row)}")
 
-    def numbers(self, column: str) -> pl.Series:
-        """A column as numbers, null where a cell is empty or says so. Anything else is an error."""
+    def numbers(self, column: str, *, censored: bool = False) -> pl.Series:
+        """A column as numbers, null where a cell is empty or says so. Anything else is an error.
+
+        With `censored`, a value such as `<0.01` counts at its bound.
+        """
         text = pl.col(column)
+        if self.frame["has_comma"].any():
+            with_commas = self.frame.filter("has_comma")["file"].unique()
+            self.refuse(
+                pl.col("file").is_in(with_commas.implode()) & text.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$"),
+                f"in {{{column}!r}} the point could mark decimals or thousands, since other values have commas.",
+            )
         numbers = self.frame.select(text.cast(pl.Float64, strict=False)).to_series()
         odd = numbers.is_infinite().fill_null(True)
         numbers = numbers.fill_nan(None)
         if not odd.any():
             return numbers
         rest = Rows(self.files, self.frame.filter(odd))
+        if censored:
+            bounds = spelling.bounds(rest.frame[column], _WITH_POINT)
+            rest = Rows(self.files, rest.frame.with_columns(bounds.fill_null(rest.frame[column])))
         rest.refuse(
             text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"),
             f"in {{{column}!r}} the comma could mark decimals or thousands. Write a plain number with a point.",
         )
         respelt = text.str.replace(",", ".", literal=True).str.replace("−", "-").cast(pl.Float64, strict=False)
         readable = respelt.is_finite().fill_null(False)
+        is_missing = pl.lit(spelling.texts(rest.frame[column]).is_null()) | (text.str.to_lowercase() == "none")
         rest.refuse(
-            ~readable & ~text.str.to_lowercase().is_in(_MISSING),
+            ~readable & ~is_missing,
             f"{{{column}!r:.40}} is not a number. Correct it, or leave the cell empty.",
-        )
-        with_commas = rest.frame.filter(text.str.contains(",", literal=True))["file"].unique()
-        self.refuse(
-            pl.col("file").is_in(with_commas.implode()) & text.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$"),
-            f"in {{{column}!r}} the point could mark decimals or thousands, since other values have commas.",
         )
         return numbers.scatter(odd.arg_true(), rest.frame.select(pl.when(readable).then(respelt)).to_series())
 
@@ -119,4 +132,5 @@ def _cells(
         "{text!r:.60} has more cells than the header. Write numbers with a decimal point and no commas.",
     )
     cells = (pl.lit("") if at is None else pl.col(f"field_{at}").str.strip_chars(_PADDING) for at in layout.positions)
-    return frame.select("file", "line", **dict(zip(columns, cells, strict=True)))
+    has_comma = text.str.contains(",", literal=True) if layout.separator != "," else pl.lit(False)
+    return frame.select("file", "line", has_comma=has_comma, **dict(zip(columns, cells, strict=True)))

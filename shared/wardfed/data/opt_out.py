@@ -50,5 +50,6 @@ def _refuse_ids_above_header(file: TextFile) -> None:
         cells = [cell.strip(" \n\"'") for cell in re.split(r"[,;\t|]", line)]
         if plain_name(COLUMN) in map(plain_name, cells):
             return
-        if any(len(cell.split()) == 1 for cell in cells):
+        names_separator = re.fullmatch(r"(?i)sep=.\s*", line)  # A first line that Excel understands.
+        if not names_separator and any(len(cell.split()) == 1 for cell in cells):
             raise UserError(f"{file.name}, line {number}: this could be an id. Move it below the header, or remove it.")

@@ -125,7 +125,7 @@ def _stay_events(rows: Rows) -> pl.DataFrame:
     frame = rows.frame.with_columns(
         code=pl.col("Parameter").replace_strict(codes, return_dtype=pl.String),
         offset=pl.col("Time").replace_strict(offsets, return_dtype=pl.Int64),
-        number=rows.numbers("Value"),
+        number=rows.numbers("Value", censored=True),
     )
     rows = Rows(files, frame)
     rows.refuse(pl.col("offset").is_null(), "{Time!r:.40} is not a time. Write hours since admission as HH:MM.")

@@ -84,7 +84,9 @@ def _rows(source: Source, files: list[SourceFile], names: list[str]) -> Iterator
     if empty := set(range(len(files))) - set(rows.frame["file"].unique()):
         raise UserError(f"{files[min(empty)].path} has no rows. The file is damaged; restore it.")
     hours = (
-        rows.frame.select("file", "line", **{column: rows.numbers(column) for column in columns})
+        rows.frame.select(
+            "file", "line", **{column: rows.numbers(column, censored=column in (*SERIES, "Age")) for column in columns}
+        )
         .sort("file", "line")
         .with_columns(hour=pl.col("ICULOS") - pl.col("ICULOS").min().over("file"))
     )

@@ -212,10 +212,10 @@ class _Reading:
             rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
             if repeats is not None:
                 rows = rows.with_columns(batch[redcap.VISIT])
+            if not (seen or roles.code) and spelling.identifiers(rows["subject_id"].head(1)).has_nulls():
+                _refuse_units(batch.drop(redcap.VISIT, strict=False), self.source.mapping)
             if not keys["subject_id"]:
                 _refuse_total(batch[:, 0])
-                if not seen:
-                    _refuse_units(batch, self.source.mapping)
                 rows = rows.with_columns(subject_id=pl.int_range(seen + 1, seen + 1 + len(rows)))
             seen += len(rows)
             rows = self._timed(self._identified(rows))
@@ -369,7 +369,7 @@ def _refuse_total(cells: pl.Series) -> None:
 
 
 def _refuse_units(rows: pl.DataFrame, mapping: Mapping) -> None:
-    """Without ids, a row of units under the header would pass for the first patient."""
+    """A row of units under the header would pass for a patient, or else be dropped, and its units with it."""
     if len(rows) < 2:
         return
     first, second = ([str(cell or "").strip(" ()[]") for cell in rows.row(at)] for at in (0, 1))

@@ -105,13 +105,12 @@ class WideCells:
         )
         is_stay = (stays["start"].is_not_null() | stays["end"].is_not_null()) & rows["dropped"].is_null()
         yield from self._of_rows(rows.filter(~is_stay), columns)
-        rows, stays = rows.with_columns(is_stay=is_stay), stays.filter(is_stay)
         if not self._any_is_timed:
             known = [column for column in columns if name_of(column.code) in _AT_ADMISSION]
             for admission in admissions:
                 yield from _filled(rows.with_columns(time=admission).drop_nulls("time"), known)
         is_only_row = rows["subject_id"].is_unique().filter(is_stay)
-        rows = rows.filter(is_stay)
+        rows, stays = rows.filter(is_stay), stays.filter(is_stay)
         for column in columns:
             if self._is_outcome(column.code) or name_of(column.code) in _ENDINGS:
                 outcomes = stays.with_columns(
@@ -124,7 +123,9 @@ class WideCells:
         # The nominal time of a numbered row would date a death before its own admission.
         deaths = [column for column in left if name_of(column.code) == "death" and not self._any_is_timed]
         yield from _filled(rows.with_columns(time=pl.when(is_only_row).then(AFTERWARDS).otherwise("time")), deaths)
-        yield from _filled(rows, [column for column in left if column not in deaths])
+        statuses = [column for column in left if name_of(column.code) == _STATUS]
+        yield from (events.with_columns(is_copy=True) for events in _filled(rows, statuses))
+        yield from _filled(rows, [column for column in left if column not in (*deaths, *statuses)])
 
     def _as_text(self, cells: pl.Series) -> pl.Series:
         """A typed number is written with the mapping's decimal mark, by which it will be read."""
