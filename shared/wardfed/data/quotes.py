@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from wardfed.errors import UserError
 
 _MANY_LINES, _MOST_JUDGED_LINES = 5, 50
 _LEAST_SHARE_OF_ROWS = 0.75
-_CODE = re.compile(r"\s*\S*\d\S*( [\d:.]+)?\s*")  # An id, a number or a time, and not a phrase with a number in it.
+_CODE = re.compile(r"\s*(?=\S*\d)\S{0,60}\w( [\d:.]+)?\s*")  # An id, a number or a time, and not "1." or a phrase.
+_NAME = re.compile(r"\s*\w[\w' -]{0,40}")
 
 
 def refuse_stray_quote(lines: Iterable[tuple[int, str]], separator: str, width: int, source: str) -> None:
@@ -42,22 +44,34 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
-    """A line or two of a note may have as many commas as a row, so a few lines must also have ids where rows do."""
+    """Many lines of a note seldom have a row's cells. One or two may, so those take more evidence."""
     first, *rest = lines
-    unlike_prose = [cells for cells in rest if not _is_spaced(cells)]
-    are_many = len(rest) >= _MANY_LINES
-    rows = sum((are_many and len(cells) == width > 1) or _is_like(first, cells, width) for cells in unlike_prose)
+    is_plain = len(first) == width > 1 and (len(rest) >= _MANY_LINES or ('"' in first and '"' in rest[-1]))
+    rows = sum(
+        not _is_spaced(cells)
+        and len(cells) in (width, max(len(first), 2))
+        and (_has_codes_of(first, cells) or (is_plain and len(cells) == width and _begins_as(first, cells)))
+        for cells in rest
+    )
     return rows >= _LEAST_SHARE_OF_ROWS * len(rest)
 
 
-def _is_like(row: list[str], cells: list[str], width: int) -> bool:
-    if len(cells) not in (width, max(len(row), 2)):
-        return False
-    below_codes = [cell for above, cell in zip(row, cells, strict=False) if '"' not in above and _CODE.fullmatch(above)]
-    if not below_codes:
-        return len(cells) == width > 1 and all(cells)
-    are_codes = [bool(_CODE.fullmatch(cell)) for cell in below_codes if cell.strip() not in ("", "NA")]
+def _known_cells(row: list[str], cells: list[str]) -> list[tuple[str, str]]:
+    """Each filled cell of the row with the cell below it, where neither has a quote."""
+    return [(above, cell) for above, cell in zip(row, cells, strict=False) if above.strip() and '"' not in above + cell]
+
+
+def _has_codes_of(row: list[str], cells: list[str]) -> bool:
+    """Whether most of the ids, numbers and times that come before the row's quote have their like below them."""
+    before = list(takewhile(lambda cell: '"' not in cell, row))
+    are_codes = [bool(_CODE.fullmatch(cell)) for above, cell in _known_cells(before, cells) if _CODE.fullmatch(above)]
     return 2 * sum(are_codes) > len(are_codes)
+
+
+def _begins_as(row: list[str], cells: list[str]) -> bool:
+    """With a code below a code, or a name below a name."""
+    pairs = _known_cells(row, cells)[:1]
+    return all((_CODE if _CODE.fullmatch(above) else _NAME).fullmatch(cell) for above, cell in pairs)
 
 
 def _is_spaced(cells: list[str]) -> bool:
