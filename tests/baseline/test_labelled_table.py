@@ -88,10 +88,10 @@ def test_stray_text_and_rows_without_a_label_are_reported(tmp_path):
     table = read(
         written(tmp_path, age=["old", ">90", *map(str, cells["age"][2:])], died=[*cells["died"][:-3], "", "?", None])
     )
-    assert np.isnan(table.rows.features[:, 0]).sum() == 2
+    assert (np.isnan(table.rows.features[:, 0]).sum(), table.rows.features[1, 0]) == (1, 90)
     assert table.remarks == [
         "Rows without a label were left out: 3.",
-        "In 'age', text such as 'old' counts as missing: 2 cells.",
+        "In 'age', text such as 'old' counts as missing: 1 of its cells.",
     ]
 
 

@@ -170,7 +170,9 @@ def _features(cells: pl.Series, mapping: Mapping, remarks: list[str]) -> Floats 
         >= _LEAST_NUMBER_SHARE * filled
     ):
         if len(odd := words.filter(numbers.is_null()).drop_nulls()):
-            remarks.append(f"In {cells.name!r}, text such as {odd[0]!r:.40} counts as missing: {len(odd):,} cells.")
+            remarks.append(
+                f"In {cells.name!r}, text such as {odd[0]!r:.40} counts as missing: {len(odd):,} of its cells."
+            )
         if not _counts_rows(numbers):
             return numbers.clip(-_LARGEST_NUMBER, _LARGEST_NUMBER).cast(pl.Float32).to_numpy()
         leave_out("it numbers the rows")

@@ -72,7 +72,7 @@ class Export(Table):
                 forms[-1].append(at)
                 forms += [[]] * bool(_STATUS.fullmatch(self.headings[at]))
         forms = [form for form in forms if form]
-        changed = {}
+        changed: dict[int, pl.Series] = {}
         for form in forms:
             unchecked = {at: _is_unchecked(self.headings[at], cells[at]) for at in form}
             answers = (self._is_answer(at, cells[at]) & ~unchecked[at] for at in form)
@@ -131,7 +131,7 @@ def joined(rows: pl.DataFrame, record: str, time: str | None, constants: Collect
     is_base = ~pl.col("is_form") & pl.col("instance").is_null()
     first = pl.coalesce(row.filter(is_base).min().over(same_event), row.filter("is_form").min().over(same_event))
     visit = keys.select(pl.when("is_form").then(first).otherwise(row).alias(VISIT)).to_series()
-    if not time and rows.select(event.count()).item():
+    if not time and _EVENT in rows:
         visit = _joined_events(rows[record], visit, rows.select(pl.col(own).is_not_null()))
     order = keys.with_columns(visit).sort(VISIT, "is_form", "instance", "row")["row"]
     rows = rows.with_columns(visit)[order]
