@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import torch
 
+from tests.chronic.surveys import survey_study
 from tests.support import study_of
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.data.features import build_examples
@@ -107,3 +108,8 @@ def test_ranges_are_in_the_digest_the_checkpoint_and_the_saved_model(tmp_path):
     assert Checkpoint.from_bytes(Checkpoint(state, History()).to_bytes()).state.digest == state.digest
     plan.model_from(state).save(tmp_path)
     assert supported_ranges(TrainedModel.load(tmp_path))["years"][1] < 95
+
+
+def test_a_model_of_categories_alone_has_no_ranges():
+    study = survey_study({"static": {}, "least_correlation": 0.1})
+    assert supported_ranges(Plan.without_privacy(study).model_from(State.initial(study))) == {}

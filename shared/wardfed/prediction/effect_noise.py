@@ -49,7 +49,8 @@ class EffectNoise:
         if not self._information:
             return 0.0
         if category := self._variables.categories.get(name):
-            share = min(self.shares(name)[category.levels.index(answer)], 1 - _LEAST_SHARE)
+            shares: dict[float | Level, float] = dict(zip(category.levels, self.shares(name), strict=True))
+            share = min(shares[answer], 1 - _LEAST_SHARE)
             deviations, spread = math.sqrt((1 - share) / share), category.weight * math.sqrt(share * (1 - share))
         else:
             number, (mean, deviation) = self._variables.static[name], self._mean_and_deviation(name)

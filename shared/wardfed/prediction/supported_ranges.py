@@ -26,7 +26,7 @@ def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
         found = network.scaling.scales.view(2, -1).T.tolist()
         public = public_scales(model.study).reshape(2, -1).T.tolist()
         in_widths = [
-            _from_scale(number, *scale, variables.scaling)
+            _from_scale(number, scale, variables.scaling)
             if variables.statistics == "private" and scale != stated
             else _OPEN
             for number, scale, stated in zip(variables.numbers, found, public, strict=True)
@@ -37,8 +37,9 @@ def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
     return {name: _in_unit(number, *ends) for (name, number), ends in of_static}
 
 
-def _from_scale(number: Number, shift: float, spread: float, scaling: str) -> tuple[float, float]:
+def _from_scale(number: Number, scale: list[float], scaling: str) -> tuple[float, float]:
     """A number that is piled up at one plausible end has a long tail, of which its deviation tells nothing."""
+    shift, spread = scale
     if scaling == "min-max":
         return shift, shift + spread
     least, most = number.plausible
