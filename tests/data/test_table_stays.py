@@ -74,6 +74,13 @@ def test_a_row_of_a_stay_serves_both_as_a_stay_and_as_a_row(tmp_path):
     assert labels(records, outcome="death", include={"discharge_status": {"one_of": ["Home"]}}, **as_rows) == [("b", 0)]
 
 
+def test_a_stay_without_a_status_is_left_to_the_date_of_death(tmp_path):
+    rows = f"a,2023-03-04 08:00,2023-03-12,,2024-03-12\na,{IN},{OUT},Expired,2024-03-12\nb,{IN},{OUT},XYZ,\n"
+    records = read(tmp_path, stays=f"patient_id,icu_admission,discharge_date,discharge_status,death_date\n{rows}")
+    assert labels(records) == [("a", 0), ("a", 1)]
+    assert "'XYZ' (1)" in records.findings.problems[0]
+
+
 def test_a_status_in_a_table_of_its_own_finds_its_discharge(tmp_path):
     events = f"{LONG}a,{OUT},hospital_discharge,\n"
     assert labels(read(tmp_path, events=events, people="patient_id,discharged_to\na,Morgue\n")) == [("a", 1)]

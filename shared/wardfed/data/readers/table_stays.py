@@ -33,6 +33,8 @@ def timed_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
         .then(_END)
         .otherwise(before_next)
     )
+    # A discharge without a status is left to the death record.
+    rows = rows.filter(_VALUE.is_not_null() | _END.is_null() | ~pl.col("is_status"))
     return rows.join(stays, on=["subject_id", "stay"], how="left", maintain_order="left").select(
         "subject_id", "code", _VALUE.fill_null(UNKNOWN), time=time, is_id=False
     )
