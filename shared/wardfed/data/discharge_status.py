@@ -110,7 +110,7 @@ class Statuses:
         # To "was the patient discharged?", a yes leaves the status open.
         answer = pl.lit(written).str.to_lowercase()
         is_yes, is_no = (answer.is_in(words) for words in (YES_WORDS, NO_WORDS))
-        own = pl.when(is_no).then(pl.lit(IN_HOSPITAL)).when(~is_yes).then(status)
+        own: pl.Expr = pl.when(is_no).then(pl.lit(IN_HOSPITAL)).when(~is_yes).then(status)
         if not self.deaths_are_recorded:
             own = own.fill_null(UNKNOWN)
         apart = events.select("subject_id", "time", code=pl.when(code == "discharge_status").then(pl.lit(STATUS)))

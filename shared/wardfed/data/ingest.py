@@ -165,15 +165,16 @@ class _Batch:
         """A cell such as `120/80` becomes a row for each part. Only the first counts among rows kept or dropped."""
         if "otherwise" in self._rows:
             self._rows = self._rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
-        rows, entries = self._rows, self._having(lambda entry: entry.pair)
+        rows = self._rows
+        entries = {name: entry.pair or [] for name, entry in self._having(lambda entry: entry.pair).items()}
         if not entries or rows["value"].dtype != pl.String:
             return
         is_pair = rows["variable"].is_in(list(entries)) & rows["value"].str.contains("/", literal=True)
         if not is_pair.any() or not (is_pair := (is_pair & rows["value"].str.contains(_PAIR)).fill_null(False)).any():
             return
         parts, pairs = [rows.filter(~is_pair).with_columns(is_counted=True)], rows.filter(is_pair)
-        for at in range(max(len(entry.pair) for entry in entries.values())):
-            names = {name: entry.pair[at] for name, entry in entries.items() if at < len(entry.pair)}
+        for at in range(max(map(len, entries.values()))):
+            names = {name: own[at] for name, own in entries.items() if at < len(own)}
             part = pairs.with_columns(
                 pl.col("variable").replace_strict(names, default=None),
                 pl.coalesce(pl.col("value").str.extract(_PAIR, 4), pl.col("unit").cast(pl.String)).alias("unit"),

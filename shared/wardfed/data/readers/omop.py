@@ -167,9 +167,9 @@ class _Records:
         yield visits.icu_events(icu_periods.with_columns(has_end=pl.col("has_end") & ~pl.col("goes_on")))
 
         destination = whole.select(pl.coalesce(pl.when("goes_on").then(pl.lit(_STILL_PATIENT)), *went_to[:2]))[:, 0]
-        names = [coded("omop", pl.lit(destination)), self._concepts.name(destination), *went_to[2:]]
+        code, name = coded("omop", pl.lit(destination)), self._concepts.name(destination)
         whole = whole.with_columns(
-            status=_each(whole, self._source.statuses.read, *names),
+            status=_each(whole, self._source.statuses.read, code, name, *went_to[2:]),
             inpatient_by=_each(whole, partial(self._sign, "hospital_admission", _INPATIENT), "concept", "word"),
         ).with_columns(is_stay=pl.col("inpatient_by").is_not_null() | pl.col("is_icu") | has_details)
         self._count("hospital_admission", whole["inpatient_by"])
@@ -262,10 +262,10 @@ class _Records:
 
     def _remark_on_midnights(self, name: str, clocks: pl.DataFrame) -> None:
         """Among a patient's true times, a lone midnight is taken for one."""
-        midnights = clocks.filter(pl.col("timed").any().over("subject_id"))["time"].sum()
-        if midnights > _MOST_TRUE_MIDNIGHTS * (count := clocks["len"].sum()):
+        midnights = int(clocks.filter(pl.col("timed").any().over("subject_id"))["time"].sum())
+        if midnights > _MOST_TRUE_MIDNIGHTS * (count := int(clocks["len"].sum())):
             self._source.findings.remarks.append(
-                f"{int(midnights) / int(count):.0%} of {name} is timed at midnight. Where that stands for an unknown "
+                f"{midnights / count:.0%} of {name} is timed at midnight. Where that stands for an unknown "
                 f"time, empty {name}_datetime: a result could enter a window that closed before it was taken."
             )
 
