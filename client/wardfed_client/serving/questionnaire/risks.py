@@ -13,6 +13,7 @@ from wardfed_client.serving.questionnaire.alerts import Advice
 from wardfed_client.serving.questionnaire.answers import Answers
 from wardfed_client.serving.questionnaire.influence import Influence, influences, log_odds, record_of
 from wardfed_client.serving.questionnaire.questions import Given, Question
+from wardfed_client.serving.questionnaire.result_wording import is_of_the_present
 from wardfed_client.serving.questionnaire.units import as_reported
 from wardfed_client.serving.refusal import Refused
 from wardfed_client.serving.served_model import ServedModel
@@ -113,7 +114,7 @@ def _told(task: Task, given: Mapping[Question, Given]) -> Question | None:
     """Another model may ask for what this one estimates, unless that lies in the future."""
     positive = {str(level).casefold() for level in task.positive}
     for question, answer in given.items():
-        is_outcome = not task.horizon_hours and built_in().key(question.name) == built_in().key(task.outcome)
+        is_outcome = is_of_the_present(task) and built_in().key(question.name) == built_in().key(task.outcome)
         if is_outcome and isinstance(answer, str) and answer in positive:
             return question
     return None
