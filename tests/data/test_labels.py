@@ -74,6 +74,9 @@ def test_days_until_and_hours_are_censored_too():
     days = OCCURS | {"label": "days-until", "kind": "regression", "typical": [1, 2]}
     assert fate(days, (50, "last_contact")) == labels.CENSORED
     assert fate(days, (100, "last_contact")) == labels.NO_OUTCOME
+    stay = days | {"outcome": "hospital_discharge"}
+    assert fate(stay, (48, "hospital_discharge", "unknown"), (48, "death_in_hospital", "unknown")) == 2
+    assert fate(stay, (48, "death_in_hospital", "unknown"), (96, "hospital_discharge")) == labels.UNKNOWN_OUTCOME
     hourly = OCCURS | {"examples": "hourly", "window_hours": 8, "horizon_hours": 2}
     check = checked(hourly, (1, 0, "start"), (1, 4, "last_contact"))
     np.testing.assert_array_equal(check.examples.labels, [0, 0, 0, np.nan, np.nan])

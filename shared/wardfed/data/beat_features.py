@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from wardfed.data.beat_events import AFTER_GAP, as_millivolts, lead_code
-from wardfed.data.labels import NO_OUTCOME, STRANGE_OUTCOME
 from wardfed.data.ids import OTHER_ID
+from wardfed.data.labels import NO_OUTCOME, STRANGE_OUTCOME
 from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.data.tally import Tally
 from wardfed.dictionary.lookup import built_in

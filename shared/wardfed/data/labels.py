@@ -77,11 +77,15 @@ def with_next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) ->
 
 
 def _outcomes(events: StudyEvents, task: Task) -> pl.DataFrame:
-    outcomes = events.named(task.outcome).with_columns(value=_value(task))
+    outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=_SAYS_UNKNOWN)
     if task.label != "value":
         outcomes = outcomes.filter(~_says_no(task))
+    if built_in().name_of(task.outcome) == "hospital_discharge":
+        # Its value is only its status. A stay that was never closed ends in an unknown outcome, with no discharge.
+        unclosed = events.named("death_in_hospital").filter(_SAYS_UNKNOWN).with_columns(is_unknown=True)
+        outcomes = pl.concat([outcomes.with_columns(is_unknown=False), unclosed], how="diagonal")
     return outcomes.group_by("subject_id", found=_TIME.fill_null(AFTERWARDS)).agg(
-        _VALUE.max(), is_unknown=(_SAYS_UNKNOWN & _VALUE.is_null()).all()
+        _VALUE.max(), (pl.col("is_unknown") & _VALUE.is_null()).all()
     )
 
 
