@@ -90,7 +90,7 @@ def test_class_weights_scale_each_beats_loss():
     weighted, plain = (beat_study(f"task.class_weights={one}").task for one in ([1, 2, 3, 0.5], []))
     tilted = outputs + torch.tensor([1, 2, 3, 0.5]).log()
     ratios = patient_losses(weighted, outputs, labels) / patient_losses(plain, tilted, labels)
-    assert ratios.tolist() == pytest.approx([1, 2, 3, 0.5])
+    assert ratios.tolist() == pytest.approx([1 / 3, 2 / 3, 1, 0.5 / 3])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from wardfed.data.features import build_examples
 from wardfed.evaluation.parts import placed
 from wardfed.learning.fine_tuning import fine_tune
 from wardfed.learning.in_process import train_in_process
+from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.prediction.explanation import Explainer
 
@@ -43,6 +44,15 @@ def trained():
 def test_the_probabilities_are_the_classes_shares(trained):
     model, examples, expected = trained
     np.testing.assert_allclose(model.predict(examples), expected, atol=0.01)
+
+
+def test_clipping_takes_no_more_from_a_weighted_class_than_it_would_without_weights(trained):
+    """Or the weights would count for less in private training, and dividing by them would understate the odds."""
+    model, examples, _ = trained
+    local = LocalData(model.study, examples, torch.device("cpu"))
+    local.network.load_state_dict(model.network().state_dict())
+    # Without weights no gradient here is longer than 2. At the true odds the gradients cancel.
+    assert local.sampled_gradient_sum(1.0, 2.0).norm() < 0.01 * len(examples)
 
 
 def test_an_explanation_has_the_same_class_and_probability(trained):

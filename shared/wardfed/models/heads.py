@@ -17,7 +17,8 @@ def patient_losses(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:
     elif task.kind == "binary":
         losses = nn.functional.binary_cross_entropy_with_logits(outputs[..., 0], labels.nan_to_num(), reduction="none")
     else:
-        weights = outputs.new_tensor(task.class_weights) if task.class_weights else None
+        # The largest counts as 1. Clipping would take back the rest of a larger one, and the tilt would be too steep.
+        weights = outputs.new_tensor(task.class_weights) / max(task.class_weights) if task.class_weights else None
         logits = outputs if weights is None else outputs + class_tilt(task).to(outputs)
         losses = nn.functional.cross_entropy(logits.mT, labels.nan_to_num().long(), weights, reduction="none")
     return (losses * is_known).sum(1)

@@ -151,6 +151,8 @@ class Record:
     def _copy(self, name: str, new_name: str, most_bytes: int) -> str:
         if PurePath(name).name != name or not (file := self._files.get(self._path.parent / name)):
             raise UserError(f"{self._path} needs {name!r} beside it. Give the folder that holds both.")
+        if not file.size and name.endswith(".hea"):
+            raise UserError(f"The record {self._path} is damaged or cut short: {name} is empty. Restore it.")
         if file.size > most_bytes:
             raise too_large(str(file.path), most_bytes)
         with file.open() as stream:
