@@ -31,7 +31,7 @@ def patients():
     age = random.uniform(18, 80, people)
     is_ill = random.random(people) < age / 500
     columns = {
-        "row": np.zeros(people),
+        "row": np.ones(people),
         "diabetes": 1.0 * is_ill,
         "age": age,
         "bmi": random.normal(27 + 4 * is_ill, 5),

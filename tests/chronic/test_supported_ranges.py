@@ -36,7 +36,7 @@ def histograms_of(study, people):
     """The plan, and its first sum's total without noise. Nobody is under 18 or over 82."""
     random = np.random.default_rng(0)
     columns = {
-        "start": np.zeros(people),
+        "start": np.ones(people),
         "outcome": np.zeros(people),
         "years": random.integers(18, 83, people),
         "build": random.lognormal(np.log(28), 0.25, people),
