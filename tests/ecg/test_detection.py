@@ -5,8 +5,8 @@ import pytest
 
 from tests.ecg.hearts import beat_study, examples_in, steady_ecg, write_signals
 from wardfed.data.beat_detection import detect
-from wardfed.data.check import problems
 from wardfed.data.formats import read_events
+from wardfed.data.problems import problems
 from wardfed.data.tally import Tally
 from wardfed.study.beat_measures import MEASURES
 

@@ -14,10 +14,10 @@ from tests.support import ROOT, events_of, mutations_of
 from wardfed.data.beat_events import as_texts
 from wardfed.data.beat_features import INVALID_SAMPLES, NO_LEAD, beat_cohort
 from wardfed.data.check import Check
-from wardfed.data.cohort import STRANGE_OUTCOME
 from wardfed.data.features import build_examples
 from wardfed.data.findings import Findings
 from wardfed.data.formats import read_events
+from wardfed.data.labels import STRANGE_OUTCOME
 from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.data.readers import wfdb_records
