@@ -55,6 +55,10 @@ def fate(task, *rows):
         ([(50, "outcome", "N")], labels.CENSORED),
         ([(50, "outcome", "N"), (100, "outcome", "Unchecked")], 0),
         ([(50, "outcome", "Unknown"), (100, "last_contact")], labels.UNKNOWN_OUTCOME),
+        ([(50, "outcome", "Negative"), (100, "last_contact")], labels.UNKNOWN_OUTCOME),
+        ([(0, "outcome", "1999-05-01"), (100, "last_contact")], labels.UNKNOWN_OUTCOME),
+        ([(50, "outcome", "Y")], 1),
+        ([(50, "outcome", 3)], 1),
         ([(None, "outcome"), (100, "last_contact")], labels.UNKNOWN_OUTCOME),
         ([(0, "outcome", 0)], 0),
         ([(0, "outcome", 0), (50, "x", 1)], labels.CENSORED),
@@ -168,6 +172,7 @@ def test_a_rule_on_codes_means_any_of_them_by_prefix(name):
         "long-ago": [(-90_000, "I5023")],
         "undated": [(None, "I50")],
         "icd9": [(0, "428.0")],
+        "listed": [(0, "E11.9; J45,I50.9")],
         "later": [(5, "I50.9")],
         "other": [(0, "I51"), (0, "XI50")],
         "none": [],
@@ -179,10 +184,16 @@ def test_a_rule_on_codes_means_any_of_them_by_prefix(name):
     def included(**rule):
         return checked({"window_hours": 4, "include": {name: rule}}, *rows, variables=variables)
 
-    assert set(included(one_of=["I50", 428]).examples.ids) == {"second", "long-ago", "undated", "icd9"}
+    assert set(included(one_of=["I50", 428]).examples.ids) == {"second", "long-ago", "undated", "icd9", "listed"}
     assert set((check := included(none_of=["I50", 428])).examples.ids) == {"later", "other", "none"}
     assert "1 examples get a code of the rule" in " ".join(check.as_json()["problems"])
     assert len(included(one_of=["."]).examples) == 0
+
+
+def test_a_rule_on_what_no_record_has_is_grave():
+    task = {"window_hours": 0, "include": {"diagnosis": {"none_of": ["I50"]}}}
+    (problem,) = checked(task, (1, 0, "start"), (1, 0, "dx", "I50"), (1, 1, "outcome", 1)).grave_problems
+    assert problem.startswith("No record has diagnosis")
 
 
 def test_check_and_simulate_stop_at_censoring_until_the_site_states_its_follow_up(tmp_path):

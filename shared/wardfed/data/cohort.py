@@ -36,7 +36,7 @@ def select_cohort(
     if at_present and task.examples == "each":
         windows = windows.filter(pl.col("subject_id").is_last_distinct())
     if labelled:
-        tally.outcomes = (tally.outcomes or 0) + occurrences(events, task)
+        tally.outcomes = (tally.outcomes or 0) + occurrences(events, study)
         for order, patients in impossible_orders(events, task.index_event).items():
             tally.impossible_orders[order] += len(patients)
             windows = _excluding(windows, pl.col("subject_id").is_in(patients.implode()), IMPOSSIBLE_ORDER, tally)
@@ -51,7 +51,7 @@ def select_cohort(
     else:
         examples = windows.hstack([pl.Series("hour", np.full(len(windows), task.window_hours))])
     if labelled:
-        examples = with_labels(examples, events, task)
+        examples = with_labels(examples, events, study)
         tally.labelled += examples["label"].count()
         tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
         examples = examples.filter(pl.col("problem").is_null().any().over("window"))

@@ -1,5 +1,7 @@
 """Which windows meet a study's rules of inclusion. A rule sees nothing that came after its window."""
 
+import re
+
 import polars as pl
 
 from wardfed.data.study_events import StudyEvents, level_position
@@ -8,7 +10,8 @@ from wardfed.naming import plain_name
 from wardfed.study.schema import Study
 from wardfed.study.task import Level
 
-_LONGEST_CODE = 400  # Characters. More than any prefix, with its punctuation.
+_LONGEST_CELL = 2000  # Characters.
+_BETWEEN_CODES = re.compile(r"[;|]|,(?!\d{1,2}\b)")  # A cell may list several. The comma of 428,0 is a decimal mark.
 
 
 def meeting(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study, tally: Tally) -> pl.Series:
@@ -41,9 +44,15 @@ def _first_values(events: StudyEvents, windows: pl.DataFrame, name: str, hours: 
 
 def _first_codes(events: StudyEvents, name: str, prefixes: list[Level]) -> pl.DataFrame:
     """When each patient first had a code that begins so. The time is null if one such code has none."""
-    plain = [pl.escape_regex(prefix) for prefix in map(plain_name, map(str, prefixes)) if prefix]
+    plain = set(map(plain_name, map(str, prefixes))) - {""}
+    lengths = sorted(set(map(len, plain)))
+
+    def is_listed(cell: str) -> bool:
+        codes = map(plain_name, _BETWEEN_CODES.split(cell))
+        return any(code[:length] in plain for code in codes for length in lengths)
+
     written = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String).str.strip_suffix(".0"))
-    code = written.str.head(_LONGEST_CODE).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]", "")
-    own = events.named(name).filter(code.str.contains(f"^(?:{'|'.join(plain)})") & bool(plain))
+    own = events.named(name).with_columns(cell=written.str.head(_LONGEST_CELL)).drop_nulls("cell")
+    own = own.filter(pl.col("cell").is_in(list(filter(is_listed, own["cell"].unique()))))
     time = pl.col("time")
     return own.group_by("subject_id").agg(coded=pl.when(~time.has_nulls()).then(time.min()))

@@ -7,6 +7,7 @@ import polars as pl
 from wardfed.data.events import AFTERWARDS, UNKNOWN, days_between, happened
 from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.dictionary.lookup import built_in
+from wardfed.study.schema import Study
 from wardfed.study.task import Task
 
 ENDED_EARLY = "the stay or life ended before the window and gap had passed"
@@ -21,20 +22,21 @@ _DUE, _HORIZON, _FOUND, _VALUE = pl.col("due"), pl.col("horizon"), pl.col("found
 _SAYS_UNKNOWN = pl.col("text_value").str.to_lowercase().is_in([UNKNOWN, "unk", "not known", "no info"]).fill_null(False)
 
 
-def with_labels(examples: pl.DataFrame, events: StudyEvents, task: Task) -> pl.DataFrame:
+def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl.DataFrame:
     """Adds `label`, and `problem` where there is none. `examples` have their `start`, `hour` and `end`."""
+    task = study.task
     horizon = timedelta(hours=task.horizon_hours)
     after = _START + timedelta(microseconds=task.outcome == task.index_event)
     if task.is_hourly and task.label == "value":
         after, horizon = _DUE, min(horizon, timedelta(minutes=59, seconds=59))
     examples = examples.with_columns(due=_START + pl.duration(hours=pl.col("hour") + task.gap_hours))
     examples = examples.with_columns(after=after, horizon=_DUE + horizon)
-    examples = with_next(examples, _outcomes(events, task), "after", "found")
+    examples = with_next(examples, _outcomes(events, study), "after", "found")
     is_timely = (_FOUND <= _HORIZON).fill_null(False)
     is_found = is_timely | (_FOUND == AFTERWARDS).fill_null(False)
     if task.label == "value":
         label, absent = pl.when(is_found).then(_VALUE), pl.lit(NO_OUTCOME)
-        is_unknown = pl.col("is_unknown") & _VALUE.is_null()
+        is_unknown = pl.col("is_unknown")
     else:
         examples = _with_follow_up(examples, events, task)
         is_unknown = pl.col("is_unknown") | (_FOUND == AFTERWARDS)
@@ -56,10 +58,10 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, task: Task) -> pl.D
     return examples.with_columns(problem=problem, label=pl.when(problem.is_null()).then(label.cast(pl.Float32)))
 
 
-def occurrences(events: StudyEvents, task: Task) -> int:
+def occurrences(events: StudyEvents, study: Study) -> int:
     """How often the records, in or outside the cohort, have the outcome with any usable value but a no."""
-    if task.label != "value":
-        return len(_outcomes(events, task).filter(~pl.col("is_unknown")))
+    if (task := study.task).label != "value":
+        return len(_outcomes(events, study).filter(~pl.col("is_unknown")))
     values = events.named(task.outcome).select(_value(task)).to_series()
     return int(values.sum()) if task.kind == "binary" else values.count()
 
@@ -76,10 +78,16 @@ def with_next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) ->
     )
 
 
-def _outcomes(events: StudyEvents, task: Task) -> pl.DataFrame:
+def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
+    """By patient and the time at which each was `found`, with its `value`, and whether it `is_unknown`."""
+    task = study.task
     outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=_SAYS_UNKNOWN)
     if task.label != "value":
         outcomes = outcomes.filter(~_says_no(task))
+    if task.label != "value" and not study.is_code_set(task.outcome):
+        # A word that the study does not name, such as "Negative", may well be a no.
+        is_word = pl.col("text_value").is_not_null() & pl.col("numeric_value").is_null()
+        outcomes = outcomes.with_columns(is_unknown=is_word & _answer(task).is_null())
     if built_in().name_of(task.outcome) == "hospital_discharge":
         # Its value is only its status. A stay that was never closed ends in an unknown outcome, with no discharge.
         unclosed = events.named("death_in_hospital").filter(_SAYS_UNKNOWN).with_columns(is_unknown=True)
@@ -114,12 +122,17 @@ def _with_follow_up(examples: pl.DataFrame, events: StudyEvents, task: Task) -> 
 
 
 def _says_no(task: Task) -> pl.Expr:
-    return (level_position([*task.negative, *task.positive]) < len(task.negative)).fill_null(False)
+    return (~_answer(task)).fill_null(False)
+
+
+def _answer(task: Task) -> pl.Expr:
+    """Yes or no, and null for a value that is neither."""
+    return level_position([*task.negative, *task.positive]) >= len(task.negative)
 
 
 def _value(task: Task) -> pl.Expr:
     if task.kind == "regression":
         return pl.when(pl.col("numeric_value").is_finite()).then("numeric_value")
     if task.kind == "binary":
-        return level_position([*task.negative, *task.positive]) >= len(task.negative)
+        return _answer(task)
     return level_position(task.classes)

@@ -35,6 +35,12 @@ def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
         f"{count:,} patients have {order}, which cannot be, and are left out. Check those times in the records."
         for order, count in tally.impossible_orders.items()
     ]
+    found += [
+        f"No record has {name}, so the rule on it cannot tell one patient from another. Give your own column or code "
+        "that name in the mapping."
+        for name in study.task.include
+        if tally.patients and name not in tally.present
+    ]
     return found + _mostly_unmapped(study, tally, findings)
 
 
@@ -43,11 +49,17 @@ def censoring(study: Study, tally: Tally) -> str | None:
     task = study.task
     if task.label == "value" or not (lost := _more_than_a_few(tally, CENSORED, UNKNOWN_OUTCOME)):
         return None
+    advice = (
+        "Shorten task.horizon_hours, or list under task.competing_events any event that rules the outcome out. Where "
+        "no end event cuts it short, a mapping's followed_until can state up to which day every outcome is recorded."
+    )
+    if tally.excluded[UNKNOWN_OUTCOME] > tally.excluded[CENSORED]:
+        advice = (
+            "Most have an outcome without a time, or with a word that is in neither task.positive nor task.negative."
+        )
     return (
-        f"{lost} are censored: they have no known {task.outcome}, and were not followed up to the horizon of "
-        f"{task.horizon_hours:,} hours. To count them as negatives, or to leave them out, would bias the risk. Shorten "
-        "task.horizon_hours, or list under task.competing_events any event that rules the outcome out. Where records "
-        "have every outcome up to some day, state it as followed_until in the mapping."
+        f"{lost} are censored: follow-up does not show whether {task.outcome} came within {task.horizon_hours:,} "
+        f"hours. To count them as negatives, or to leave them out, would bias the risk. {advice}"
     )
 
 

@@ -84,7 +84,9 @@ class StudyEvents:
             if self._keys[code] and self._keys[code] not in used_keys:
                 tally.unused[code] += count
         found_keys = {*self._keys.values(), *(["age"] if "birth" in self._keys else [])}
-        tally.present.update(name for name in study.variables.names if built_in().key(name) in found_keys)
+        tally.present.update(
+            name for name in (*study.variables.names, *study.task.include) if built_in().key(name) in found_keys
+        )
         self._numbers = study.variables.series | study.variables.static
         self._tally_usable(tally)
         self._tally_unreadable(tally)
