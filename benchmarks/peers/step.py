@@ -61,7 +61,7 @@ class Site:
         if number:
             rows, plain, noised = self._gradient(state)
         else:
-            rows, plain = list(range(len(self._local.examples))), private_sum.contribute(state, self._local)
+            rows, plain = list(range(len(self._local.frozen))), private_sum.contribute(state, self._local)
             noised = np.random.default_rng().normal(plain, self._share(private_sum) * private_sum.clip_norm)
         np.savez(self._job.draws(self._name, number), rows=np.array(rows, np.intp), noise=noised - plain)
         return state, noised
@@ -83,7 +83,7 @@ class Site:
 
     def _gradient(self, state: State) -> tuple[list[int], Vector, Vector]:
         """The batch is gathered in one step, which is far quicker than Opacus's data loader."""
-        optimizer, examples, network = self._optimizer, self._local.examples, state.load_into(self._local.network)
+        optimizer, examples, network = self._optimizer, self._local.frozen, state.load_into(self._local.network)
         (rows,) = UniformWithReplacementSampler(
             num_samples=len(examples), sample_rate=self._sums[-1].release.sample_rate, steps=1
         )

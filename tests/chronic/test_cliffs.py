@@ -55,9 +55,9 @@ def histograms_of(plan):
 def cliffs_in(plan, examples, seed=0):
     one, state = histograms_of(plan), State.initial(STUDY)
     noise = np.random.default_rng(seed).normal(0, one.largest_deviation, one.length)
-    cliffs = one.advance(state, one.contribute(state, LocalData(STUDY, examples, CPU)) + noise).cliffs.reshape(-1, 2)
+    cliffs = one.advance(state, one.contribute(state, LocalData(STUDY, examples, CPU)) + noise).cliffs.reshape(-1, 3)
     static = list(STUDY.variables.static.items())
-    return {static[int(at)][0]: static[int(at)][1].unscaled(value) for at, value in cliffs if value < NEVER}
+    return {static[int(at)][0]: static[int(at)][1].unscaled(value) for at, value, _ in cliffs if value < NEVER}
 
 
 @pytest.mark.parametrize("is_reversed", [False, True], ids=["rare outcome", "common outcome"])
@@ -74,6 +74,16 @@ def test_a_cliff_at_the_low_end_is_found_too(plan, patients):
     mirrored = patients.summaries.copy()
     mirrored[:, 2] *= -1
     assert cliffs_in(plan, replace(patients, summaries=mirrored))["hba1c"] == pytest.approx(2 * 5.75 - 6.7, abs=0.1)
+
+
+@pytest.mark.parametrize("end", [1, -1])
+def test_the_leaves_beyond_a_cliff_take_one_step_at_either_end(end):
+    study = survey_study(trees={"depth": 2, "cliffs": 1, "per_round": 1})
+    one = next(one for one in Plan.of(study).sums if one.release.name == "leaves")
+    total = one.full_deviation * np.concatenate([np.linspace(-1, 1, 8), np.full(8, 30)])
+    leaves = one.advance(replace(State.initial(study), cliffs=np.array([0.0, 0.0, end])), total).leaves
+    before, beyond = leaves[:8].reshape(2, 4)[::end]
+    assert (len(set(before)), len(set(beyond))) == (4, 1)
 
 
 def test_without_a_cliff_none_is_found(plan, patients):

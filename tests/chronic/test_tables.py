@@ -67,7 +67,7 @@ def test_yes_and_no_are_one_however_they_are_written(tmp_path):
 
 def test_only_levels_that_say_yes_and_no_take_other_spellings():
     assert other_spellings(["No", "Down", "Up"]) == other_spellings([0, 1, 2]) == {}
-    assert other_spellings([1, 0]) == {"no": 1, "false": 1, "yes": 0, "true": 0}
+    assert other_spellings([1, 0]) == {"no": 1, "false": 1, "unchecked": 1, "yes": 0, "true": 0, "checked": 0}
     assert not {"n", 1} & other_spellings(["no", "yes", "N", 1]).keys()
 
 

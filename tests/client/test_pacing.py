@@ -7,8 +7,10 @@ import torch
 from tests.client.driver import Driver
 from tests.services import Services
 from tests.support import events_of, refused, study_for
+from wardfed.data.features import build_examples
 from wardfed.errors import Code
 from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.local import LocalData
 from wardfed.learning.passes import Passes
 from wardfed.privacy import workload
 from wardfed_client import pacing, site
@@ -137,3 +139,13 @@ def test_the_time_for_features_counts_hours_without_events_and_long_texts(idle, 
     folder, study = idle.services.site(FIRST), study_for(3, f"task.examples={examples}", "task.token_hours=1")
     write_records(folder.path, events_of(*((at, 0, "diagnosis", text) for at in range(patients))))
     assert Records(folder.path, folder.config().data_sets["records"]).seconds_for(study) > 8
+
+
+def test_the_statistics_copy_no_tokens_whether_or_not_a_patient_has_opted_out(events):
+    """Their allowance does not count tokens, of which the study chooses the number."""
+    study = study_for(3)
+    local = LocalData(study, build_examples(events, study), torch.device("cpu"))
+    everyone = local.examples
+    local.leave_out({everyone.patient_ids[0]})
+    assert local.frozen.tokens.size > 0
+    assert (everyone.tokens.size, local.examples.tokens.size, len(local.examples)) == (0, 0, len(everyone) - 1)

@@ -14,9 +14,7 @@ RAW = """rid,redcap_repeat_instrument,redcap_repeat_instance,mrn,bmi,diabetes,a_
 2,labs,1,,,,,5.1,,2
 """
 LABELLED = (
-    RAW.replace(
-        "rid,redcap_repeat_instrument,redcap_repeat_instance", "Study ID,Repeat Instrument,Repeat Instance"
-    )
+    RAW.replace("rid,redcap_repeat_instrument,redcap_repeat_instance", "Study ID,Repeat Instrument,Repeat Instance")
     .replace("a_complete", "Complete?")
     .replace("b_complete", "Complete?")
     .replace(",2,,", ",Complete,,")

@@ -53,10 +53,12 @@ class LeafSums(PrivateSum):
         gradients, curvatures = total.reshape(len(self.trees), 2, -1).transpose(1, 0, 2)
         curvatures, own = curvatures.clip(0) / _CURVATURE, slice(self.trees.start, self.trees.stop)
         steps = gradients / self._damped(curvatures)
-        before_cliffs = 1 << self.study.trees.depth  # So many leaves answer "no" at every cliff.
         if self.study.trees.cliffs:
-            sides = (part.reshape(-1, before_cliffs) for part in (gradients, curvatures))
-            steps[:, before_cliffs:] = self._shared_steps(*sides).reshape(steps.shape)[:, before_cliffs:]
+            # A cliff at a low end has its patients on the side of "no". So the leaves before all cliffs come first.
+            depth, is_low = self.study.trees.depth, state.cliffs[2::3] < 0
+            order = np.arange(steps.shape[1]) ^ sum(1 << depth + at for at in np.flatnonzero(is_low).tolist())
+            sides = (part[:, order].reshape(-1, 1 << depth) for part in (gradients, curvatures))
+            steps[:, order[1 << depth :]] = self._shared_steps(*sides).reshape(steps.shape)[:, 1 << depth :]
         leaves = state.leaves.reshape(self.study.trees.count, -1).copy()
         rate = self.study.trees.learning_rate / len(self.trees)
         leaves[own] += rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)

@@ -12,9 +12,8 @@ from itertools import accumulate
 import numpy as np
 
 from wardfed.learning.local import LocalData
-from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
-from wardfed.learning.statistics import latest_bins
+from wardfed.learning.statistics import SumOfBins, latest_bins
 from wardfed.study.variables import MOST_WIDTHS
 
 CLIFF_BINS = 96
@@ -24,10 +23,8 @@ _LEAST_DEVIATIONS = 4
 _LEAST_EXCESS = 20
 
 
-class OutcomeHistograms(PrivateSum):
+class OutcomeHistograms(SumOfBins):
     """Adds 1 for the outcome, or −1 for none, to one bin of each static number. A patient weighs at most √numbers."""
-
-    one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         examples, series = local.examples, len(self.study.variables.series)
@@ -39,16 +36,16 @@ class OutcomeHistograms(PrivateSum):
     def advance(self, state: State, total: Vector) -> State:
         """Keeps the cliffs that have the most patients beyond them."""
         histograms = enumerate(total.reshape(-1, CLIFF_BINS).tolist())
-        found = [(excess, number, cut) for number, votes in histograms for excess, cut in self._cliffs(votes)]
-        cliffs = state.cliffs.reshape(-1, 2).copy()
-        for at, (_, number, cut) in enumerate(sorted(found, reverse=True)[: len(cliffs)]):
-            cliffs[at] = number, cut - _BELOW_EDGE
+        found = [(excess, number, *cut) for number, votes in histograms for excess, *cut in self._cliffs(votes)]
+        cliffs = state.cliffs.reshape(-1, 3).copy()
+        for at, (_, number, cut, end) in enumerate(sorted(found, reverse=True)[: len(cliffs)]):
+            cliffs[at] = number, cut - _BELOW_EDGE, end
         return replace(state, cliffs=cliffs.ravel())
 
-    def _cliffs(self, votes: list[float]) -> Iterator[tuple[float, float]]:
-        """From either end: by how many the rarer outcome leads beyond the best cut, and that cut in widths."""
+    def _cliffs(self, votes: list[float]) -> Iterator[tuple[float, float, float]]:
+        """From either end: by how many the rarer outcome leads beyond the best cut, that cut in widths, and the end."""
         rarer = -1 if math.fsum(votes) > 0 else 1
         for end, inwards in ((-1, votes), (1, votes[::-1])):
             excess, bins = max((rarer * lead, at) for at, lead in enumerate(accumulate(inwards), start=1))
             if excess > _LEAST_EXCESS + _LEAST_DEVIATIONS * self.largest_deviation * math.sqrt(bins):
-                yield excess, end * (MOST_WIDTHS - bins * _BIN_WIDTH)
+                yield excess, end * (MOST_WIDTHS - bins * _BIN_WIDTH), end

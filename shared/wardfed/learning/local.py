@@ -1,5 +1,6 @@
 """One site's patients, and the clipped gradients that algorithms ask of them."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -47,8 +48,8 @@ class LocalData:
 
     @property
     def examples(self) -> Examples:
-        """Of the training patients."""
-        return self.frozen if self.is_present.all() else self.frozen.take(self.is_present)
+        """The training patients, without their tokens. It is always a copy, so that its time hides any opt-out."""
+        return replace(self.frozen, tokens=self.frozen.tokens[..., :0]).take(self.is_present)
 
     @property
     def held_out(self) -> Examples:

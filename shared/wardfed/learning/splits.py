@@ -20,7 +20,7 @@ _CUTS_OF_A_NUMBER = 3  # A flag has one useful cut, so a number is asked about t
 _LEAST_CORRELATION = 0.03  # A feature can matter without a trend, as both little and much sleep do.
 _REACH = 3  # In deviations. Cuts thin out towards it, as values do.
 NEVER = 1e30  # No feature is above this threshold.
-NO_CLIFF = (0.0, NEVER)
+NO_CLIFF = (0.0, NEVER, 1.0)
 
 
 def draw_splits(
@@ -40,7 +40,7 @@ def draw_splits(
 
 def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector) -> tuple[NDArray[np.intp], _Vector]:
     """A column and a threshold for each cliff, whose value is scaled and centred as its number is."""
-    numbers, values = cliffs[::2].astype(np.intp), cliffs[1::2]
+    numbers, values = cliffs[::3].astype(np.intp), cliffs[1::3]
     columns = Layout(study).static["first"].start + numbers
     shifts, spreads = scales.reshape(2, -1)[:, len(study.variables.series) + numbers]
     weights = np.array([number.weight for number in study.variables.static.values()])[numbers]

@@ -41,7 +41,8 @@ class State:
     scores: Vector  # The evaluation's total. Empty until then.
     # The parts below are empty unless the study asks for them, and are then neither stored nor in the digest.
     ranges: Vector = field(default_factory=lambda: np.zeros(0))  # Each number's lowest and highest, in widths.
-    cliffs: Vector = field(default_factory=lambda: np.zeros(0))  # Pairs of a static number's position and a value.
+    # Of each cliff: a static number's position, a value, and 1 or −1 for its high or its low end.
+    cliffs: Vector = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def initial(cls, study: Study) -> "State":

@@ -14,6 +14,7 @@ from wardfed.models.imputation import means_of_recorded
 from wardfed.models.inputs import Examples, Layout
 from wardfed.models.scaling import Scaling
 from wardfed.privacy.clipping import clipped_row_sum
+from wardfed.privacy.workload import seconds_for
 from wardfed.study.schema import Study
 from wardfed.study.variables import MOST_WIDTHS
 
@@ -25,6 +26,7 @@ _LEAST_BIN_DEVIATIONS = 6  # The opened total holds more noise than is accounted
 _LEAST_END_DEVIATIONS = 4  # Of all the noise that the total can hold. An empty bin passes it once in 30,000 times.
 _HIDDEN_DEVIATIONS = 2
 _TAIL_BINS = 3
+_STEPS_TO_A_BIN = 4
 
 
 class MeanOfSummaries(PrivateSum):
@@ -39,7 +41,8 @@ class MeanOfSummaries(PrivateSum):
     def contribute(self, state: State, local: LocalData) -> Vector:
         scaling = Scaling(self.study)
         scaling.scales.copy_(torch.from_numpy(state.scales))
-        means = scaling.of_summaries(torch.from_numpy(local.examples.patient_means(local.examples.summaries))).numpy()
+        examples = local.examples
+        means = scaling.of_summaries(torch.from_numpy(examples.patient_means(examples.summaries))).numpy()
         return clipped_row_sum(np.column_stack([means, np.full(len(means), self._constant)]), self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:
@@ -48,10 +51,18 @@ class MeanOfSummaries(PrivateSum):
         return replace(state, centre=means_of_recorded(self.study, means) if imputes else means)
 
 
-class Histograms(PrivateSum):
-    """Counts one value of each number from each patient, so a patient weighs at most √numbers."""
+class SumOfBins(PrivateSum):
+    """Its contribution is made from `latest_bins`."""
 
     one_off = True
+
+    def seconds(self, state: State, local: LocalData) -> float:
+        values = local.workloads["train"].rows * len(self.study.variables.numbers)
+        return super().seconds(state, local) + seconds_for(_STEPS_TO_A_BIN * values)
+
+
+class Histograms(SumOfBins):
+    """Counts one value of each number from each patient, so a patient weighs at most √numbers."""
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         _, bins = latest_bins(self.study, local.examples, BINS)
