@@ -52,7 +52,7 @@ LABELS = {
     "platelets": r"^platelet( count|s \[)",
     "haemoglobin": r"^hemoglobin($| \[)",
     "haematocrit": "^hematocrit",
-    "blood_pressure": "^blood pressure",
+    "blood_pressure_panel": "^blood pressure",
     "average_glucose": "^glucose mean value",
     "bmi": r"^body mass index \(bmi\) \[ratio",
     "hba1c": "^hemoglobin a1c",

@@ -119,3 +119,15 @@ def test_a_damaged_data_set_is_refused_with_the_cause(tmp_path):
     (tmp_path / "metadata/dataset.json").write_text("[")
     with pytest.raises(UserError, match=r"dataset\.json is not a JSON object"):
         Read(tmp_path, "meds")
+
+
+def test_diagnoses_are_read_in_their_usual_spellings(tmp_path):
+    codes = ["DIAGNOSIS//ICD10//I509", "DIAGNOSIS//ICD-10-CM/I509", "DX//ICD10CM//I509", "ICD//10//I509"]
+    codes += ["DIAGNOSIS//I509", "PROCEDURE//ICD//10//0DJ08ZZ", "ICD10PCS/0DJ08ZZ", "DIAGNOSIS//ICD//10//UNK"]
+    assert Read(write_meds_rows(tmp_path, list(map(event, codes))), "meds").texts("diagnosis") == ["I509"] * 5
+
+
+@pytest.mark.parametrize(("name", "text", "died"), [("MIMIC", None, 0), ("Own", None, None), ("Own", "Died", 1)])
+def test_a_discharge_to_unk_is_unknown_outside_mimic(tmp_path, name, text, died):
+    rows = [event("HOSPITAL_DISCHARGE//UNK", text_value=text)]
+    assert Read(write_meds_rows(tmp_path, rows, name=name), "meds").values("death_in_hospital") == [died]

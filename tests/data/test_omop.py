@@ -324,3 +324,14 @@ def test_no_error_shows_the_urls_password(server, spelled):
             events_of(url)
         assert "hunter2" not in str(caught.value)
         assert caught.value.__context__ is None
+
+
+def test_follow_up_reaches_the_end_of_the_latest_observation_period(tmp_path):
+    files = {
+        "person": "person_id,gender_concept_id,year_of_birth\n1,8507,1950\n",
+        "visit_occurrence": "person_id,visit_occurrence_id,visit_concept_id,visit_start_date,visit_end_date\n",
+        "observation_period": "person_id,observation_period_end_date\n1,2024-01-01\n1,2016-01-01\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    assert list(map(str, Read(tmp_path, "omop").times("followed_until"))) == ["2024-01-01 23:59:59"]

@@ -119,3 +119,49 @@ def test_a_wide_table_has_labels_only_by_a_status_or_a_column_for_deaths(tmp_pat
     assert outcomes("death_date", "2024-03-12", "") == [1, 0]
     assert outcomes("death_date", "", "") == [0, 0]
     assert outcomes("ward", "A", "B") == [None, None]
+
+
+@pytest.mark.parametrize("text", ["Dead/Alive unknown", "Deceased - No", "Alive: no", "Transferred to ICU"])
+def test_a_doubt_or_a_move_within_the_hospital_is_not_understood(text):
+    assert Statuses(Mapping()).read(text) not in MEANINGS
+
+
+@pytest.mark.parametrize(
+    ("rows", "deaths"),
+    [
+        ([f"{LEFT},Expired"], [datetime(2024, 3, 12, 10)]),
+        ([f"{LEFT},Expired", "2024-03-12 09:00,death"], [datetime(2024, 3, 12, 9)]),
+        ([LEFT, "2024-03-04 08:00,death_in_hospital,1"], [datetime(2024, 3, 12, 10)]),
+        ([LEFT, ",death_in_hospital,yes"], [datetime(2024, 3, 12, 10)]),
+        (["2024-03-09 07:00,death_in_hospital,1"], [datetime(2024, 3, 9, 7)]),
+        (["2024-03-04 08:00,death_in_hospital,1"], []),
+        ([f"{LEFT},Home"], []),
+    ],
+)
+def test_a_fatal_discharge_is_a_death(tmp_path, rows, deaths):
+    assert read_rows(tmp_path, ADMITTED, *rows).times("death") == deaths
+
+
+@pytest.mark.parametrize("code", ["death", "vital_status"])
+def test_death_understands_words(tmp_path, code):
+    read = read_rows(tmp_path, *(f"2024-03-12 10:00,{code},{word}" for word in ("Alive", "living", "DECEASED")))
+    assert (sorted(read.values("death")), len(read.texts(code))) == ([0, 0, 1], 3)
+
+
+def test_columns_of_statuses_stay_apart(tmp_path):
+    at = "2024-03-12 10:00"
+    read = read_rows(tmp_path, ADMITTED, LEFT, f"{at},discharge_status,Expired", f"{at},discharge_location,4 West")
+    assert (read.texts("discharge_status"), read.texts("discharge_location")) == (["Expired"], ["4 West"])
+    assert read.values("death_in_hospital") == [1]
+    own = {"discharge_disposition": {"names": ["dispo"]}}
+    read = read_rows(tmp_path, ADMITTED, LEFT, f"{at},dispo,Expired", variables=own)
+    assert (read.texts("discharge_disposition"), read.values("death_in_hospital")) == (["Expired"], [1])
+
+
+@pytest.mark.parametrize(
+    ("other", "count"),
+    [("2024-03-05,age,50", 1), ("2025-01-01,death", 0), (",death_in_hospital,0", 0), (",discharge_status,Home", 0)],
+)
+def test_blank_statuses_without_any_death_record_are_a_problem(tmp_path, other, count):
+    problems = read_rows(tmp_path, ADMITTED, LEFT, other).findings.problems
+    assert sum("no death record at all" in problem for problem in problems) == count

@@ -60,3 +60,13 @@ def test_a_blood_pressure_is_two_values_or_three(tmp_path, row, kind, values):
 
 def test_the_dots_of_sas_and_stata_are_missing_values():
     assert spelling.texts(pl.Series([".", " . ", ".A", ".z", "._", ".5", "A."])).to_list() == [None] * 5 + [".5", "A."]
+
+
+def test_names_for_a_blood_pressure_keep_their_own_values(tmp_path):
+    read = read_rows(tmp_path, f"{NOON},bp,80", f"{NOON},nibp,120/70")
+    assert (read.values("bp"), read.texts("nibp"), read.values("cuff_diastolic_pressure")) == ([80], ["120/70"], [70])
+    assert read.findings.kept.total() == 2
+    own = {"bp": {"names": ["pain"]}, "blood_pressure": {"unit": "kPa"}}
+    read = read_rows(tmp_path, f"{NOON},pain,3/10", f"{NOON},blood_pressure,120,mmHg", variables=own)
+    assert (read.texts("bp"), read.values("cuff_systolic_pressure")) == (["3/10"], [])
+    assert read.values("blood_pressure") == [pytest.approx(16, abs=0.01)]

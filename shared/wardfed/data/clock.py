@@ -172,7 +172,8 @@ class Clock:
         rows = events.with_columns(offset=offsets.clear(len(events)).scatter(is_asked.arg_true(), offsets))
         own = _OFFSET.filter(is_stay).min().over("subject_id").fill_null(_NO_OFFSET)
         utc = pl.when(is_date(_TIME)).then(_unmarked(_TIME) - _OFFSET).otherwise(_TIME)
-        return rows.with_columns(time=pl.when(_TIME < AFTERWARDS).then(utc + own).otherwise(_TIME)).drop("offset")
+        time = pl.when(_TIME < AFTERWARDS).then(utc + own).otherwise(_unmarked(_TIME))
+        return rows.with_columns(time=time).drop("offset")
 
     def local_times(self, events: pl.DataFrame) -> pl.Series:
         """What the clock on the wall showed, for events that are not yet `placed`."""

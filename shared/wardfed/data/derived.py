@@ -20,7 +20,7 @@ def with_derived(as_read: pl.DataFrame, dictionary: Dictionary, clock: Clock) ->
         for name, entry in dictionary.variables.items()
         if entry.sum_of and codes.issuperset(entry.sum_of)
     ]
-    if codes.isdisjoint(stay_ends.ENDS):
+    if codes.isdisjoint(stay_ends.TELLING):
         return stacked([events, *sums])
     is_of_stay = events["code"].is_in(stay_ends.CODES)
     written = as_read.filter(is_of_stay)

@@ -8,13 +8,14 @@ from collections import Counter
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.events import ALIVE, DIED, NO_WORDS, UNKNOWN, YES_WORDS, as_events
+from wardfed.data.events import ALIVE, DIED, NO_WORDS, UNKNOWN, UNKNOWN_WORDS, YES_WORDS, as_events, happened
 from wardfed.data.mapping import Mapping
+from wardfed.dictionary.telling_names import holds_discharge_status
 from wardfed.naming import plain_name
 
 IN_HOSPITAL = "still in hospital"
-WITH_STATUS = {"hospital_discharge", "discharge_status"}
-STATUS = "(status)"  # The code of what a `discharge_status` says, until it has been joined to its discharge.
+OUTCOMES = ("death_in_hospital", "death")  # What follows from the statuses.
+STATUS = "(status)"  # The code of what a column or row of statuses says, until it has been joined to its discharge.
 
 _NOT_UNDERSTOOD = "not understood: "
 _NUBC_ALIVE = [*range(1, 8), 21, 43, 50, 51, *range(61, 67), 69, 70, *range(81, 96)]
@@ -47,17 +48,29 @@ _BY_CODE |= {
     "nonsurvivor": DIED,
     **dict.fromkeys(["hosp", "long", "psy", "aadvice", "other-hcf"], ALIVE),
 }
+_DEAD, _LIVING = r"(exp|expired|died|dead|death|deceased)", r"(alive|surviv(ed|or)|living)"
+_DOUBTS = (
+    r"\b(not|no|non|never|didn t|unknown if)( \w+)? (die|dea|dec|exp|alive|surviv|living)",
+    rf"\b({_DEAD}|{_LIVING}) (or|(status )?(is )?(no|n|false|0|unk|unknown|not known|uncertain|unclear)$)\b",
+    rf"\b({_DEAD} {_LIVING}|{_LIVING} {_DEAD}|{_DEAD} .*after discharge)\b",
+)
 # The first that fits decides. What a negation or a doubt leaves of a word is not guessed.
-_BY_WORD = {
-    None: r"\b(not|no|non|never|didn t|unknown if)( \w+)? (die|dea|dec|exp|alive|surviv|living)|\b(alive|dead) or\b",
-    DIED: r"\b(exp|expired|died|dead|death|deceased|morgue|mortuary|funeral|coroner|stillb\w+|organ donor)\b",
-    IN_HOSPITAL: r"\b(still( an?| in)? (in ?)?(patient|hospital\w*|admitted|house)|not( yet| been)* discharged)\b",
-    ALIVE: r"\b(alive|surviv(ed|or)|living|home|hospice|rehab\w*|nursing|snf|ltac?h?|advice|ama|psych\w*|long term|"
-    r"facility|transfer(red)?|self care|routine|usual (place of )?residence|eloped|court|jail|prison|"
-    r"(acute( care)?|other|another|short term( general)?|critical access) hospital)\b|^discharged$",
-}
+_BY_WORD = [
+    (None, "|".join(_DOUBTS)),
+    (DIED, rf"\b({_DEAD}|morgue|mortuary|funeral|coroner|stillb\w+|organ donor)\b"),
+    (IN_HOSPITAL, r"\b(still( an?| in)? (in ?)?(patient|hospital\w*|admitted|house)|not( yet| been)* discharged)\b"),
+    (ALIVE, r"\b(alive|home)\b"),
+    # A move within a hospital does not say how the stay ended.
+    (None, r"\b(\w{0,2}icu|ccu|hdu|itu|(intensive|critical) care|step ?down|floor|ward|internal|operating|theatre)\b"),
+    (
+        ALIVE,
+        rf"\b({_LIVING}|hospice|rehab\w*|nursing|snf|ltac?h?|advice|ama|psych\w*|long term|"
+        r"facility|transfer(red)?|self care|routine|usual (place of )?residence|eloped|court|jail|prison|"
+        r"(acute( care)?|other|another|short term( general)?|critical access) hospital)\b|^discharged$",
+    ),
+]
 _SAYS_NOTHING = {"oth", "other", "nomatchingconcept"}
-_SAYS_UNKNOWN = {"unknown", "unk", "notknown", "notrecorded", "notavailable", "noinformation"}
+_SAYS_UNKNOWN = set(map(plain_name, UNKNOWN_WORDS))
 _REMEMBERED, _MOST_NAMED = 2**12, 8
 
 
@@ -67,10 +80,17 @@ class Statuses:
     def __init__(self, mapping: Mapping) -> None:
         # A reader clears this if the source has no table or column for deaths. That nobody in it died is no reason.
         self.deaths_are_recorded = True
+        self._dictionary = mapping.dictionary
         words = mapping.dictionary.variables["death_in_hospital"].words
         self._own = {plain_name(word): DIED if died else ALIVE for word, died in words.items()}
         self._not_understood: Counter[str] = Counter()
         self.read = functools.lru_cache(_REMEMBERED)(self._read)
+        self._has_deaths = False
+        self._unsettled: list[pl.DataFrame] = []  # Discharges without a status, and what may settle them.
+
+    def is_given_by(self, code: str) -> bool:
+        """Whether a column or row under this name holds a discharge status."""
+        return holds_discharge_status(self._dictionary.name_of(code))
 
     def _read(self, *names: str | None) -> str | None:
         """The value of a `hospital_discharge`, from all the codes and words for its status. None if there are none.
@@ -96,15 +116,20 @@ class Statuses:
         return texts.replace_strict(statuses, default=None, return_dtype=pl.String)
 
     def among(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A batch's events, with each discharge's text as a status, and a `STATUS` for each `discharge_status`."""
-        events, code = as_events(rows), pl.col("code")
-        if "is_copy" in rows:  # A status that is given again at its discharge.
+        """A batch's events, with each discharge's text as a status, and a `STATUS` for each status given apart.
+
+        A reader that knows a better time for a status than its row's gives the row twice: as a batch that has the
+        column `is_copy`, for the event alone, and as one that has `only_status`.
+        """
+        events = as_events(rows)
+        if "is_copy" in rows:
             return events
+        is_apart = events["code"].is_in(list(filter(holds_discharge_status, events["code"].unique())))
         written = events["text_value"].fill_null(spelling.texts(events["numeric_value"]))
         is_discharge = events["code"] == "hospital_discharge"
         if "is_id" in rows:  # A wide table's column without times holds answers.
             is_discharge &= rows["is_id"].ne_missing(False) | written.is_null()
-        texts = written.filter(is_discharge | (events["code"] == "discharge_status")).drop_nulls()
+        texts = written.filter(is_discharge | is_apart).drop_nulls()
         statuses = {text: self._counted(text, count) for text, count in texts.alias("text").value_counts().iter_rows()}
         status = pl.lit(written.replace_strict(statuses, default=None, return_dtype=pl.String))
         # To "was the patient discharged?", a yes leaves the status open.
@@ -113,15 +138,47 @@ class Statuses:
         own: pl.Expr = pl.when(is_no).then(pl.lit(IN_HOSPITAL)).when(~is_yes).then(status)
         if not self.deaths_are_recorded:
             own = own.fill_null(UNKNOWN)
-        apart = events.select("subject_id", "time", code=pl.when(code == "discharge_status").then(pl.lit(STATUS)))
+        apart = events.select("subject_id", "time", code=pl.when(is_apart).then(pl.lit(STATUS)))
         apart = apart.with_columns(text_value=status).drop_nulls(["code", "text_value"])
+        if "only_status" in rows:
+            return as_events(apart)
         events = events.with_columns(
             numeric_value=pl.when(~is_discharge).then("numeric_value"),
             text_value=pl.when(is_discharge).then(own).otherwise("text_value"),
         )
         return pl.concat([events, as_events(apart)])
 
+    def note(self, events: pl.DataFrame) -> None:
+        """Call it with every batch's events, for `problems`."""
+        if (
+            self._has_deaths
+            or not (is_telling := events["code"].is_in(["hospital_discharge", STATUS, *OUTCOMES])).any()
+        ):
+            return
+        code, events = pl.col("code"), events.filter(is_telling)
+        self._has_deaths = (events["code"] == "death").any()
+        is_settled = (code == "hospital_discharge") & pl.col("text_value").is_not_null()
+        self._unsettled.append(events.filter(~is_settled, happened() | (code != "hospital_discharge"))[:, :3])
+
     def problems(self) -> list[str]:
+        """They matter only to a study that reads one of the `OUTCOMES`."""
+        return [*self._of_words(), *self._of_blanks()]
+
+    def _of_blanks(self) -> list[str]:
+        if self._has_deaths or not self._unsettled:
+            return []
+        code = pl.col("code")
+        blanks = (code == "hospital_discharge").sum().cast(pl.Int64) - (code == STATUS).sum()
+        patients = pl.concat(self._unsettled).unique().group_by("subject_id")
+        counts = patients.agg(blanks=pl.when(~(code == "death_in_hospital").any()).then(blanks.clip(0)))
+        if not (count := counts["blanks"].sum()):
+            return []
+        return [
+            f"{count:,} discharges have no status and count as alive, but the records hold no death record at all. "
+            "If deaths were not exported, export them, or give each discharge its status."
+        ]
+
+    def _of_words(self) -> list[str]:
         if not (counts := self._not_understood):
             return []
         named = ", ".join(f"{text!r:.50} ({count:,})" for text, count in counts.most_common(_MOST_NAMED))
@@ -152,4 +209,4 @@ def _status(name: str) -> str | None:
     if plain_name(name) in _SAYS_UNKNOWN:
         return UNKNOWN
     words = " ".join(re.findall(r"[^\W_]+", code[:200]))
-    return next((status for status, pattern in _BY_WORD.items() if re.search(pattern, words)), None)
+    return next((status for status, pattern in _BY_WORD if re.search(pattern, words)), None)

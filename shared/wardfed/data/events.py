@@ -30,6 +30,8 @@ REST_OF_DAY = timedelta(days=1, seconds=-1)
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
 
+UNKNOWN_WORDS = [UNKNOWN, "unk", "not known", "not recorded", "not available", "no info", "no information"]
+
 _ANSWERS = {"no": 0, "yes": 1} | {str(word): answer for word, answer in other_spellings(["no", "yes"]).items()}
 NO_WORDS, YES_WORDS = ([word for word in _ANSWERS if word.isalpha() and _ANSWERS[word] == one] for one in (0, 1))
 
@@ -52,6 +54,10 @@ def happened() -> pl.Expr:
     """False for an event that says that it did not happen, as 0 does in a column `death`."""
     says_no = pl.col("text_value").str.to_lowercase().is_in(NO_WORDS)
     return ~((pl.col("numeric_value") == 0) | says_no).fill_null(False)
+
+
+def says_unknown() -> pl.Expr:
+    return pl.col("text_value").str.to_lowercase().is_in(UNKNOWN_WORDS).fill_null(False)
 
 
 def is_midnight(time: pl.Expr) -> pl.Expr:

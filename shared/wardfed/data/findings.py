@@ -40,6 +40,7 @@ class Findings:
     counted: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     remarks: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # Of the reader's own, each in a sentence that says what to do.
+    only_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By problem: the variables that it concerns.
     # No column is sure to name the patient, so two rows of one person may count as two people.
     patients_are_guessed: bool = False
     recordings_stand_for_patients: bool = False  # The same for ECG records, where only a study per patient minds.

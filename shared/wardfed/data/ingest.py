@@ -8,16 +8,17 @@ from collections.abc import Callable
 import polars as pl
 
 from wardfed.data import findings as found
-from wardfed.data import spelling
+from wardfed.data import spelling, vital_status
 from wardfed.data.clock import BEGINNINGS, start_of_day
 from wardfed.data.columns import stacked
-from wardfed.data.discharge_status import WITH_STATUS
-from wardfed.data.events import AFTERWARDS, NO_EVENTS, as_events, happened, nulls
+from wardfed.data.discharge_status import OUTCOMES
+from wardfed.data.events import NO_EVENTS, as_events, nulls
 from wardfed.data.ids import ADMISSIONS, ID, NOT_ID, holds_id
 from wardfed.data.source import Reader, Source
 from wardfed.data.store import EventStore
 from wardfed.dictionary.lookup import Conversion, Meaning
 from wardfed.dictionary.schema import Entry
+from wardfed.dictionary.telling_names import holds_discharge_status, holds_vital_status, pair_under
 from wardfed.dictionary.unit_spelling import names_no_unit
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
@@ -34,7 +35,7 @@ _MEANING = pl.Schema(
 )
 _COLUMNS = (
     *("subject_id", "code", "time", "value", "otherwise", "typed_number", "verbatim", "unit", "dropped"),
-    *("is_id", "is_copy"),
+    *("is_id", "is_copy", "only_status"),
 )
 _NUMBER = r"\s*(\d{1,3}(?:[.,]\d+)?)\s*"
 _PAIR = rf"^{_NUMBER}/{_NUMBER}(?:[(/]{_NUMBER}\)?)?\s*((?i)mm ?Hg|kPa)?\s*$"  # As in 120/80 (93) mmHg.
@@ -51,13 +52,15 @@ def ingest(reader: Reader, source: Source) -> EventStore:
                 for batch in batches:
                     store.add(events := _Batch(source, table, batch).events())
                     source.clock.note_dates(events)
+                    source.statuses.note(events)
             except UserError as error:
                 problems.append(str(error) if table in str(error) else f"{table}: {error}")
     except UserError as error:
         problems.append(str(error))
     if problems := [*problems[:_MOST_PROBLEMS], *source.clock.errors()]:
         raise UserError("\n".join(problems))
-    source.findings.problems += [*source.clock.problems(), *source.statuses.problems()]
+    source.findings.problems += [*source.clock.problems(), *(of_statuses := source.statuses.problems())]
+    source.findings.only_for |= dict.fromkeys(of_statuses, OUTCOMES)
     store.close()
     return store
 
@@ -74,6 +77,8 @@ def _plain_word(word: str) -> str:
 class _Batch:
     def __init__(self, source: Source, table: str, rows: pl.DataFrame) -> None:
         self._mapping, self._dictionary, self._findings = source.mapping, source.mapping.dictionary, source.findings
+        if "only_status" in rows:  # These cells have been counted once.
+            self._findings = found.Findings()
         self._table, self._clock, self._statuses = table, source.clock, source.statuses
         self._prefix = f"{rows['system'][0]}/" if "system" in rows and len(rows) else ""
         absent = [nulls(name, len(rows)) for name in ("time", "value", "unit") if name not in rows]
@@ -100,7 +105,12 @@ class _Batch:
         self._mark_ids()
         self._findings.kept[self._table] += _count(self._rows)
         self._put(code=self._rows["variable"])
-        return self._statuses.among(self._rows) if self._variables & WITH_STATUS else as_events(self._rows)
+        if vital := list(filter(holds_vital_status, self._variables)):
+            stated = self._rows.filter(pl.col("code").is_in(vital))
+            self._undated_deaths.append(vital_status.from_vital_statuses(stated, self._dictionary))
+        if "hospital_discharge" in self._variables or any(map(holds_discharge_status, self._variables)):
+            return self._statuses.among(self._rows)
+        return as_events(self._rows)
 
     def _put(self, **columns: pl.Series) -> None:
         self._rows = pl.DataFrame(self._rows.to_dict() | columns)
@@ -125,14 +135,10 @@ class _Batch:
         """A death whose time is lost must not make a survivor."""
         codes = rows["code"].cast(pl.String)
         deaths = [code for code in codes.drop_nulls().unique() if self._dictionary.name_of(code) == "death"]
-        if self._prefix or not deaths:
-            return
-        rows = rows.filter(codes.is_in(deaths))
-        text = spelling.texts(rows["value"])
-        events = pl.DataFrame({"subject_id": spelling.identifiers(rows["subject_id"]), "text_value": text})
-        events = events.with_columns(numeric_value=text.cast(pl.Float32, strict=False)).drop_nulls("subject_id")
-        events = events.filter(happened()).select("subject_id", time=AFTERWARDS, code=pl.lit("death"))
-        self._undated_deaths.append(as_events(events))
+        if deaths and not self._prefix:
+            self._undated_deaths.append(
+                vital_status.from_lost_times(rows.filter(codes.is_in(deaths)), self._dictionary)
+            )
 
     def _map_codes(self) -> None:
         ignored = {code.casefold() for code in self._mapping.ignore}
@@ -162,24 +168,29 @@ class _Batch:
         self._rows.hstack([column.gather(positions) for column in known.get_columns()[1:]], in_place=True)
 
     def _split_pairs(self) -> None:
-        """A cell such as `120/80` becomes a row for each part. Only the first counts among rows kept or dropped."""
+        """A cell such as `120/80` becomes a row for each part. Only one counts among rows kept or dropped."""
         if "otherwise" in self._rows:
             self._rows = self._rows.with_columns(value=pl.coalesce("value", "otherwise")).drop("otherwise")
         rows = self._rows
         entries = {name: entry.pair or [] for name, entry in self._having(lambda entry: entry.pair).items()}
-        if not entries or rows["value"].dtype != pl.String:
+        # These also keep their own event, for a study to read.
+        telling = {
+            name: pair for name in self._variables - self._mapping.variables.keys() if (pair := pair_under(name))
+        }
+        if not (entries := entries | telling) or rows["value"].dtype != pl.String:
             return
         is_pair = rows["variable"].is_in(list(entries)) & rows["value"].str.contains("/", literal=True)
         if not is_pair.any() or not (is_pair := (is_pair & rows["value"].str.contains(_PAIR)).fill_null(False)).any():
             return
-        parts, pairs = [rows.filter(~is_pair).with_columns(is_counted=True)], rows.filter(is_pair)
+        is_kept = pl.col("variable").is_in(list(telling))
+        parts, pairs = [rows.filter(is_kept | ~is_pair).with_columns(is_counted=True)], rows.filter(is_pair)
         for at in range(max(map(len, entries.values()))):
             names = {name: own[at] for name, own in entries.items() if at < len(own)}
             part = pairs.with_columns(
                 pl.col("variable").replace_strict(names, default=None),
                 pl.coalesce(pl.col("value").str.extract(_PAIR, 4), pl.col("unit").cast(pl.String)).alias("unit"),
                 pl.col("value").str.extract(_PAIR, at + 1),
-                is_counted=at == 0,
+                is_counted=~is_kept & (at == 0),
             )
             # Units are converted by code, so each part needs its own.
             parts.append(part.drop_nulls(["variable", "value"]).with_columns(code=pl.col("code") + f" ({at})"))

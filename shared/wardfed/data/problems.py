@@ -22,7 +22,7 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
     """All of them, the grave ones first. They concern only what the study reads."""
     return [
         *grave_problems(study, tally, findings),
-        *findings.problems,
+        *_of_reader(study, findings),
         *_of_cohort(study, tally),
         *_of_values(study, tally, findings),
     ]
@@ -98,6 +98,12 @@ def _mostly_unmapped(study: Study, tally: Tally, findings: Findings) -> list[str
                 f"{listed(titled, 5)}. Add these to the mapping, or list a code that is something else under ignore."
             )
     return found
+
+
+def _of_reader(study: Study, findings: Findings) -> list[str]:
+    read = set(map(built_in().name_of, [study.task.outcome, *study.variables.names, *study.task.include]))
+    only_for = findings.only_for
+    return [one for one in findings.problems if one not in only_for or read.intersection(only_for[one])]
 
 
 def _of_cohort(study: Study, tally: Tally) -> list[str]:

@@ -6,10 +6,21 @@ from typing import Literal
 import polars as pl
 
 from wardfed.data.discharge_status import IN_HOSPITAL, STATUS
-from wardfed.data.events import AFTERWARDS, ALIVE, DIED, UNKNOWN, as_events, happened, is_midnight
+from wardfed.data.events import (
+    AFTERWARDS,
+    ALIVE,
+    DIED,
+    UNKNOWN,
+    YES_WORDS,
+    as_events,
+    happened,
+    is_midnight,
+    says_unknown,
+)
 
-ENDS = ("hospital_discharge", "icu_discharge", STATUS)
-CODES = [*ENDS, "hospital_admission", "icu_admission", "death", "death_in_hospital"]
+_ENDS = ("hospital_discharge", "icu_discharge", STATUS)
+CODES = [*_ENDS, "hospital_admission", "icu_admission", "death", "death_in_hospital"]
+TELLING = {*_ENDS, "hospital_admission", "death_in_hospital"}  # Without any of these, `settled` changes nothing.
 
 _CODE, _TIME, _STATUS, _DAY = pl.col("code"), pl.col("time"), pl.col("text_value"), pl.col("day")
 _KEYS = ["subject_id", "time"]
@@ -19,15 +30,19 @@ _AN_INSTANT, _A_DAY = timedelta(milliseconds=1), timedelta(days=1)
 def settled(events: pl.DataFrame) -> pl.DataFrame:
     """Adds `death_in_hospital` at each discharge, and ends a fatal stay at the death, where that came first.
 
+    A patient who died in hospital and has no time of death gets a `death`. Any shortcut here must give just what the
+    long way would, since other patients' rows decide whether it is taken.
+
     `events` have `CODES`, and also their `local` time and `is_date`.
     """
     events = events.with_columns(day=pl.col("local").dt.date())
     is_real = _TIME.is_not_null() & happened()
     kinds = events.filter(is_real | (_CODE == STATUS)).partition_by("code", as_dict=True)
     ends, icu_ends, statuses, admissions, icu_admissions = (kinds.get((code,), events.clear()) for code in CODES[:5])
-    rest = events.filter(~(_CODE.is_in(ENDS) & is_real), _CODE != STATUS)
+    rest = events.filter(~(_CODE.is_in(_ENDS) & is_real), _CODE != STATUS)
     icu_ends = _before_readmission(icu_ends, icu_admissions)
-    if ends.is_empty() and statuses.is_empty():
+    stated = events.filter(_CODE == "death_in_hospital")
+    if all(map(pl.DataFrame.is_empty, (ends, statuses, stated))) and admissions["subject_id"].is_unique().all():
         return pl.concat([as_events(rest), as_events(icu_ends)])
 
     arrivals = pl.concat([admissions, icu_admissions])
@@ -45,13 +60,19 @@ def settled(events: pl.DataFrame) -> pl.DataFrame:
         ],
         how="diagonal",
     )
-    outcomes = outcomes.join(events.filter(_CODE == "death_in_hospital"), on="subject_id", how="anti").select(
+    outcomes = outcomes.join(stated, on="subject_id", how="anti").select(
         *_KEYS,
         code=pl.lit("death_in_hospital"),
         numeric_value="died",
         text_value=pl.when(pl.col("died").is_null()).then(pl.lit(UNKNOWN)),
     )
-    return pl.concat(map(as_events, [_with_times_of_death(rest, ends), icu_ends, ends, outcomes]))
+    fatal = pl.concat(map(as_events, [stated, outcomes])).filter(_says_yes())
+    implied = _implied_deaths(fatal, ends, arrivals, events.filter(_CODE == "death"))
+    return pl.concat(map(as_events, [_with_times_of_death(rest, ends), icu_ends, ends, outcomes, implied]))
+
+
+def _says_yes() -> pl.Expr:
+    return (pl.col("numeric_value") == 1) | _STATUS.str.to_lowercase().is_in(YES_WORDS)
 
 
 def _says_died() -> pl.Expr:
@@ -83,7 +104,7 @@ def _with_statuses(
     )
     statuses = statuses.join(known, on="subject_id", how="left").with_columns(since=since.fill_null(AFTERWARDS))
     statuses = _with_nearest(statuses, ends, "forward", "since", end=_TIME)
-    latest = _STATUS.filter(_TIME.eq_missing(_TIME.max()))
+    latest = _STATUS.filter(_TIME.eq_missing(_TIME.max()), _STATUS != UNKNOWN)
     stated = statuses.group_by("subject_id", "end").agg(
         stated=pl.when(latest.n_unique() == 1).then(latest.first()).otherwise(pl.lit(UNKNOWN))
     )
@@ -96,11 +117,13 @@ def _with_statuses(
 
 def _before_readmission(ends: pl.DataFrame, admissions: pl.DataFrame) -> pl.DataFrame:
     """A discharge that is dated only comes before the next admission, even on the same day."""
+    ends = ends.unique()
     if not ends["is_date"].any():
         return ends
     number = _TIME.rank("dense").over("subject_id")
-    rows = _with_nearest(ends.unique(), admissions, "backward", admitted=_TIME, admission_day=_DAY, begun=number)
-    rows = rows.sort("time", _STATUS == DIED, _STATUS).with_columns(ended=pl.int_range(pl.len()).over("subject_id") + 1)
+    rows = _with_nearest(ends, admissions, "backward", admitted=_TIME, admission_day=_DAY, begun=number)
+    rows = rows.sort("time", _STATUS == DIED, _STATUS, "is_date", "local")
+    rows = rows.with_columns(ended=pl.int_range(pl.len()).over("subject_id") + 1)
     is_earlier = pl.col("is_date") & (pl.col("admission_day") == _DAY) & (pl.col("begun") > pl.col("ended"))
     time = pl.when(is_earlier).then(pl.col("admitted") - _AN_INSTANT).otherwise(_TIME)
     return rows.with_columns(time=time).select(ends.columns)
@@ -109,9 +132,8 @@ def _before_readmission(ends: pl.DataFrame, admissions: pl.DataFrame) -> pl.Data
 def _judged(ends: pl.DataFrame, admissions: pl.DataFrame, arrivals: pl.DataFrame, deaths: pl.DataFrame) -> pl.DataFrame:
     """With `died`. The status decides, and without one the death record."""
     # A source may give the date as well as the time, which is the more precise.
-    deaths = deaths.with_columns(pl.when(_TIME < AFTERWARDS).then(_TIME)).sort(
-        _TIME.is_not_null(), _DAY, ~pl.col("is_date"), _TIME
-    )
+    deaths = deaths.with_columns(pl.when(_TIME < AFTERWARDS, ~says_unknown()).then(col) for col in (_TIME, _DAY))
+    deaths = deaths.sort(_TIME.is_not_null(), _DAY, ~pl.col("is_date"), _TIME)
     deaths = deaths.unique("subject_id", keep="last").select(
         "subject_id", death=_TIME, death_day=_DAY, death_is_date="is_date", has_died=True
     )
@@ -140,6 +162,32 @@ def _with_times_of_death(events: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFra
     fatal = ends.filter("died").group_by("subject_id", "day").agg(left=_TIME.max())
     events = events.join(fatal, on=["subject_id", "day"], how="left")
     return events.with_columns(time=pl.coalesce(pl.when(is_dated_death).then("left"), _TIME))
+
+
+def _implied_deaths(
+    fatal: pl.DataFrame, ends: pl.DataFrame, arrivals: pl.DataFrame, deaths: pl.DataFrame
+) -> pl.DataFrame:
+    """A `death` at the discharge of each `fatal` outcome, or else at its own time, unless a death record says more."""
+    if fatal.is_empty():
+        return fatal
+    for name, rows in (("left", ends), ("arrived", arrivals)):
+        fatal = fatal.join(rows.group_by("subject_id").agg(_TIME.max().alias(name)), on="subject_id", how="left")
+    fatal = _with_nearest(fatal.with_columns(_TIME.fill_null(AFTERWARDS)), ends, "forward", end=_TIME)
+    left, arrived = pl.col("left"), pl.col("arrived")
+    time = (
+        pl.when(pl.col("end").is_not_null())
+        .then("end")
+        .when(_TIME >= AFTERWARDS)
+        .then(pl.when((arrived <= left).fill_null(True)).then(left))
+        # A table's row has a nominal midnight, and an outcome may be filed under its admission.
+        .when(~is_midnight(_TIME), _TIME.ne_missing(arrived))
+        .then(_TIME)
+    )
+    implied = fatal.select("subject_id", implied=time).group_by("subject_id").max().drop_nulls()
+    is_later = _TIME.fill_null(AFTERWARDS) >= pl.col("implied")
+    says_more = ~says_unknown() & pl.when(happened()).then(_TIME < AFTERWARDS).otherwise(is_later)
+    implied = implied.join(deaths.join(implied, on="subject_id").filter(says_more), on="subject_id", how="anti")
+    return implied.with_columns(time="implied", code=pl.lit("death"), numeric_value=1)
 
 
 def _unclosed(admissions: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.clock import may_be_date, start_of_day
+from wardfed.data.events import UNKNOWN
 from wardfed.data.findings import NO_VALUE, UNMAPPED, UNREADABLE_TIME
 from wardfed.data.readers.rows import Batches, dropping, number_or_text, timed
 from wardfed.data.source import Feed, Source
@@ -33,6 +34,9 @@ _LONGEST_TURNAROUND = timedelta(days=14)
 # From MIMIC's `omr`, which is left out so that a patient has the same values here as in MIMIC's other forms.
 _IS_OUTPATIENT_PRESSURE = (pl.col("code") == "Blood Pressure") & may_be_date(pl.col("time")).fill_null(False)
 _MOSTLY_DATED = r"(?i)^(MEDS_DEATH|HOSPITAL_DISCHARGE|ICU_DISCHARGE|DIAGNOSIS|ICD)"
+_ICD_CODE = re.compile(
+    r"(?i)((DIAGNOS[IE]S|DIAG|DX|CONDITION)//?)?ICD[-_ /]*(9|10)([-_ /]*(CM|GM|AM|CA))?//?(?P<code>[^/]*)(/.*)?"
+)
 _IDS = {"hospital_admission": "hadm_id", "icu_admission": "icustay_id"}
 
 
@@ -149,7 +153,8 @@ def _stated(rows: pl.DataFrame) -> pl.DataFrame:
     code = pl.col("code")
     ids = (pl.when(code == event).then(pl.lit(spelling.identifiers(rows[column]))) for event, column in _IDS.items())
     text = pl.when(code.is_in(["gender", "hospital_discharge"])).then(pl.col("text_value").cast(pl.String))
-    rows = rows.with_columns(value=pl.coalesce("word", *ids, text))
+    word = pl.col("word")
+    rows = rows.with_columns(value=pl.coalesce(pl.when(word != UNKNOWN).then(word), *ids, text, word))
     return dropping(rows, code.is_in(["gender", "diagnosis", "medication"]) & pl.col("value").is_null(), NO_VALUE)
 
 
@@ -186,7 +191,7 @@ class _Codes:
         kind, *rest = code.split("//")
         parts = [None if part in ("", _ABSENT) else part for part in rest] + [None] * 2
         if kind.upper() == "HOSPITAL_DISCHARGE":
-            return _Reading("hospital_discharge", self._statuses.read(*parts))
+            return _Reading("hospital_discharge", self._statuses.read(*parts) if any(parts) else self._unstated(rest))
         if code.startswith(_SAMPLE):
             return _Reading()
         parts = [*parts[1:], None] if code.startswith(_RESULT) else parts
@@ -201,11 +206,17 @@ class _Codes:
             return _Reading(code, stated_unit=unit, is_measured=True, is_timeless=is_name)
         for standard in (code, *self._parents.get(code, [])):
             vocabulary, concept, *_ = [*re.split("//?", standard), ""]
-            if re.fullmatch(r"(?i)ICD-?(9|10)-?(CM)?", vocabulary):
-                return _Reading("diagnosis", concept or None)
+            if icd := _ICD_CODE.fullmatch(standard):
+                return _Reading("diagnosis", None if icd["code"] in ("", _ABSENT) else icd["code"])
             if vocabulary.upper() == "LOINC" and self._is_variable(f"loinc/{concept}"):
                 return _Reading(f"loinc/{concept}", stated_unit=unit, is_measured=True)
+        if kind.upper() == "DIAGNOSIS" and (bare := re.fullmatch(r"(ICD//)?([A-Z]\d[\w.]{1,6})", "//".join(rest))):
+            return _Reading("diagnosis", bare[2])
         return _Reading(code, is_measured=True, is_timeless=True) if is_name else _Reading()
+
+    def _unstated(self, parts: list[str]) -> str | None:
+        """MIMIC records every death, and its conversion writes UNK where it has no destination."""
+        return UNKNOWN if _ABSENT in parts and not self.has_mimic_items else None
 
     def _is_variable(self, code: str) -> bool:
         meaning = self._dictionary.meaning(code)
@@ -218,7 +229,7 @@ def _by_convention(kind: str, parts: list[str | None]) -> _Reading | None:
             return _Reading("gender", word, is_timeless=True)
         case "ICU_ADMISSION", [unit, *_]:
             return _Reading("icu_admission", icu_type=unit)
-        case "DIAGNOSIS", ["ICD", _, code, *_]:
+        case "DIAGNOSIS", ["ICD", _, str(code), *_]:
             return _Reading("diagnosis", code)
         case "MEDICATION", ["START", *name]:
             # Newer conversions add the product's number.

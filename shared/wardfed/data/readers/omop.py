@@ -20,7 +20,7 @@ from wardfed.errors import UserError
 _REQUIRED = ["person", "visit_occurrence"]
 _OPTIONAL = [
     *("concept", "care_site", "death", "visit_detail", "measurement", "observation"),
-    *("condition_occurrence", "drug_exposure", "note"),
+    *("condition_occurrence", "drug_exposure", "note", "observation_period"),
 ]
 _GENDERS = {"8507": "male", "8532": "female"}
 _STILL_PATIENT = "32220"  # As a visit's type, or as where the patient went. The visit's end is then that of the export.
@@ -70,6 +70,7 @@ class _Records:
     def feeds(self) -> Iterator[Feed]:
         yield Feed("person", self._persons())
         yield Feed("death", self._deaths())
+        yield Feed("observation_period", self._follow_up())
         yield Feed("visits", self._visits())
         yield Feed("measurement", self._results("measurement"))
         yield Feed("observation", self._results("observation"))
@@ -146,6 +147,19 @@ class _Records:
     def _deaths(self) -> Iterator[pl.DataFrame]:
         for rows in self._dated("death", "death", [], []):
             yield rows.select("subject_id", "time", "dropped", code=pl.lit("death"))
+
+    def _follow_up(self) -> Iterator[pl.DataFrame]:
+        """The end of each patient's latest period of observation."""
+        stem = "observation_period_end"
+        try:
+            rows = self._whole("observation_period", ["person_id", f"{stem}_date"], [f"{stem}_datetime"])
+        except UserError as error:  # Most studies do without it, and a database's role may not be allowed to read it.
+            self._source.findings.remarks.append(f"Follow-up does not use observation_period: {error}")
+            return
+        if len(rows := rows.drop_nulls(f"{stem}_date")):
+            rows = self._placed(rows, stem, by_day=True)
+            rows = rows.filter(_DROPPED.is_not_null() | _TIME.eq(_TIME.max().over("subject_id")))
+            yield rows.select("subject_id", "time", "dropped", code=pl.lit("followed_until"))
 
     def _visits(self) -> Iterator[pl.DataFrame]:
         went_to = [
