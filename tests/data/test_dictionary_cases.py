@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.data.made_up import Read
+from wardfed.dictionary.lookup import built_in
+from wardfed.dictionary.telling_names import holds_diagnoses
 
 TIME = "2024-03-04 09:00:00"
 
@@ -109,3 +111,10 @@ def test_smoking_status_is_read_by_its_standard_answers(tmp_path):
 def test_a_blood_pressure_may_have_its_mean_in_brackets(tmp_path):
     read = long_table(tmp_path, ["85354-9,120/80 (93),mm[Hg]", "ABP,110/60 (77),"])
     assert_values(read, {"cuff_mean_pressure": [93], "mean_pressure": [77], "diastolic_pressure": [60]})
+
+
+def test_further_columns_of_diagnoses_are_known_and_stay_their_own():
+    names = ["diag_4", "dx1", "DX 12", "icd10_code", "diagnosis_2", "primary_diagnosis"]
+    others = ["diagnosis_date", "number_diagnoses", "dx_count", "icd_version"]
+    assert list(filter(holds_diagnoses, names + others)) == names
+    assert "diagnosis" not in map(built_in().name_of, names)

@@ -91,6 +91,7 @@ def test_a_released_result_counts_from_when_its_sample_was_taken(tmp_path):
     read = Read(write_meds_rows(tmp_path, rows), "meds")
     assert read.events.select("code", "time", "numeric_value").rows() == [
         ("lactate", late, 3),
+        ("blood pressure", NOON, None),
         ("creatinine", NOON, 0.5),
         ("cuff_diastolic_pressure", NOON, 80),
         ("cuff_systolic_pressure", NOON, 120),

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tests.data.converted import comparable_events, mimic4_to_omop
-from tests.data.made_up import write_mimic4
+from tests.data.made_up import Read, write_mimic4
 from tests.data.postgres import load_omop, running_postgres
 from tests.data.record_sets import MIMIC4, unpacked
 from wardfed.data import database

@@ -41,7 +41,7 @@ _STATUSES = {
     "alive": ("Home", 8536, "01", "HOME"),
     "still there": ("Still a patient", 32220, "30", "STILL PATIENT"),
     "strange": ("Q7", 2_000_000_007, "77", "Q7"),
-    None: (None, 0, None, "UNK"),
+    None: (None, 0, None, ""),
 }
 # The status, when the death is recorded, and whether the patient died in hospital.
 ENDINGS = [

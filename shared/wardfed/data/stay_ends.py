@@ -185,7 +185,8 @@ def _implied_deaths(
     )
     implied = fatal.select("subject_id", implied=time).group_by("subject_id").max().drop_nulls()
     is_later = _TIME.fill_null(AFTERWARDS) >= pl.col("implied")
-    says_more = ~says_unknown() & pl.when(happened()).then(_TIME < AFTERWARDS).otherwise(is_later)
+    is_answer = pl.col("numeric_value").is_not_null() | _STATUS.is_not_null()  # A study may read it as a row's outcome.
+    says_more = ~says_unknown() & pl.when(happened()).then(is_answer | (_TIME < AFTERWARDS)).otherwise(is_later)
     implied = implied.join(deaths.join(implied, on="subject_id").filter(says_more), on="subject_id", how="anti")
     return implied.with_columns(time="implied", code=pl.lit("death"), numeric_value=1)
 
