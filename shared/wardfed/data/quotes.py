@@ -14,15 +14,21 @@ _NAME = re.compile(r"\s*\w[\w' -]{0,40}")
 
 def refuse_stray_quote(lines: Iterable[tuple[int, str]], separator: str, width: int, source: str) -> None:
     """Stops at a quote that never closes, or that runs over what look like rows. `lines` come with their numbers."""
-    opened, within = 0, list[str]()
+    opened, within, above = 0, list[str](), ""
     for number, line in lines:
         toggles = line.count('"') % 2
-        if toggles and not opened:
+        if not (toggles or opened):
+            above = line if separator in line else above
+            continue
+        if not opened:
             opened, within = number, []
-        if opened and len(within) < _MOST_JUDGED_LINES and line.strip(f"{separator} \r\n"):
+        if len(within) < _MOST_JUDGED_LINES and line.strip(f"{separator} \r\n"):
             within.append(line)
         if toggles and opened != number:
-            if _are_rows([_cells(one, separator) for one in within], width):
+            rows = [_cells(one, separator) for one in within]
+            if _is_spaced(above.split(separator)):  # In such a table, a space after a separator is no sign of prose.
+                rows = [[cell.lstrip(" ") for cell in cells] for cells in rows]
+            if _fill_the_table(rows, width) or _are_rows(rows, width):
                 raise _stray(source, opened, f"makes one cell of the rows up to line {number}")
             opened = 0
     if opened:
@@ -41,6 +47,13 @@ def _cells(line: str, separator: str) -> list[str]:
     other = f"[^{re.escape(separator)}]"
     quoted = rf'(?<!{other})"((?:[^"]|"")*+)"(?!{other})'
     return re.sub(quoted, lambda cell: cell[1].replace(separator, " "), line.rstrip("\r\n")).split(separator)
+
+
+def _fill_the_table(lines: Sequence[list[str]], width: int) -> bool:
+    """Whether each line has just a row's cells, and not only by commas that end it or have a space after them."""
+    return all(len(cells) == width for cells in lines) and any(
+        not _is_spaced(cells) and any(cell.strip('"') for cell in cells[1:]) for cells in lines[1:]
+    )
 
 
 def _are_rows(lines: Sequence[list[str]], width: int) -> bool:

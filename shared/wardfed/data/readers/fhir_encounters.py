@@ -72,7 +72,7 @@ class Encounters:
 
     def __init__(self, source: Source, export: Export, known_codes: Codings) -> None:
         self._findings, self._statuses = source.findings, source.statuses
-        self._codings, self._locations = known_codes, export.catalogues["Location"]
+        self._codings, self._locations = known_codes, export.locations
         self._directory = Directory("Encounter")
         self._strange_classes: Counter[str] = Counter()
         self.visits: dict[tuple[str, str], Visit] = {}  # By patient and id.
@@ -102,7 +102,10 @@ class Encounters:
         encounter = entry.resource
         period = _period(id, encounter)
         status = self._status(part(encounter.get("hospitalization")).get("dischargeDisposition"))
-        if (text(encounter.get("status")) or "").lower() in UNDER_WAY and status != DIED:
+        state = (text(encounter.get("status")) or "").lower()
+        if state == "unknown":  # The stay may not have ended, so the lack of a death does not make a survivor.
+            status = status or UNKNOWN
+        if state in UNDER_WAY and status != DIED:
             period = period._replace(end=None)  # Any end that it has is only expected.
         own_class = encounter.get("class")
         kinds = [*parts(encounter.get("type")), *parts(encounter.get("serviceType"))]

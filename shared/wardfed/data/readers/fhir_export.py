@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from wardfed.data.findings import Findings
 from wardfed.data.readers.fhir_files import UNAPPLIED, Entry, FhirFile, entries
-from wardfed.data.readers.fhir_links import Catalogue, Patients
+from wardfed.data.readers.fhir_links import Catalogue, Patients, SharedCatalogue
 from wardfed.data.readers.fhir_versions import Histories
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
@@ -32,7 +32,11 @@ class Export:
     """Holds patients, places and drugs. The `streamed` types of resource are read again when they are asked for."""
 
     def __init__(self, files: list[FhirFile], streamed: Collection[str], findings: Findings) -> None:
-        self.catalogues = {kind: Catalogue(kind, elements) for kind, elements in _CATALOGUED.items()}
+        self._personal: set[str] = set()  # The origins that hold patients' records.
+        self.locations = SharedCatalogue("Location", _CATALOGUED["Location"], self._personal)
+        self.drugs = SharedCatalogue("Medication", _CATALOGUED["Medication"], self._personal)
+        people = Catalogue("Patient", _CATALOGUED["Patient"])
+        self.catalogues = {"Patient": people, "Location": self.locations, "Medication": self.drugs}
         self._histories, self._findings = Histories(findings), findings
         self._files: list[tuple[FhirFile, set[str]]] = []
         spellings = {plain_name(kind): kind for kind in (*streamed, *_CATALOGUED, "Bundle")}
@@ -53,12 +57,14 @@ class Export:
             raise UserError("\n".join(problems[:_MOST_PROBLEMS]))
         findings.rows_read.update({kind: count for kind, count in counts.items() if kind in spellings.values()})
         self._report({kind: count for kind, count in counts.items() if kind not in spellings.values()})
-        self.patients = Patients(self.catalogues["Patient"])
+        self.patients = Patients(people)
 
     def _survey(self, file: FhirFile, streamed: Collection[str]) -> Counter[str]:
         counts: Counter[str] = Counter()
         for entry in entries(file):
             counts[entry.kind] += 1
+            if entry.origin and not entry.is_deletion and (entry.kind in streamed or entry.kind == "Patient"):
+                self._personal.add(entry.origin)
             if entry.kind in streamed:
                 self._histories.note(entry)
             elif entry.kind in self.catalogues:

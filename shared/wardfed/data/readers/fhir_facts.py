@@ -152,8 +152,9 @@ class Facts:
         drugs = self._coded_drug(order.get("medicationCodeableConcept"))
         if not drugs and (reference := order.get("medicationReference")):
             url = text(part(reference).get("reference")) or ""
-            is_plain = url.startswith("Medication/") and url not in entry.urls  # So it means the same anywhere.
-            drugs = self._catalogued_drugs(reference) if is_plain else self._referred_drugs(reference, entry)
+            is_plain = url.startswith("Medication/") and url not in entry.urls
+            is_same_anywhere = is_plain and not self._export.drugs.has_versions
+            drugs = self._catalogued_drugs(reference) if is_same_anywhere else self._referred_drugs(reference, entry)
         dropped = MARKED_WRONG if _not_given(part(order.get("dosage")).get("method")) else None
         for vocabulary, values in drugs or [("", [])]:
             for value in values or (None,):
@@ -164,7 +165,7 @@ class Facts:
         return [best] if best[1] else []
 
     def _referred_drugs(self, reference: object, entry: Entry, *, is_ingredient: bool = False) -> list[Coded]:
-        found = self._export.catalogues["Medication"].find(reference, entry)
+        found = self._export.drugs.find(reference, entry)
         drug = found.resource if found else contained(reference, entry)
         # MIMIC names a drug only in an identifier.
         name = next((value for system, value in identifiers(drug) if (system or "").endswith("medication-name")), None)

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     resource: Json
     urls: dict[str, str]  # The fullUrls of its bundle, each with its Type/id.
     is_deletion: bool = False  # The resource then has only a `meta`.
+    origin: str = ""  # Its bundle, or else its file. Empty in a history, whose ids are those of a whole server.
 
     def only(self, *elements: str) -> "Entry":
         """Small enough to hold on to."""
@@ -78,13 +79,15 @@ def _is_json(path: PurePath) -> bool:
 def entries(file: FhirFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
     """With `kinds`, only those, and lines that cannot hold one are not parsed."""
     wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"|"DELETE"') if kinds else None
-    for value in [file.value] if isinstance(file, Document) else _values(file, wanted):
-        for entry in _unbundled(value, None, {}):
+    origin = str(file.path)
+    for line, value in [(1, file.value)] if isinstance(file, Document) else _values(file, wanted):
+        for entry in _unbundled(value, None, {}, origin, (line,)):
             if not kinds or entry.kind in kinds:
                 yield entry
 
 
-def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[object]:
+def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[tuple[int, object]]:
+    """Each with the number of its first line."""
     with file.open_text() as stream:
         read_line = partial(stream.readline, _MOST_JSON_BYTES + 1)
         lines = enumerate(chain([read_line().removeprefix(_BYTE_ORDER_MARK)], iter(read_line, "")), start=1)
@@ -99,11 +102,11 @@ def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[object
                 rest = stream.read(_MOST_JSON_BYTES - len(line) + 1)
                 if len(line) + len(rest) > _MOST_JSON_BYTES:
                     raise too_large(f"{file.path}, the JSON from line {number} on,", _MOST_JSON_BYTES)
-                yield _parsed(line + rest, file, number)
+                yield number, _parsed(line + rest, file, number)
                 return
             is_first = False
             if wanted is None or wanted.search(text):
-                yield _parsed(text, file, number)
+                yield number, _parsed(text, file, number)
 
 
 def _begins_document(line: str, file: SourceFile) -> bool:
@@ -128,31 +131,33 @@ def _parsed(content: str, file: SourceFile, first_line: int) -> object:
     raise UserError(f"{file.path}, line {line}, is not JSON ({cause}). Export the file again.")
 
 
-def _unbundled(value: object, url: str | None, urls: dict[str, str]) -> Iterator[Entry]:
+def _unbundled(value: object, url: str | None, urls: dict[str, str], origin: str, place: tuple[int, ...]) -> Iterator[Entry]:
+    """`place` tells the value from the others of its `origin`."""
     if isinstance(value, list):
-        for member in value:
-            yield from _unbundled(member, None, urls)
+        for number, member in enumerate(value):
+            yield from _unbundled(member, None, urls, origin, (*place, number))
         return
     resource = part(value)
     kind = str(resource.get("resourceType") or "")
     if kind != "Bundle":
-        yield Entry(kind, _id(resource, url), resource, urls)
+        yield Entry(kind, _id(resource, url), resource, urls, False, origin)
         return
+    origin = "" if resource.get("type") == "history" else f"{origin}{place}"
     members = [(text(one.get("fullUrl")), one) for one in parts(resource.get("entry"))]
     inner = {
         at: f"{part(one['resource']).get('resourceType')}/{_id(part(one['resource']), at)}"
         for at, one in members
         if at and "resource" in one
     }
-    for at, member in members:
+    for number, (at, member) in enumerate(members):
         method = part(member.get("request")).get("method")
         if method in ("DELETE", "PATCH") and (method == "DELETE" or resource.get("type") != "history"):
-            yield _change(member, resource)
+            yield _change(member, resource)._replace(origin=origin)
         elif "resource" in member:
             own = member["resource"]
             if "response" in member and isinstance(own, dict):
                 own = own | {"meta": _stated_version(member) | part(own.get("meta"))}
-            yield from _unbundled(own, at, inner)
+            yield from _unbundled(own, at, inner, origin, (number,))
 
 
 def _change(member: Json, bundle: Json) -> Entry:

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
+from functools import cache
 from urllib.parse import unquote
 
 from wardfed.data.readers.fhir_files import LITERAL, Entry, Json, part, parts, text, written
@@ -76,19 +77,60 @@ class Catalogue(Directory):
 
     def latest(self, id: str) -> Entry | None:
         """None for a resource that is not there, or was deleted."""
-        if not (held := self._versions.get(id)):
-            return None
-        entry = held[max(held, key=age_order(held)) if len(held) > 1 else next(iter(held))]
-        return None if entry.is_deletion else entry
+        return _latest(self._versions.get(id, {}))
+
+
+class SharedCatalogue(Catalogue):
+    """Places or drugs, which any patient's resources may refer to.
+
+    Bundles may number them afresh, so a copy that came with other patients' records never replaces one's own.
+    `personal` has the origins that hold patients' records, by the time that a reference is followed.
+    """
+
+    def __init__(self, kind: str, elements: Sequence[str], personal: Container[str]) -> None:
+        super().__init__(kind, elements)
+        self.has_versions = False  # Until then, a reference means the same in every origin.
+        self._personal = personal
+        self._origins: dict[str, dict[str, list[Version]]] = defaultdict(lambda: defaultdict(list))
+        self._common_versions = cache(self._impersonal_versions)
+        self._agreed = cache(self._undisputed)
+
+    def hold(self, entry: Entry) -> None:
+        super().hold(entry)
+        if entry.id is not None:
+            self._origins[entry.id][entry.origin].append(Version.of(entry))
+            self.has_versions |= len(self._versions[entry.id]) > 1
 
     def find(self, reference: object, entry: Entry) -> Entry | None:
         """Bundles may each bring their own copy of a resource."""
-        found = [latest for id in sorted(self.ids(reference, entry)) if (latest := self.latest(id))]
+        found = [latest for id in sorted(self.ids(reference, entry)) if (latest := self._meant(id, entry.origin))]
         if any(one.resource != found[0].resource for one in found):
             raise UserError(
                 f"The resource {entry.id!r:.70} refers to several different {self._kind} resources at once."
             )
-        return next(iter(found), None)
+        return found[0]._replace(origin=entry.origin) if found else None  # Its own references are followed from there.
+
+    def _meant(self, id: str, origin: str) -> Entry | None:
+        if len(self._versions.get(id, ())) <= 1:
+            return self.latest(id)
+        own = self._origins[id].get(origin)
+        return self._latest_with(id, own) if own else self._agreed(id)
+
+    def _latest_with(self, id: str, own: list[Version]) -> Entry | None:
+        return _latest({version: self._versions[id][version] for version in own + self._common_versions(id)})
+
+    def _impersonal_versions(self, id: str) -> list[Version]:
+        return list({one for origin, own in self._origins[id].items() if origin not in self._personal for one in own})
+
+    def _undisputed(self, id: str) -> Entry | None:
+        """For a reference from an origin that has no copy."""
+        first, *others = (self._latest_with(id, own) for own in self._origins[id].values())
+        if any((one and one.resource) != (first and first.resource) for one in others):
+            raise UserError(
+                f"Files or bundles of patients' records differ on the {self._kind} {id!r:.70}, and another refers to "
+                "it without a copy of its own. Give each its own id, or export only current versions."
+            )
+        return first
 
 
 class Patients:
@@ -150,6 +192,13 @@ def identifiers(resource: Json) -> Iterator[tuple[str | None, str]]:
 def contained(reference: object, entry: Entry) -> Json:
     url = text(part(reference).get("reference"))
     return part([one for one in parts(entry.resource.get("contained")) if f"#{one.get('id')}" == url])
+
+
+def _latest(held: dict[Version, Entry]) -> Entry | None:
+    if not held:
+        return None
+    entry = held[max(held, key=age_order(held)) if len(held) > 1 else next(iter(held))]
+    return None if entry.is_deletion else entry
 
 
 def _only(ids: set[str]) -> str | None:

@@ -29,7 +29,7 @@ _STAGES = {
 }
 _DELETED = 3
 _NO_SUBJECT, _UNKNOWN_SUBJECT = -1, -2
-_LATEST, _SUPERSEDED, _RIVAL, _MOVED = range(4)
+_LATEST, _SUPERSEDED, _RIVAL, _MOVED, _AMBIGUOUS = range(5)
 
 
 class Version(NamedTuple):
@@ -100,6 +100,11 @@ class Histories:
                     f"The versions of the {entry.kind} {entry.id!r:.70} name different patients. Remove the "
                     "earlier version, link the Patients if they are one person, or export only current versions."
                 )
+            if verdict == _AMBIGUOUS:
+                raise UserError(
+                    f"Several patients have a resource {entry.kind} {entry.id!r:.70}, and a deletion or a version "
+                    "without a subject does not say whose it is. Give each its own id, or export only current versions."
+                )
             if verdict == _RIVAL:
                 rivals[entry.kind] += 1
                 examples[entry.kind] = entry.id
@@ -134,12 +139,14 @@ def _verdicts(entries: Iterator[Entry], repeated: np.ndarray, patient_of: Callab
 
 
 def _judged(copies: Sequence[_Copy]) -> dict[int, int]:
-    """Within each patient, since bundles may number their resources afresh. A deletion holds for every patient."""
+    """Within each patient, since bundles may number their resources afresh."""
     verdicts = dict.fromkeys((copy.position for copy in copies), _SUPERSEDED)
     by_patient: dict[int, list[_Copy]] = defaultdict(list)
     for copy in copies:
         by_patient[copy.patient].append(copy)
     shared = by_patient.pop(_NO_SUBJECT, [])
+    if shared and len(by_patient) > 1:  # It would let one patient's deletion remove another's resource.
+        return dict.fromkeys(verdicts, _AMBIGUOUS)
     standing = []
     for own in by_patient.values() or [[]]:
         order = age_order([copy.version for copy in own + shared])
