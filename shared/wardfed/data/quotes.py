@@ -50,10 +50,16 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _fill_the_table(lines: Sequence[list[str]], width: int) -> bool:
-    """Whether each line has just a row's cells, and not only by commas that end it or have a space after them."""
-    return all(len(cells) == width for cells in lines) and any(
-        not _is_spaced(cells) and any(cell.strip('"') for cell in cells[1:]) for cells in lines[1:]
-    )
+    """Whether each line has just a row's cells, and not only by the commas of prose."""
+    if width == 1 or any(len(cells) != width for cells in lines):
+        return False
+    first, *inner, last = lines
+    return not all(map(_is_prose, inner)) if inner else not (_is_prose(first) or _is_prose(last))
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """With a space after each separator, or nothing after any, as in "Dear Ann,"."""
+    return _is_spaced(cells) or not any(cell.strip('"') for cell in cells[1:])
 
 
 def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
