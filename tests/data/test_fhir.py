@@ -27,7 +27,9 @@ from tests.data.fhir_resources import (
 )
 from tests.data.made_up import write_mimic4
 from tests.data.record_sets import MIMIC4, unpacked
+from tests.support import study_of
 from wardfed.data import findings as found
+from wardfed.data.features import build_examples
 from wardfed.data.findings import NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.formats import read_events
 from wardfed.data.readers import fhir, fhir_files
@@ -378,3 +380,30 @@ def test_mimic_as_fhir_gives_the_same_events(tmp_path, records):
         write_mimic4(mimic, patients=20)
     converted = mimic4_to_fhir(mimic, tmp_path / "fhir")
     assert_frame_equal(comparable_events(converted, "fhir"), comparable_events(mimic, "mimic-iv"))
+
+
+@pytest.mark.parametrize(("went_to", "died"), [(None, None), ("oth", None), ("home", 0), ("exp", 1)])
+def test_a_stay_in_an_unknown_state_has_an_outcome_only_by_its_disposition(store, went_to, died):
+    ending = {"hospitalization": {"dischargeDisposition": coded("", went_to)}} if went_to else {}
+    read = store(patient(), encounter("stay", 1, 4, status="unknown", **ending))
+    assert rows(read, "death_in_hospital", "numeric_value") == [("2020-01-04 08:00", died)]
+
+
+@pytest.mark.parametrize(
+    ("death", "days", "gap", "expected"),
+    [
+        ("2020-02", 30, 0, [0]),
+        ("2020-02", 45, 0, []),
+        ("2020-02", 60, 0, [1]),
+        ("2020-02", 60, 45, []),
+        ("2021", 365, 0, [0]),
+        ("2021", 500, 0, []),
+        ("2021", 731, 0, [1]),
+    ],
+)
+def test_a_death_in_some_month_or_year_gives_only_a_label_that_any_of_its_days_would(store, death, days, gap, expected):
+    task = {"index_event": "hospital_admission", "outcome": "death", "label": "occurs", "window_hours": 0}
+    variables = {"static": {"age": {"unit": "years", "normal": [50, 70], "plausible": [0, 120]}}}
+    study = study_of(task | {"horizon_hours": 24 * days, "gap_hours": 24 * gap, "end_events": []}, variables)
+    read = store(patient(deceasedDateTime=death), encounter("stay", 1, 4))
+    assert build_examples(read.parts(), study).labels.tolist() == expected

@@ -6,6 +6,7 @@ from tests.data import fhir_resources
 from tests.data.fhir_resources import (
     SNOMED,
     attachment,
+    bundle,
     coded,
     encounter,
     lines,
@@ -127,3 +128,62 @@ def test_one_patients_resource_never_supersedes_anothers(store):
     assert pulses(store(*people, pulse(60, status="preliminary"), pulse(70, **other, **version(1)))) == [60, 70]
     with pytest.raises(UserError, match="Observation 'x' name different patients"):
         store(*people, pulse(60, **version(1)), pulse(60, **other, **version(2)))
+
+
+OTHER = {"subject": to("Patient/q")}
+
+
+@pytest.mark.parametrize("removal", [deletion(), {"resourceType": "Observation", "id": "x", "status": "cancelled"}])
+def test_removing_an_id_that_several_patients_use_is_refused(store, removal):
+    with pytest.raises(UserError, match="Several patients have a resource Observation 'x'"):
+        store(bundle(patient(), pulse()), bundle(patient("q", "8"), pulse(**OTHER)), removal)
+
+
+def drug_and_ward(name, number):
+    """A mixture and a bed, which lead on to a drug and a ward. Only heparin's ward is an ICU."""
+    return [
+        resource("Medication", "mix", ingredient=[{"itemReference": to("Medication/1")}]),
+        resource("Medication", "1", code={"text": name}, **version(number)),
+        resource("Location", "bed", partOf=to("Location/1")),
+        resource("Location", "1", type=[coded(SNOMED, "309904001")] * (name == "heparin"), **version(number)),
+    ]
+
+
+def treated(id):
+    own = {"subject": to(f"Patient/{id}")}
+    order = resource("MedicationRequest", medicationReference=to("Medication/mix"), authoredOn="2020-01-02", **own)
+    return [patient(id, id), order, encounter("stay", 1, 4, location=[place("bed", 1, 2)], **own)]
+
+
+def drugs_and_icus(read):
+    drugs = {person: name for _, person, name in rows(read, "medication", "subject_id", "text_value")}
+    return drugs, [person for _, person in rows(read, "icu_admission", "subject_id")]
+
+
+def test_a_drug_or_a_place_is_that_of_the_patients_own_bundle_or_file(store, tmp_path):
+    first, second = [*treated("p"), *drug_and_ward("aspirin", 1)], [*treated("q"), *drug_and_ward("heparin", 2)]
+    expected = ({"p": "aspirin", "q": "heparin"}, ["q"])
+    bundles = [bundle(*first), bundle(*second)]
+    for export in (bundles, [bundles], [bundle(*bundles)]):
+        assert drugs_and_icus(store(*export)) == expected
+    (tmp_path / "q.ndjson").write_text(lines(second))
+    assert drugs_and_icus(store(*first)) == expected
+
+
+def test_deleting_a_drug_in_one_patients_bundle_leaves_anothers(store):
+    other = bundle(patient("q", "8"))
+    other["entry"] += deletion("Medication/1")["entry"]
+    assert drugs_and_icus(store(bundle(*treated("p"), *drug_and_ward("aspirin", 1)), other)) == ({"p": "aspirin"}, [])
+
+
+def test_a_later_drug_or_place_counts_from_a_history_or_apart_from_any_patient(store):
+    first, later = bundle(*treated("p"), *drug_and_ward("aspirin", 1)), drug_and_ward("heparin", 2)
+    for update in (bundle(*later), bundle(patient("q", "8"), *later) | {"type": "history"}):
+        assert drugs_and_icus(store(first, update)) == ({"p": "heparin"}, ["p"])
+
+
+def test_a_reference_out_of_a_bundle_to_a_disputed_place_is_refused(store):
+    export = [bundle(*treated("p")), bundle(*drug_and_ward("aspirin", 1))]
+    assert drugs_and_icus(store(*export, bundle(patient("q"), *drug_and_ward("aspirin", 2)))) == ({"p": "aspirin"}, [])
+    with pytest.raises(UserError, match="differ on the Location '1'"):
+        store(*export, bundle(patient("q"), *drug_and_ward("heparin", 2)))

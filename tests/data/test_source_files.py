@@ -231,10 +231,30 @@ def test_a_stray_quote_is_named_even_in_a_column_that_is_not_read(tmp_path, cont
         cells(tmp_path, content, "id")
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,age,y\n"Ann,50,0\nBob,60,1\nCy",70,1\nDi,70,1\n',
+        'id, age, note, y\n1, 50,"big, 0\n2, 60, x, 1\n3, 70, 3", 1\n4, 70, x, 1\n',
+        'id,note,age\nab,"big,50\ncd,x,60\ngh,3",70\nij,x,70\n',
+        'id,note,age\nab,"big,50\ngh,3",70\nij,x,70\n',
+    ],
+    ids=["first column", "spaced", "letters for ids", "two rows"],
+)
+def test_a_stray_quote_over_a_few_rows_is_named(tmp_path, content):
+    with pytest.raises(UserError, match="line 2: a stray quote"):
+        cells(tmp_path, content, "id")
+
+
+def test_a_numbered_list_in_a_table_with_tabs_is_read(tmp_path):
+    note = "Plan\n1.\tRest\n2.\tFluids"
+    assert cells(tmp_path, f'id\ttext\n7\t"{note}"\n', "text")["text"].to_list() == [note]
+
+
 @pytest.mark.parametrize("header", [("id", "text"), ("text", "label"), ("id", "date", "text"), ("id", "text", "date")])
 def test_quoted_notes_of_several_lines_are_read_whatever_their_commas(tmp_path, header):
     notes = ["\nAdmitted.\n\nHe is 5'10\".\n", "Pupils\n3, equal, reactive", "Drugs:\n1, aspirin\n2, statin"]
-    notes += ["Dear Ann,\nHello,", "Fever, cough\n" * 9 + "Well, now", "BP\n120/80\n118/76"]
+    notes += ["Dear Ann,\nHello,", "Fever, cough\n" * 9 + "Well, now", "BP\n120/80\n118/76", "Best,\nAnn"]
     rows = [{"id": at, "date": "2024-03-04", "label": "public", "text": note} for at, note in enumerate(notes)]
     writer = csv.DictWriter(text := io.StringIO(), header, extrasaction="ignore")
     writer.writeheader()

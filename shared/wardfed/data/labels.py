@@ -6,6 +6,7 @@ import polars as pl
 
 from wardfed.data.events import AFTERWARDS, UNKNOWN, days_between, happened
 from wardfed.data.study_events import StudyEvents, level_position
+from wardfed.data.vague_dates import earliest_time
 from wardfed.dictionary.lookup import built_in
 from wardfed.study.schema import Study
 from wardfed.study.task import Task
@@ -48,7 +49,7 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl
     problem = (
         pl.when(_END < _DUE)
         .then(pl.lit(ENDED_EARLY))
-        .when(is_found & is_unknown)
+        .when((is_found & is_unknown) | _is_too_vague(task))
         .then(pl.lit(UNKNOWN_OUTCOME))
         .when(_FOUND < _DUE)
         .then(pl.lit(OUTCOME_EARLY))
@@ -87,14 +88,21 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
     if task.label != "value" and not study.is_code_set(task.outcome):
         # A word that the study does not name, such as "Negative", may well be a no.
         is_word = pl.col("text_value").is_not_null() & pl.col("numeric_value").is_null()
-        outcomes = outcomes.with_columns(is_unknown=is_word & _answer(task).is_null())
+        outcomes = outcomes.with_columns(is_unknown=is_word & _answer(task).is_null() & earliest_time().is_null())
     if built_in().name_of(task.outcome) == "hospital_discharge":
         # Its value is only its status. A stay that was never closed ends in an unknown outcome, with no discharge.
         unclosed = events.named("death_in_hospital").filter(_SAYS_UNKNOWN).with_columns(is_unknown=True)
         outcomes = pl.concat([outcomes.with_columns(is_unknown=False), unclosed], how="diagonal")
     return outcomes.group_by("subject_id", found=_TIME.fill_null(AFTERWARDS)).agg(
-        _VALUE.max(), (pl.col("is_unknown") & _VALUE.is_null()).all()
+        _VALUE.max(), (pl.col("is_unknown") & _VALUE.is_null()).all(), earliest=earliest_time().min()
     )
+
+
+def _is_too_vague(task: Task) -> pl.Expr:
+    """Whether the label depends on the day of an outcome that is known only to its month or year."""
+    earliest = pl.col("earliest")
+    is_surely_timely = (_FOUND <= _HORIZON) & (pl.max_horizontal(earliest, _START) >= _DUE)
+    return (earliest <= _HORIZON) & ~(is_surely_timely & (task.label == "occurs"))
 
 
 def _with_follow_up(examples: pl.DataFrame, events: StudyEvents, task: Task) -> pl.DataFrame:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from wardfed.errors import UserError
 
 _MANY_LINES, _MOST_JUDGED_LINES = 5, 50
 _LEAST_SHARE_OF_ROWS = 0.75
 _CODE = re.compile(r"\s*(?=\S*\d)\S{0,60}\w( [\d:.]+)?\s*")  # An id, a number or a time, and not "1." or a phrase.
+_BULLET = re.compile(r"\s*(\w{1,2}[.)]|[-*•])\s*")
 _NAME = re.compile(r"\s*\w[\w' -]{0,40}")
 
 
@@ -54,12 +55,15 @@ def _fill_the_table(lines: Sequence[list[str]], width: int) -> bool:
     if width == 1 or any(len(cells) != width for cells in lines):
         return False
     first, *inner, last = lines
-    return not all(map(_is_prose, inner)) if inner else not (_is_prose(first) or _is_prose(last))
+    if inner:
+        return not all(map(_is_prose, inner))
+    opening = list(dropwhile(lambda cell: '"' not in cell, first))
+    return not (_is_prose(last) or (len(opening) > 1 and _is_prose(opening)))
 
 
 def _is_prose(cells: list[str]) -> bool:
-    """With a space after each separator, or nothing after any, as in "Dear Ann,"."""
-    return _is_spaced(cells) or not any(cell.strip('"') for cell in cells[1:])
+    """With a space after each separator, or nothing after any, as in "Dear Ann,", or an item of a list."""
+    return _is_spaced(cells) or not any(cell.strip('"') for cell in cells[1:]) or bool(_BULLET.fullmatch(cells[0]))
 
 
 def _are_rows(lines: Sequence[list[str]], width: int) -> bool:

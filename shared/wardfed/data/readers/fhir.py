@@ -22,6 +22,7 @@ from wardfed.data.readers.fhir_facts import KINDS, Fact, Facts
 from wardfed.data.readers.fhir_files import FhirFile, fhir_files
 from wardfed.data.readers.fhir_versions import never_happened
 from wardfed.data.source import Feed, Source
+from wardfed.data.vague_dates import IN_THAT_MONTH, IN_THAT_YEAR
 from wardfed.errors import UserError
 
 _ROWS_PER_BATCH, _LETTERS_PER_BATCH = 100_000, 32 * 2**20
@@ -78,9 +79,12 @@ class _Records:
         yield Fact("birth", birth, None)
         yield Fact("gender", None, gender, dropped=None if gender else NO_VALUE)
         if death or element("_deceasedDateTime") or (element("deceasedBoolean") or "").lower() == "true":
-            # A month or a year does not tell whether the death came during a stay within it.
-            is_too_vague = death and _MONTH.fullmatch(death) and last_in_hospital >= death
-            yield Fact("death", None if is_too_vague else _last_day(death), None)
+            if not (vague := _MONTH.fullmatch(death or "")):
+                yield Fact("death", death, None)
+            elif last_in_hospital >= vague[0]:  # Nothing tells whether the death came during that stay.
+                yield Fact("death", None, None)
+            else:
+                yield Fact("death", _last_day(death), IN_THAT_MONTH if vague[2] else IN_THAT_YEAR)
         for other in self.patients.other_ids(person):
             yield Fact("other_id", None, other)
 

@@ -131,7 +131,9 @@ def _parsed(content: str, file: SourceFile, first_line: int) -> object:
     raise UserError(f"{file.path}, line {line}, is not JSON ({cause}). Export the file again.")
 
 
-def _unbundled(value: object, url: str | None, urls: dict[str, str], origin: str, place: tuple[int, ...]) -> Iterator[Entry]:
+def _unbundled(
+    value: object, url: str | None, urls: dict[str, str], origin: str, place: tuple[int, ...]
+) -> Iterator[Entry]:
     """`place` tells the value from the others of its `origin`."""
     if isinstance(value, list):
         for number, member in enumerate(value):
