@@ -43,14 +43,14 @@ def simulate_study(
 
 
 def _dealt(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
-    from wardfed.data.problems import absent_outcome, censoring, problems
+    from wardfed.data.problems import absent_outcome, censoring, problems, unmeasured_time
     from wardfed.data.tally import Tally
     from wardfed_coordinator.display import show_left_out, show_notes
     from wardfed_coordinator.simulation.splits import patients_of, split_events
 
     tally = Tally()
     cohort = patients_of(frame := events.frame(), study, tally)
-    fatal = study.trains and (censoring(study, tally) or (len(cohort) > 0 and absent_outcome(study, tally)))
+    fatal = study.trains and (unmeasured_time(study, events.findings) or censoring(study, tally) or (len(cohort) > 0 and absent_outcome(study, tally)))
     show_notes(problem for problem in problems(study, tally, events.findings) if tally.patients and problem != fatal)
     show_left_out(tally.excluded)
     if fatal:

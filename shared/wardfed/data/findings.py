@@ -45,6 +45,9 @@ class Findings:
     patients_are_guessed: bool = False
     recordings_stand_for_patients: bool = False  # The same for ECG records, where only a study per patient minds.
     ids_are_row_numbers: bool = False
+    nominal_event: str | None = None  # The event of a table's rows, where those have no real time.
+    dated_columns: set[str] = field(default_factory=set)  # The keys of wide tables' columns that were read as times.
+    dates_as_words: set[str] = field(default_factory=set)  # The keys of those that hold dates, and were not.
     # For `predict`, of wide tables without times: each row's `subject_id`, its `id`, and its `turn` among the different
     # rows that have those two.
     rows: "list[pl.DataFrame]" = field(default_factory=list)

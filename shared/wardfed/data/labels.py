@@ -5,6 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from wardfed.data.events import AFTERWARDS, UNKNOWN, days_between, happened
+from wardfed.data.follow_up_names import LAST_CONTACTS
 from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.data.vague_dates import earliest_time
 from wardfed.dictionary.lookup import built_in
@@ -85,6 +86,11 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
     outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=_SAYS_UNKNOWN)
     if task.label != "value":
         outcomes = outcomes.filter(~_says_no(task))
+    elif built_in().name_of(task.outcome) == "death":
+        # A row's flag is dated at its last contact. As a value, it is still the row's own answer.
+        contacts = events.named(*LAST_CONTACTS).select("subject_id", "time", is_flag=True).unique()
+        outcomes = outcomes.join(contacts, on=["subject_id", "time"], how="left")
+        outcomes = outcomes.with_columns(time=pl.when(pl.col("is_flag") & _VALUE.is_not_null()).then(AFTERWARDS).otherwise(_TIME))
     if task.label != "value" and not study.is_code_set(task.outcome):
         # A word that the study does not name, such as "Negative", may well be a no.
         is_word = pl.col("text_value").is_not_null() & pl.col("numeric_value").is_null()

@@ -5,6 +5,7 @@ from collections import Counter
 from wardfed.data.beat_events import lead_code
 from wardfed.data.beat_features import NO_LEAD
 from wardfed.data.findings import EXPECTED, UNKNOWN_UNIT, Findings
+from wardfed.data.follow_up_names import LAST_CONTACTS
 from wardfed.data.labels import CENSORED, NO_OUTCOME, STRANGE_OUTCOME, UNKNOWN_OUTCOME
 from wardfed.data.lookalikes import lookalikes
 from wardfed.data.tally import Tally
@@ -30,7 +31,8 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
 
 def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
     """Those with which one site would spoil every site's model, unseen. `approve` stops at them."""
-    found = [problem for problem in (censoring(study, tally), absent_outcome(study, tally)) if problem]
+    fatal = (unmeasured_time(study, findings), censoring(study, tally), absent_outcome(study, tally))
+    found = [problem for problem in fatal if problem]
     found += [
         f"{count:,} patients have {order}, which cannot be, and are left out. Check those times in the records."
         for order, count in tally.impossible_orders.items()
@@ -42,6 +44,30 @@ def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
         if tally.patients and name not in tally.present
     ]
     return found + _mostly_unmapped(study, tally, findings)
+
+
+def unmeasured_time(study: Study, findings: Findings) -> str | None:
+    """Whether the study would count time in a table between dates of which some were not read as such."""
+    task, key = study.task, built_in().key
+    ends = [*task.end_events, *task.competing_events]
+    if task.label != "value":
+        ends.append(task.outcome)
+    elif not (task.window_hours or task.gap_hours):
+        return None
+    if words := [name for name in (task.index_event, *ends) if key(name) in findings.dates_as_words]:
+        return (
+            f"The column {words[0]} holds dates, which were read as words, so no time can be counted from or to them. "
+            f"In the mapping, write moment = true under [variables.{words[0]}]."
+        )
+    if task.label != "value":
+        ends += [*LAST_CONTACTS, *["hospital_discharge"] * (built_in().name_of(task.outcome) == "death_in_hospital")]
+    dated = [name for name in ends if key(name) in findings.dated_columns]
+    if dated and findings.nominal_event and key(findings.nominal_event) == key(task.index_event):
+        return (
+            f"The study counts the time from each row to the dates of {dated[0]}, but the rows have no time. In the "
+            "mapping, name the column of the dates on which follow-up began as table.time."
+        )
+    return None
 
 
 def censoring(study: Study, tally: Tally) -> str | None:
@@ -128,6 +154,13 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
         spare = tally.unused + findings.unmapped
         hint = f" The study does not use these codes, which a mapping could tie to them: {listed(spare, 8)}."
         found.append(f"No record has these variables: {', '.join(absent)}.{hint if spare else ''}")
+    unseen = [name for name in study.variables.names if tally.recorded[name] and not tally.seen[name]]
+    if unseen and tally.labelled and not study.variables.beats:
+        found.append(
+            f"These variables are in the records, but in no example's window: {', '.join(unseen)}. Check their times, "
+            "and task.lookback_hours. A wide table's cells have the time of their row, which the mapping can name as "
+            "table.time."
+        )
     task = study.task
     read = [*(() if study.variables.beats else study.variables.names), *task.include]
     read += [task.outcome] * (task.label == "value" or tally.hidden_negatives > 0)

@@ -3,19 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import polars as pl
 
 from wardfed.data import spelling
-from wardfed.data.clock import BEGINNINGS, start_of_day
+from wardfed.data.clock import BEGINNINGS, may_be_date, start_of_day
 from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
 from wardfed.data.findings import UNREADABLE_TIME
+from wardfed.data.follow_up_names import BASELINES, LAST_CONTACTS
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers import redcap
 from wardfed.data.readers.rows import number_or_text
-from wardfed.data.readers.wide_cells import CELL, WideCells, read_times
+from wardfed.data.readers.wide_cells import AT_ADMISSION, CELL, WideCells, holds_codes, read_times
 from wardfed.data.source import Feed, Source, coded
 from wardfed.data.stand_ins import has_stand_ins, resolved
 from wardfed.data.table_layout import TOTAL
@@ -38,6 +39,7 @@ USUAL_NAMES = {
 # Rows without a time are put this far apart, so that no window holds two of them.
 _ROW_DAYS = 1100
 _MOST_UNTIMED_ROWS = 2000
+_BESIDE_CODES = re.compile(r"(row)?id|seq(uence)?(num|number|no)?|rank|position|.*(version|description|title|system)|")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class _Roles:
     code: str | None
     value: str | None
     unit: str | None
+    time_is_event: bool = False  # As a baseline is, which a study may name.
 
     @classmethod
     def of(cls, table: Table, source: Source) -> "_Roles":
@@ -62,7 +65,22 @@ class _Roles:
             found |= {"time": found["time"] or found["date"], "date": None}
         if isinstance(table, redcap.Export) and table.spreads_records and not (found["patient"] or found["example"]):
             found["example"] = table.record_column
-        return cls(**found)
+        if not (found["time"] or found["code"]) and (baseline := _baseline(table, source.mapping)):
+            return replace(cls(**found, time_is_event=True), time=baseline)
+        return cls(**found, time_is_event=False)
+
+
+def _baseline(table: Table, mapping: Mapping) -> str | None:
+    """The column from which follow-up counts, in a table whose headings show that it has later dates."""
+    dictionary, ignored = mapping.dictionary, {name.casefold() for name in mapping.ignore}
+    headings = {dictionary.key(one): one for one in table.headings if one.casefold() not in ignored}
+    baselines = [headings[key] for key in map(plain_name, BASELINES) if key in headings]
+    if not headings.keys().isdisjoint(map(plain_name, LAST_CONTACTS)):
+        admission = None if "hospitaldischarge" in headings else headings.get("hospitaladmission")
+        return next(iter(baselines), admission)
+    marked = {plain_name(name) for name, entry in mapping.variables.items() if entry.moment}
+    has_dates = plain_name(headings.get("death", "death")) != "death" or not marked.isdisjoint(headings)
+    return baselines[0] if baselines and has_dates else None
 
 
 def read(source: Source) -> Iterator[Feed]:
@@ -103,12 +121,23 @@ def read(source: Source) -> Iterator[Feed]:
         table.counted_in(source.findings.rows_read, table.name)
     if has_patients and not any_is_timed:
         tables = _with_parts_joined(tables, source)
+    if not any_is_timed:
+        source.findings.nominal_event = layout.row_event
+    lists = [table for table, roles in tables.items() if has_patients and _lists_codes(table, roles, source.mapping)]
     ids = [pl.Series(dtype=pl.String)]
     for table, roles in tables.items():
         name = _file_name(table, source)
         prefix = f"{name}:" if len(tables) > 1 and not has_patients else ""
-        yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids, name, prefix).batches())
+        is_list = table in lists and len(lists) < len(tables)
+        yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids, name, prefix, is_list).batches())
     refuse_twin_ids(pl.concat(ids).drop_nulls().unique().sort(), source)
+
+
+def _lists_codes(table: Table, roles: _Roles, mapping: Mapping) -> bool:
+    """Whether its rows are only a patient's codes, without a time or a stay, and so no examples."""
+    others = [one for one in table.headings if plain_name(one) != plain_name(roles.patient or "")]
+    others = [one for one in others if not _BESIDE_CODES.fullmatch(plain_name(one))]
+    return bool(others) and not roles.time and all(holds_codes(one, mapping.dictionary) for one in others)
 
 
 def _file_name(table: Table, source: Source) -> str:
@@ -175,6 +204,7 @@ class _Reading:
     ids: list[pl.Series]  # Each batch adds its own.
     file_name: str
     id_prefix: str  # Where each file counts its own patients.
+    lists_codes: bool
 
     def batches(self) -> Iterator[pl.DataFrame]:
         roles = self.roles
@@ -199,6 +229,8 @@ class _Reading:
             if nested := self.table.nested:
                 self._remark(f"these columns hold no plain values, and were passed over: {', '.join(nested):.1000}.")
             taken = {plain_name(name or "") for name in (*keys.values(), *nested)} | {""}
+            if roles.time_is_event:
+                taken.remove(plain_name(roles.time or ""))
             if self.table.has("age"):  # A band beside it says less.
                 taken.update(plain_name(one) for one in built_in().variables["age"].names if isinstance(one, str))
             cells = {CELL + heading: heading for heading in self.table.headings if plain_name(heading) not in taken}
@@ -207,7 +239,7 @@ class _Reading:
         names, seen, timeless = list(dict.fromkeys(columns.values())), 0, 0
         if not names:
             raise UserError("It has no column with a name and plain values.")
-        wide = WideCells(self.source, self.any_is_timed)
+        wide = WideCells(self.source, self.table.headings, roles.time, self.any_is_timed)
         for batch, repeats in self._batches_of(names):
             rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
             if repeats is not None:
@@ -277,8 +309,12 @@ class _Reading:
                     NOMINAL_ADMISSION + pl.duration(seconds=offset.clip(-1e10, 1e10))
                 )
             else:
-                time = pl.lit(read_times(self.source, self.roles.time, written, rows))
-                if not self.roles.code and mapping.table.row_event in BEGINNINGS:
+                time = pl.lit(read_times(self.source, self.roles.time, written, rows, is_long=bool(self.roles.code)))
+                if self.roles.code:
+                    time = pl.when(may_be_date(time), self._is_of_admission(rows)).then(start_of_day(time)).otherwise(time)
+                elif mapping.table.row_event in BEGINNINGS or (
+                    self.roles.time_is_event and mapping.dictionary.name_of(self.roles.time) in BEGINNINGS
+                ):
                     time = start_of_day(time)  # The row's cells stay with its event.
             rows = rows.with_columns(time=time)
             is_unreadable = rows["time"].is_null() & spelling.texts(written).is_not_null()
@@ -296,7 +332,12 @@ class _Reading:
             if self.roles.example and self.roles.patient:
                 raise UserError("A long table with several stays of a patient needs a time column.")
             return rows.with_columns(time=NOMINAL_ADMISSION)
-        return self._spaced(rows)
+        return rows.with_columns(time=NOMINAL_ADMISSION) if self.lists_codes else self._spaced(rows)
+
+    def _is_of_admission(self, rows: pl.DataFrame) -> pl.Series:
+        """These values stay with an admission at midnight."""
+        codes, name_of = rows["code"].cast(pl.String), self.source.mapping.dictionary.name_of
+        return codes.is_in([code for code in codes.unique().drop_nulls() if name_of(code) in AT_ADMISSION])
 
     def _spaced(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Each of a patient's different rows at a time of its own."""
@@ -345,7 +386,7 @@ class _Reading:
             yield rows.select("subject_id", "time", code=pl.lit(self.source.mapping.table.row_event)).unique()
 
     def _wide(self, rows: pl.DataFrame, cells: WideCells) -> Iterator[pl.DataFrame]:
-        if self.roles.time or not self.any_is_timed:
+        if self.roles.time or not (self.any_is_timed or self.lists_codes):
             event = pl.lit(self.source.mapping.table.row_event)
             yield rows.select("subject_id", "time", "dropped", code=event, value="example", is_id=True)
         yield from cells.events(rows)
