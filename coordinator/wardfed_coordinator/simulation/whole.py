@@ -50,7 +50,11 @@ def _dealt(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFra
 
     tally = Tally()
     cohort = patients_of(frame := events.frame(), study, tally)
-    fatal = study.trains and (unmeasured_time(study, events.findings) or censoring(study, tally) or (len(cohort) > 0 and absent_outcome(study, tally)))
+    fatal = study.trains and (
+        unmeasured_time(study, events.findings)
+        or censoring(study, tally)
+        or (len(cohort) > 0 and absent_outcome(study, tally))
+    )
     show_notes(problem for problem in problems(study, tally, events.findings) if tally.patients and problem != fatal)
     show_left_out(tally.excluded)
     if fatal:

@@ -21,6 +21,8 @@ NO_EVENTS = pl.DataFrame(schema=EVENT_SCHEMA)
 
 # The time of admission, for sources that record only the time since then.
 NOMINAL_ADMISSION = datetime(2000, 1, 1)
+# A table's rows without a time are put this far apart, so that no window holds two of them.
+ROW_DAYS = 1100
 # The time of an outcome that the source gives without one. No window reaches it.
 AFTERWARDS = datetime(9999, 1, 1)
 
@@ -62,6 +64,11 @@ def says_unknown() -> pl.Expr:
 
 def is_midnight(time: pl.Expr) -> pl.Expr:
     return time == time.dt.truncate("1d")
+
+
+def is_nominal(time: pl.Expr) -> pl.Expr:
+    """Whether it could be the time of a table's row that has none."""
+    return (time - NOMINAL_ADMISSION).dt.total_microseconds() % (ROW_DAYS * 86_400 * 10**6) == 0
 
 
 def days_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:

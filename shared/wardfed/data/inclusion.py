@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from wardfed.data.events import is_nominal
 from wardfed.data.study_events import StudyEvents, level_position
 from wardfed.data.tally import Tally
 from wardfed.naming import plain_name
@@ -22,7 +23,7 @@ def meeting(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study,
         return firsts.filter(pl.col("numeric_value").is_between(*rule.between))["window"]
     levels = rule.one_of or rule.none_of
     if study.is_code_set(name):
-        coded = windows.join(_first_codes(events, name, levels), on="subject_id")
+        coded = windows.join(_first_codes(events, name, levels, study.task.index_event), on="subject_id")
         is_known = pl.col("coded").is_null() | (pl.col("coded") <= pl.col("start") + pl.duration(hours=hours))
         listed = coded.filter(is_known)["window"]
         tally.coded_later[name] += len(coded) - len(listed)
@@ -42,7 +43,7 @@ def _first_values(events: StudyEvents, windows: pl.DataFrame, name: str, hours: 
     )
 
 
-def _first_codes(events: StudyEvents, name: str, prefixes: list[Level]) -> pl.DataFrame:
+def _first_codes(events: StudyEvents, name: str, prefixes: list[Level], index_event: str) -> pl.DataFrame:
     """When each patient first had a code that begins so. The time is null if one such code has none."""
     plain = set(map(plain_name, map(str, prefixes))) - {""}
     lengths = sorted(set(map(len, plain)))
@@ -54,5 +55,13 @@ def _first_codes(events: StudyEvents, name: str, prefixes: list[Level]) -> pl.Da
     written = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String).str.strip_suffix(".0"))
     own = events.named(name).with_columns(cell=written.str.head(_LONGEST_CELL)).drop_nulls("cell")
     own = own.filter(pl.col("cell").is_in(list(filter(is_listed, own["cell"].unique()))))
-    time = pl.col("time")
+    own, time = _without_twins(own, events, index_event), pl.col("time")
     return own.group_by("subject_id").agg(coded=pl.when(~time.has_nulls()).then(time.min()))
+
+
+def _without_twins(codes: pl.DataFrame, events: StudyEvents, index_event: str) -> pl.DataFrame:
+    """A stay's code stands both at its row's nominal time and at a real one. The index event says which counts."""
+    rows = events.named("row").filter(is_nominal(pl.col("time"))).select("subject_id", "time", is_of_row=True)
+    codes = codes.join(rows.unique(), on=["subject_id", "time"], how="left")
+    counts = pl.col("is_of_row").fill_null(False) == (plain_name(index_event) == "row")
+    return codes.filter(counts | ~counts.any().over("subject_id", "cell"))

@@ -90,7 +90,9 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
         # A row's flag is dated at its last contact. As a value, it is still the row's own answer.
         contacts = events.named(*LAST_CONTACTS).select("subject_id", "time", is_flag=True).unique()
         outcomes = outcomes.join(contacts, on=["subject_id", "time"], how="left")
-        outcomes = outcomes.with_columns(time=pl.when(pl.col("is_flag") & _VALUE.is_not_null()).then(AFTERWARDS).otherwise(_TIME))
+        outcomes = outcomes.with_columns(
+            time=pl.when(pl.col("is_flag") & _VALUE.is_not_null()).then(AFTERWARDS).otherwise(_TIME)
+        )
     if task.label != "value" and not study.is_code_set(task.outcome):
         # A word that the study does not name, such as "Negative", may well be a no.
         is_word = pl.col("text_value").is_not_null() & pl.col("numeric_value").is_null()

@@ -10,7 +10,7 @@ import polars as pl
 
 from wardfed.data import spelling
 from wardfed.data.clock import BEGINNINGS, may_be_date, start_of_day
-from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION
+from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION, ROW_DAYS
 from wardfed.data.findings import UNREADABLE_TIME
 from wardfed.data.follow_up_names import BASELINES, LAST_CONTACTS
 from wardfed.data.mapping import Mapping
@@ -36,8 +36,6 @@ USUAL_NAMES = {
     "value": ["value", "numeric_value", "value_num", "result"],
     "unit": ["unit", "units", "value_uom", "uom"],
 }
-# Rows without a time are put this far apart, so that no window holds two of them.
-_ROW_DAYS = 1100
 _MOST_UNTIMED_ROWS = 2000
 _BESIDE_CODES = re.compile(r"(row)?id|seq(uence)?(num|number|no)?|rank|position|.*(version|description|title|system)|")
 
@@ -311,7 +309,9 @@ class _Reading:
             else:
                 time = pl.lit(read_times(self.source, self.roles.time, written, rows, is_long=bool(self.roles.code)))
                 if self.roles.code:
-                    time = pl.when(may_be_date(time), self._is_of_admission(rows)).then(start_of_day(time)).otherwise(time)
+                    time = (
+                        pl.when(may_be_date(time), self._is_of_admission(rows)).then(start_of_day(time)).otherwise(time)
+                    )
                 elif mapping.table.row_event in BEGINNINGS or (
                     self.roles.time_is_event and mapping.dictionary.name_of(self.roles.time) in BEGINNINGS
                 ):
@@ -356,7 +356,7 @@ class _Reading:
             raise UserError(
                 f"A patient has over {_MOST_UNTIMED_ROWS:,} rows. Add a time column, or check the patient column."
             )
-        return rows.with_columns(time=NOMINAL_ADMISSION + pl.duration(days=pl.col("number") * _ROW_DAYS))
+        return rows.with_columns(time=NOMINAL_ADMISSION + pl.duration(days=pl.col("number") * ROW_DAYS))
 
     def _keep_order(self, rows: pl.DataFrame) -> None:
         if not self.source.labelled:

@@ -39,7 +39,9 @@ class _Column(NamedTuple):
     unit: str | None
 
 
-def read_times(source: Source, heading: str, cells: pl.Series, rows: pl.DataFrame, *, is_long: bool = False) -> pl.Series:
+def read_times(
+    source: Source, heading: str, cells: pl.Series, rows: pl.DataFrame, *, is_long: bool = False
+) -> pl.Series:
     """Under a heading that speaks only of a date, a midnight is how the export wrote one.
 
     In a long table it may be one under any heading. Not in a wide one, whose cells must stay with their row.
@@ -187,12 +189,13 @@ class WideCells:
 
     def _at_ends(self, rows: pl.DataFrame, stays: pl.DataFrame, columns: Sequence[_Column]) -> Iterator[pl.DataFrame]:
         """A stay's row is complete at its discharge. Without discharges, only its codes are taken as known at once."""
-        if _DISCHARGE in self._names:
-            time = stays["end"]
-            columns = [one for one in columns if not self._entry(one.code).moment]
-        else:
-            time, columns = stays["start"], [one for one in columns if holds_codes(one.code, self._dictionary)]
-        yield from self._own(rows.with_columns(time=time).drop_nulls("time"), columns)
+        codes = [one for one in columns if holds_codes(one.code, self._dictionary)]
+        if _DISCHARGE not in self._names:
+            yield from _filled(rows.with_columns(time=stays["start"]), codes)
+            return
+        yield from _filled(rows.with_columns(time=stays["end"].fill_null(AFTERWARDS)), codes)
+        values = [one for one in columns if not (one in codes or self._entry(one.code).moment)]
+        yield from self._own(rows.with_columns(time=stays["end"]).drop_nulls("time"), values)
 
     def _is_unsaid(self, rows: pl.DataFrame, columns: Sequence[_Column]) -> pl.Series:
         """Whether a row leaves blank all the columns in which its table tells how a stay ended."""
