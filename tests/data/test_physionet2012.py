@@ -37,6 +37,7 @@ def test_a_stay_becomes_events_and_only_death_and_discharge_are_taken_from_the_o
         ("7", NOMINAL_ADMISSION, "icu_admission", None),
         ("7", NOMINAL_ADMISSION + timedelta(hours=7.5), "temperature", pytest.approx(35.1)),
         ("7", NOMINAL_ADMISSION + timedelta(hours=31, minutes=5), "ast", 11000),
+        ("7", NOMINAL_ADMISSION + timedelta(days=5), "death", 1),
         ("7", NOMINAL_ADMISSION + timedelta(days=5), "hospital_discharge", None),
         ("7", AFTERWARDS, "death_in_hospital", 1),
     ]

@@ -9,6 +9,9 @@ from tests.data.made_up import Read, eicu_tables, mimic4_tables, write_tables
 from wardfed.data.discharge_status import IN_HOSPITAL, Statuses
 from wardfed.data.events import ALIVE, DIED, UNKNOWN
 from wardfed.data.mapping import Mapping
+from wardfed.data.problems import problems
+from wardfed.data.tally import Tally
+from wardfed.study.loading import load_study
 
 ADMITTED, LEFT = "2024-03-04 08:00,hospital_admission", "2024-03-12 10:00,hospital_discharge"
 MEANINGS = {
@@ -163,5 +166,12 @@ def test_columns_of_statuses_stay_apart(tmp_path):
     [("2024-03-05,age,50", 1), ("2025-01-01,death", 0), (",death_in_hospital,0", 0), (",discharge_status,Home", 0)],
 )
 def test_blank_statuses_without_any_death_record_are_a_problem(tmp_path, other, count):
-    problems = read_rows(tmp_path, ADMITTED, LEFT, other).findings.problems
-    assert sum("no death record at all" in problem for problem in problems) == count
+    found = read_rows(tmp_path, ADMITTED, LEFT, other).findings.problems
+    assert sum("no death record at all" in problem for problem in found) == count
+
+
+@pytest.mark.parametrize(("outcome", "count"), [("death_in_hospital", 1), ("sepsis", 0)])
+def test_statuses_are_a_problem_only_for_a_study_that_reads_their_outcome(tmp_path, outcome, count):
+    study = load_study("icu-mortality", [f"task.outcome={outcome}"])
+    findings = read_rows(tmp_path, ADMITTED, f"{LEFT},Verlegt").findings
+    assert sum("not understood" in problem for problem in problems(study, Tally(), findings)) == count
