@@ -50,7 +50,7 @@ def approval_text(site, plan, run):
     site.run = run
     with refused(Code.AWAITING_APPROVAL):
         site.ask(FIRST, calls.PROPOSE, proposal=site.proposal(plan))
-    return said(site, "approve", plan.study.digest.hex(), "--yes")
+    return said(site, "approve", plan.study.digest.hex(), "--yes", "--accept-problems")
 
 
 def gauges(site):

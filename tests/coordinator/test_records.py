@@ -53,7 +53,9 @@ def test_site_check_names_every_problem_at_once(tmp_path):
         "'fast'",
         "glucose: suspect unit",
     ]
-    assert [sum(cause in problem for problem in found["problems"]) for cause in causes] == [1] * len(found["problems"])
+    grave, others = found["problems"][:2], found["problems"][2:]
+    assert [problem.partition(": most of its rows are unmapped")[0] for problem in grave] == ["heart_rate", "sodium"]
+    assert [sum(cause in problem for problem in others) for cause in causes] == [1] * len(others)
     shown = wardfed("site", "check", "--data", tmp_path / "records.csv").stdout
     assert all(problem in shown for problem in found["problems"])
 

@@ -20,8 +20,9 @@ def hours(read, *codes):
     return [round((time - start).total_seconds() / 3600, 2) for code in codes for time in read.times(code)]
 
 
-def test_a_date_alone_counts_at_the_end_of_its_day_and_a_midnight_is_a_time(tmp_path):
-    read = read_rows(tmp_path, ADMITTED, "2024-03-04,lactate,4", "2024-03-06,creatinine,3", "2024-03-06 00:00,ph,7")
+def test_a_date_alone_counts_at_the_end_of_its_day_and_a_midnight_among_times_is_a_time(tmp_path):
+    dated = "2024-03-04,lactate,4", "2024-03-06,creatinine,3"
+    read = read_rows(tmp_path, ADMITTED, *dated, "2024-03-06 00:00,ph,7", "2024-03-05 10:30,sodium,140")
     assert hours(read, "lactate", "creatinine", "ph") == [16, 64, 40]
 
 

@@ -78,7 +78,8 @@ def test_each_index_event_is_an_example_labelled_by_what_follows_it():
 
 def test_days_and_classes_as_labels():
     rows = (1, 0, "start"), (1, 36, "outcome", "nursing HOME")
-    assert built(TASKS["days"], *rows)[0].labels.tolist() == [1.5]
+    assert built(TASKS["days"] | {"positive": ["Nursing home"]}, *rows)[0].labels.tolist() == [1.5]
+    assert not len(built(TASKS["days"], *rows)[0])
     classes = {"window_hours": 1, "kind": "multi-class", "classes": ["home", "Nursing home", 3]}
     assert built(classes, *rows, (2, 0, "start"), (2, 9, "outcome", 3))[0].labels.tolist() == [1, 2]
 

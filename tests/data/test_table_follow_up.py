@@ -64,7 +64,8 @@ def test_dates_that_were_read_as_words_are_a_grave_problem(tmp_path):
 def test_age_holds_at_a_marked_date_and_what_does_not_is_named(tmp_path):
     rows = "patient_id,surgery,age,lactate,death_date\na,2010-01-01,50,2,2013-01-01\n"
     records = read(tmp_path, {"variables": {"surgery": {"moment": True}}}, cohort=rows)
-    check = checked(records, TEN_YEARS | {"index_event": "surgery"}, {"static": {"age": {}, "lactate": {}}}).as_json()
+    variables = {"static": AGE["static"] | {"lactate": {"normal": [0.5, 2], "plausible": [0, 30]}}}
+    check = checked(records, TEN_YEARS | {"index_event": "surgery"}, variables).as_json()
     assert check["variables"]["age"]["coverage"] == 1
     assert "in no example's window: lactate." in check["problems"][0]
 

@@ -101,6 +101,9 @@ def test_a_finished_run_can_still_be_pulled(resumed):
     summary, released = pull(resumed, "finished"), dict(EXPECTED["summary"])
     # The release counted the site that declined.
     released |= {"sites": len(SITES), "format_version": summary["format_version"]}
+    # The intervals are worked out anew from the stored histogram, by today's method.
+    examples = pytest.approx(released["evaluation"]["examples"], abs=3)
+    released["evaluation"] = released["evaluation"] | {"examples": examples}
     assert released_part(summary, released) == released
     assert TrainedModel.load(resumed.root / "north/models/finished").digest.hex() == released["model_digest"]
 

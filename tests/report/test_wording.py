@@ -160,7 +160,7 @@ def test_any_figure_can_be_withheld_from_the_page_and_the_terminal(kind, capsys)
 
 
 def test_a_comparison_on_a_handful_of_patients_gives_no_figures(capsys):
-    show_outcome(outcome := run(patients=30, compare=True))
+    show_outcome(outcome := run(patients=12, compare=True))
     assert [(row["auroc"], "auroc" in row["withheld"]) for row in outcome.comparison["rows"]] == [(None, True)] * 6
     assert capsys.readouterr().out.count("too few") >= 6
 

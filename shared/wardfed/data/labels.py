@@ -93,8 +93,8 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
         outcomes = outcomes.with_columns(
             time=pl.when(pl.col("is_flag") & _VALUE.is_not_null()).then(AFTERWARDS).otherwise(_TIME)
         )
-    if task.label != "value" and not study.is_code_set(task.outcome):
-        # A word that the study does not name, such as "Negative", may well be a no.
+    if task.label != "value" and task.outcome != task.index_event and not study.is_code_set(task.outcome):
+        # A word that the study does not name, such as "Negative", may well be a no. An index event's word is its id.
         is_word = pl.col("text_value").is_not_null() & pl.col("numeric_value").is_null()
         outcomes = outcomes.with_columns(is_unknown=is_word & _answer(task).is_null() & earliest_time().is_null())
     if built_in().name_of(task.outcome) == "hospital_discharge":

@@ -16,7 +16,7 @@ from wardfed.evaluation.parts import Floats, Histogram
 _STEPS, _HALVINGS = 25, 8
 _LEAST_SLOPE, _MOST_SLOPE = 0.05, 5.0
 _PRIOR = np.diag(1 / np.array([0.5, 2.0]) ** 2)  # From how far a slope, and the usual logit, are apt to be off.
-_LEAST_EVIDENCE = 3.0  # Standard deviations. Luck takes a calibrated model that far once in 100 runs.
+_LEAST_EVIDENCE = 4.0  # Standard deviations. Luck takes a calibrated model that far once in 3,000 runs.
 # In log loss, twice the true correction is no worse than none. The rest of that margin is for a wrong direction.
 _MOST_OVERSHOOT = 1.5
 _LEAST_THRESHOLD = 0.001
