@@ -11,12 +11,12 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 from xgboost import XGBClassifier
 
-from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
-from wardfed_coordinator.comparison import auroc_alone
+from wardfed_coordinator.simulation.comparison import auroc_alone
 from wardfed_coordinator.simulation.members import load_study_for
 
 FOLDS = 5

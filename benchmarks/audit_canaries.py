@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
-from wardfed.data.features import build_examples
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.settings import read_toml
-from wardfed.study.loading import template_path
 from wardfed.study.schema import Study
+from wardfed.study_files.loading import template_path
 
 CANARIES = 1000  # In one run.
 _STAYS = 2  # So that clipping by stay, in place of by patient, shows.

@@ -13,7 +13,7 @@ from wardfed.learning.passes import Passes
 from wardfed.models.inputs import Examples
 from wardfed.privacy.clipping import clipped_gradient_sum
 from wardfed.privacy.randomness import gaussian_noise
-from wardfed.securesum.grid import NoisyGrid
+from wardfed.securesum.quantizer import NoisyQuantizer
 
 NONE = "none"
 QUARTER = "noise cut to a quarter"
@@ -26,7 +26,7 @@ NO_PADDING = "no blank slots and no waiting"
 
 def _quarter_noise() -> ExitStack:
     patches = ExitStack()
-    for module in ("securesum.grid", "privacy.optimizer"):
+    for module in ("securesum.quantizer", "privacy.optimizer"):
         target = f"wardfed.{module}.gaussian_noise"
         patches.enter_context(patch(target, lambda deviation, count: gaussian_noise(deviation / 4, count)))
     return patches
@@ -41,8 +41,8 @@ def _no_padding() -> ExitStack:
 
 
 def _shares_for_all() -> AbstractContextManager[Any]:
-    for_roster = NoisyGrid.for_roster
-    return patch.object(NoisyGrid, "for_roster", lambda **sizes: for_roster(**sizes | {"colluders": 0}))
+    for_roster = NoisyQuantizer.for_roster
+    return patch.object(NoisyQuantizer, "for_roster", lambda **sizes: for_roster(**sizes | {"colluders": 0}))
 
 
 FAULTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {

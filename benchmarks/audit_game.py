@@ -35,7 +35,7 @@ def play(canaries: Canaries) -> Game:
     keys, attempts = agreed_keys(study.members), iter(range(len(canaries.plan.sums)))
 
     def secure_sum(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:
-        grid, roster, name = private_sum.grid(len(vectors)), tuple(study.members), private_sum.release.name
+        grid, roster, name = private_sum.quantizer(len(vectors)), tuple(study.members), private_sum.release.name
         view = View(b"study", "audit", next(attempts), roster, name, b"state", private_sum.length)
         noised, running = [grid.encode(vector) for vector in vectors], EncryptedSum()
         for site, integers in zip(keys, noised, strict=True):

@@ -19,7 +19,7 @@ from wardfed_client import decisions
 from wardfed_client.config import CONFIG_FILE, Rule, SiteConfig
 from wardfed_client.folder import SiteFolder
 from wardfed_client.service import answerer, start_site
-from wardfed_coordinator.control import signed_proposal
+from wardfed_coordinator.runs.control import signed_proposal
 from wardfed_coordinator.simulation.consortium import DATA_SET, SITES, found_consortium, write_records
 from wardfed_coordinator.simulation.simulator import Ports
 from wardfed_proto import calls

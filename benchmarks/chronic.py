@@ -15,14 +15,14 @@ import torch
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
-from wardfed_coordinator import yardsticks
+from wardfed_coordinator.simulation import reference_models
 from wardfed_coordinator.simulation.members import load_study_for
 from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events
@@ -51,7 +51,7 @@ def measure(name: str, data: Path, overrides: list[str], runs: int) -> dict[str,
     shares, unseen = _split(study, data / "tabular" / TABLES[name])
     plan = Plan.of(study)
     found = [_figures(train_in_process(plan, shares), unseen) for _ in range(runs)]
-    pooled = yardsticks.outputs_of(yardsticks.trees, study.task, Examples.joined(shares), unseen)
+    pooled = reference_models.outputs_of(reference_models.trees, study.task, Examples.joined(shares), unseen)
     figures = {key: np.mean([one[key] for one in found]) for key in found[0]} | {
         "lowest_auroc": min(one["auroc"] for one in found),
         "highest_auroc": max(one["auroc"] for one in found),

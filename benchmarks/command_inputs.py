@@ -18,7 +18,7 @@ def write_survey(folder: Path, rows: int) -> int:
     import numpy as np
     import polars as pl
 
-    from wardfed.study.loading import load_study
+    from wardfed.study_files.loading import load_study
 
     random, study = np.random.default_rng(0), load_study(STUDY)
     numbers = {

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from wardfed.data.document_files import Document, read_document
-from wardfed.data.source_files import archived_files
+from wardfed.data.files.discovery import archived_files
+from wardfed.modalities.documents.files import Document, read_document
 
 POSTS_PER_GROUP = 85  # Twenty groups then match the 1,702 mails.
 _MOST_BYTES = 2**25

@@ -20,10 +20,10 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.document_sets import duplicate_groups, enron_mails, newsgroup_posts, transcriptions
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
-from wardfed.data.features import build_examples
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.models.encoder import encoder_for
+from wardfed.modalities.clinical.encoder import encoder_for
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples, token_shape
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from wardfed.learning.local import LocalData
-from wardfed.securesum.grid import NoisyGrid
+from wardfed.securesum.quantizer import NoisyQuantizer
 
 NOISE_MULTIPLIER = 1.0
 
@@ -34,7 +34,7 @@ class Sides:
 
     def wardfed(self) -> Step:
         bound, deviation = len(self.records) * self.clip_norm, NOISE_MULTIPLIER * self.clip_norm
-        grid = NoisyGrid.for_roster(bound=bound, deviation=deviation, sites=2, colluders=1)
+        grid = NoisyQuantizer.for_roster(bound=bound, deviation=deviation, sites=2, colluders=1)
 
         def step() -> list[Tensor]:
             total = self.local.sampled_gradient_sum(1.0, self.clip_norm)

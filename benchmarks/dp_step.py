@@ -20,13 +20,13 @@ from torch.utils.data import TensorDataset
 from benchmarks.dp_sides import Sides, Step
 from benchmarks.markdown import print_table
 from benchmarks.spreads import Spread
-from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.learning.device import choose_device
 from wardfed.learning.local import LocalData
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.models.weights import initial_weights, set_weights
-from wardfed.study.loading import load_study
+from wardfed.study_files.loading import load_study
 
 BATCH = 800  # A site's expected batch when five share 8,000 stays.
 MODES = ("hooks", "ghost", "ew", "functorch")

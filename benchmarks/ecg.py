@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import precision_recall_fscore_support
 
-from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.ecg.measures import TIMING
 from wardfed.models.inputs import Examples
-from wardfed.study.beat_measures import TIMING
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for
 
@@ -81,9 +81,9 @@ def detection(folder: Path) -> dict[str, float]:
     """In all 48 records. A detected beat matches an annotated one within 150 ms, as in ANSI/AAMI EC57."""
     from wfdb.processing import compare_annotations
 
-    from wardfed.data.readers.wfdb_beats import annotated_beats, detected_beats
-    from wardfed.data.readers.wfdb_files import opened
-    from wardfed.data.source_files import source_files
+    from wardfed.data.files.discovery import source_files
+    from wardfed.modalities.ecg.wfdb.beats import annotated_beats, detected_beats
+    from wardfed.modalities.ecg.wfdb.files import opened
 
     files = {file.path: file for file in source_files(folder, lambda path: path.suffix in (".hea", ".dat", ".atr"))}
     counts = np.zeros(3)

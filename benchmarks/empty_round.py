@@ -26,20 +26,20 @@ from benchmarks.founding import AGGREGATOR, found
 from benchmarks.spreads import Spread
 from wardfed.identity.certificates import Identity, Role
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
-from wardfed_client.answering import answering_with
-from wardfed_client.dialling import answer_calls
-from wardfed_coordinator.registry import Registry
+from wardfed_client.transport.answering import answering_with
+from wardfed_client.transport.connection import answer_calls
+from wardfed_coordinator.authority.registry import Registry
 from wardfed_proto import calls, flower
 from wardfed_proto.endpoints import dial, listen
 from wardfed_proto.flower import ArrayRecord, ClientApp, Context, Message, Strategy
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.transport_pb2_grpc import add_SitesServicer_to_server
-from wardfed_server.access import Gate
-from wardfed_server.caller import Caller
 from wardfed_server.config import AggregatorConfig
-from wardfed_server.grid import StreamGrid
-from wardfed_server.links import SiteLinks
-from wardfed_server.membership import Membership
+from wardfed_server.transport.access import Gate
+from wardfed_server.transport.caller import Caller
+from wardfed_server.transport.grid import StreamGrid
+from wardfed_server.transport.links import SiteLinks
+from wardfed_server.transport.membership import Membership
 
 _RUN = "empty"
 _PATIENCE_SECONDS = 120

@@ -5,7 +5,7 @@ from pathlib import Path
 from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.identity.members import MEMBERS_FILE
-from wardfed_coordinator.registry import ConsortiumConfig, Registry
+from wardfed_coordinator.authority.registry import ConsortiumConfig, Registry
 from wardfed_coordinator.simulation.simulator import Ports
 from wardfed_server.config import CONFIG_FILE, AggregatorConfig
 

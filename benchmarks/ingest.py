@@ -77,7 +77,7 @@ def _apart(side: str, folder: str) -> Result:
 
 
 def _measure(side: str, folder: Path) -> Result:
-    from wardfed.study.loading import load_study
+    from wardfed.study_files.loading import load_study
 
     study = load_study("icu-mortality")
     if side != "wardfed":
@@ -88,9 +88,9 @@ def _measure(side: str, folder: Path) -> Result:
         read = time.perf_counter()
         arrays = features(*tables, study)
     else:
-        from wardfed.data.features import build_examples
         from wardfed.data.formats import read_events
-        from wardfed.data.store import EVENTS_IN_MEMORY
+        from wardfed.data.ingestion.store import EVENTS_IN_MEMORY
+        from wardfed.modalities.clinical.features import build_examples
 
         started = time.perf_counter()
         store = read_events(folder, "mimic-iv")

@@ -12,12 +12,12 @@ import polars as pl
 import torch
 
 from benchmarks.accuracy import FOLDS, dealt
-from wardfed.data.features import build_examples
-from wardfed.evaluation.exact import figures_for
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.exact_metrics import figures_for
+from wardfed.results.model import TrainedModel
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for

@@ -20,9 +20,9 @@ def split(sites: int, patients: int, rounds: int) -> dict[str, tuple[float, floa
     from benchmarks.timed_site import PARTS, TIMES_FILE, WHOLE
     from wardfed.data.synthetic import synthetic_icu_events
     from wardfed.learning.plan import Plan
-    from wardfed_coordinator.control import Control
-    from wardfed_coordinator.results import run_to_end
-    from wardfed_coordinator.run_view import RunView
+    from wardfed_coordinator.runs.control import Control
+    from wardfed_coordinator.runs.results import run_to_end
+    from wardfed_coordinator.runs.view import RunView
     from wardfed_coordinator.simulation.consortium import AGGREGATOR, SITES, found_consortium
     from wardfed_coordinator.simulation.members import load_study_for
     from wardfed_coordinator.simulation.simulator import Ports

@@ -12,16 +12,16 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.report_oracle import Page
-from wardfed.evaluation.exact import figures_for
 from wardfed.evaluation.measurement import Measurement
 from wardfed.history import History
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
-from wardfed.models.inputs import Examples, Layout, token_width
+from wardfed.models.inputs import Examples, FeatureLayout, token_width
+from wardfed.results.exact_metrics import figures_for
 from wardfed.study.schema import Study
-from wardfed_coordinator.outputs import Outcome
 from wardfed_coordinator.report.page import report_html
+from wardfed_coordinator.runs.outputs import Outcome
 
 SITES, _UNSEEN = 5, 20_000
 _TASKS = {
@@ -53,7 +53,7 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         own, outputs = (truth.mean() + shift + slope * (one - truth.mean()) for one in (own_truth, truth))
         held_out = random.random(patients) < study.evaluation.holdout
         total = Measurement(study).of(cohort.take(held_out), own[held_out])
-        total += random.normal(0, plan.sums[-1].grid(SITES).share_deviation * SITES**0.5, len(total))
+        total += random.normal(0, plan.sums[-1].quantizer(SITES).share_deviation * SITES**0.5, len(total))
         trained = plan.model_from(replace(State.initial(study), scores=total))
     slope, intercept = link.recalibration.tolist() if (link := trained.scorer.link) else (1, 0)
     if model == "trained":
@@ -61,7 +61,9 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
     before, after, best = (_log_loss(one, truth) for one in (outputs, slope * outputs + intercept, truth))
     groups = [np.ones(_UNSEEN, bool)]
     groups += [
-        one > 0 for name in study.evaluation.subgroups for one in unseen.summaries[:, Layout(study).levels[name]].T
+        one > 0
+        for name in study.evaluation.subgroups
+        for one in unseen.summaries[:, FeatureLayout(study).levels[name]].T
     ]
     truths = [
         figures_for(study.task, slope * outputs[rows] + intercept, unseen.labels[rows], trained.threshold or 0.5) or {}
@@ -94,7 +96,7 @@ def _invented(
     study: Study, count: int, base: float, strength: float, random: np.random.Generator
 ) -> tuple[Examples, np.ndarray]:
     """The patients, and the outputs of a model that knows how their outcomes came about."""
-    layout, numbers = Layout(study), random.normal(size=(count, 3))
+    layout, numbers = FeatureLayout(study), random.normal(size=(count, 3))
     summaries = np.zeros((count, layout.width), np.float32)
     summaries[:, layout.static["first"]], summaries[:, layout.static["measured"]] = numbers, 1
     for name, shares in _SHARES.items():

@@ -24,9 +24,9 @@ from benchmarks.spreads import Spread
 from wardfed.identity.certificates import Role
 from wardfed.securesum.checks import block_count
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
-from wardfed_client.dialling import answer_calls
-from wardfed_coordinator.control import Control
-from wardfed_coordinator.run_view import RunView
+from wardfed_client.transport.connection import answer_calls
+from wardfed_coordinator.runs.control import Control
+from wardfed_coordinator.runs.view import RunView
 from wardfed_coordinator.simulation.processes import host
 from wardfed_coordinator.simulation.unattended import START_UP_SECONDS
 from wardfed_proto.endpoints import dial

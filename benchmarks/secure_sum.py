@@ -24,7 +24,7 @@ from wardfed.learning.state import Vector
 from wardfed.securesum.adding import EncryptedSum
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.securesum.epoch import EpochKeys
-from wardfed.securesum.grid import NoisyGrid
+from wardfed.securesum.quantizer import NoisyQuantizer
 from wardfed.securesum.view import View
 
 Result = TypeVar("Result")
@@ -74,7 +74,7 @@ class Scheme(Protocol):
 class Wardfed:
     def __init__(self, values: int, sites: int) -> None:
         self._keys = agreed_keys([f"site-{number}" for number in range(sites)])
-        self._grid = NoisyGrid.for_roster(bound=1, deviation=0, sites=sites, colluders=1)
+        self._grid = NoisyQuantizer.for_roster(bound=1, deviation=0, sites=sites, colluders=1)
         self._view = View(b"study", "run", 1, self._keys[0].roster, "release", b"state", values)
         self._sum = EncryptedSum()
 

@@ -28,16 +28,16 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.peers.environment import PINS, installed_peers, run_peer
 from benchmarks.peers.replay import replayed, training_sums, write_job
-from wardfed.data.features import build_examples
+from wardfed.data.files.discovery import ARCHIVE_SUFFIXES, files_under
 from wardfed.data.formats import EVENTS, read_events
-from wardfed.data.source_files import ARCHIVE_SUFFIXES, files_under
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.errors import RunFailed
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import new_holdout_secret
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_coordinator.simulation.members import load_study_for
 from wardfed_coordinator.simulation.split_rule import SplitRule
 from wardfed_coordinator.simulation.splits import split_events

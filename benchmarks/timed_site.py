@@ -10,17 +10,21 @@ from typing import Any
 
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.securesum.epoch import EpochKeys
-from wardfed.securesum.grid import NoisyGrid
+from wardfed.securesum.quantizer import NoisyQuantizer
 from wardfed_client import service
-from wardfed_client.ledger import Ledger
+from wardfed_client.ledger.ledger import Ledger
 from wardfed_client.outgoing import Outgoing
-from wardfed_client.workspace import Workspace
+from wardfed_client.runs.workspace import Workspace
 from wardfed_proto import calls
 
 TIMES_FILE = "times.json"
 WHOLE = "whole"
 PARTS: dict[str, list[tuple[type, str]]] = {
-    "training, noise and the update": [(GradientSum, "contribute"), (NoisyGrid, "encode"), (GradientSum, "advance")],
+    "training, noise and the update": [
+        (GradientSum, "contribute"),
+        (NoisyQuantizer, "encode"),
+        (GradientSum, "advance"),
+    ],
     "checks, masks, encryption and opening": [(EpochKeys, "seal"), (EpochKeys, "open")],
     "ledger: three signed entries and heads, with fsync": [(Ledger, "append")],
     "the vector and the state, with fsync": [(Workspace, "keep_vector"), (Workspace, "keep")],

@@ -10,12 +10,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import edit_toml, wardfed
 from wardfed.learning.plan import Plan
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_client.decisions import keep_approval, present_cohort
 from wardfed_client.folder import SiteFolder
-from wardfed_coordinator.control import Control
-from wardfed_coordinator.results import run_to_end
-from wardfed_coordinator.run_view import new_run_name
+from wardfed_coordinator.runs.control import Control
+from wardfed_coordinator.runs.results import run_to_end
+from wardfed_coordinator.runs.view import new_run_name
 from wardfed_coordinator.simulation.consortium import AGGREGATOR, COORDINATOR, SITES, found_consortium, write_records
 from wardfed_coordinator.simulation.simulator import Ports
 from wardfed_coordinator.simulation.split_rule import SplitRule
@@ -30,7 +30,7 @@ PLAIN_KERNELS = {
 # Rounds on so few patients would be over before a test could strike.
 PACED = """
 import time
-from wardfed_server.strategy import BlindSum
+from wardfed_server.rounds.strategy import BlindSum
 honest = BlindSum.configure_train
 BlindSum.configure_train = lambda *given: time.sleep(0.05) or honest(*given)
 """

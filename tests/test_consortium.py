@@ -86,7 +86,7 @@ def losses(self, patients):
 LocalData.losses = losses
 """
 WIRETAP = """
-import os, wardfed_server.links as links
+import os, wardfed_server.transport.links as links
 honest = links.from_frames
 def tapped(frame):
     with open(os.environ["WIRETAP"], "ab") as file:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import ROOT, WARDFED, eventually, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_coordinator.simulation.simulator import Ports
 
 HOSPITALS = ["north", "south", "west"]

@@ -26,8 +26,8 @@ from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.learning.statistics import MeanOfSummaries
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
 from wardfed.privacy.clipping import clipped_gradient_sum
+from wardfed.results.model import TrainedModel
 
 MOST_WEIGHT_ERROR = 0.001  # Of the distance that training moved the weights.
 _MOST_DEVIATIONS = 6
@@ -71,7 +71,7 @@ def replayed(job: Job, plan: Plan, sites: Sequence[Examples]) -> Replay:
     for number, private_sum in enumerate(sums):
         draws = [dict(np.load(job.draws(name, number))) for name in job.sites]
         noise = np.sum([drawn["noise"] for drawn in draws], axis=0)
-        noises.append(noise / private_sum.grid(len(sites)).share_deviation / math.sqrt(len(sites)))
+        noises.append(noise / private_sum.quantizer(len(sites)).share_deviation / math.sqrt(len(sites)))
         if number:
             batches = [drawn["rows"] for drawn in draws]
             vectors = list(map(partial(_gradient, private_sum, state), local_data, batches))

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from wardfed_client.admission import decide, file_proposal
 from wardfed_client.outgoing import Outgoing
+from wardfed_client.runs.admission import decide, file_proposal
 from wardfed_client.site import Site
 from wardfed_proto import calls, flower
 from wardfed_proto.calls import Call, Reply, Request, signed_from_wire, signed_to_wire

@@ -11,14 +11,14 @@ from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.enrolment import own_member
 from wardfed.privacy.units import SMALLER_UNITS
 from wardfed.study.schema import Study
-from wardfed_client import entries
-from wardfed_client.book import Account, Book
-from wardfed_client.encoders import installed_encoder
 from wardfed_client.folder import SiteFolder, TrustedMembers
+from wardfed_client.ledger import entries
+from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.pacing import Allowance
+from wardfed_client.records.encoders import installed_encoder
 
 if TYPE_CHECKING:
-    from wardfed_client.records import Cohort
+    from wardfed_client.records.data_set import Cohort
 
 _LEAST_DIGEST_DIGITS = 8
 
@@ -34,7 +34,7 @@ def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Colle
             after.save(folder.trusted_path)
 
 
-def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
+def find_study(book: LedgerState, wanted: str, *, shown: bool = False) -> Account:
     """A run, waiting if any is, of the one study with this digest, run name or name.
 
     The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two
@@ -50,7 +50,7 @@ def find_study(book: Book, wanted: str, *, shown: bool = False) -> Account:
     return next((account for account in matches if account.is_open and not account.is_running), matches[-1])
 
 
-def runs_fitting(book: Book, wanted: str) -> list[Account]:
+def runs_fitting(book: LedgerState, wanted: str) -> list[Account]:
     wanted = wanted.strip().casefold()
 
     def fits(account: Account) -> bool:
@@ -67,7 +67,7 @@ def is_digest(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()))
 
 
-def check_approvable(folder: SiteFolder, book: Book, account: Account, data_set: str) -> None:
+def check_approvable(folder: SiteFolder, book: LedgerState, account: Account, data_set: str) -> None:
     judge, unit = folder.judge(book), account.proposed.cost.unit
     try:
         judge.check(account, data_set)
@@ -110,7 +110,7 @@ def keep_approval(
 
 
 def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:
-    from wardfed_client.records import Records  # It brings polars.
+    from wardfed_client.records.data_set import Records  # It brings polars.
 
     settings = folder.config().data_sets[data_set]
     return Records(folder.path, settings).cohort(study, installed_encoder(folder.path, study, settings))

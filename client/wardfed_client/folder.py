@@ -18,11 +18,11 @@ from wardfed.identity.revocations import REVOCATIONS_FILE, remembered_in
 from wardfed.identity.signatures import Trust
 from wardfed.limits import MOST_SETTINGS_BYTES
 from wardfed.settings import Settings
-from wardfed_client.book import Book
 from wardfed_client.config import CONFIG_FILE, SiteConfig
-from wardfed_client.journal import Journal
-from wardfed_client.ledger import Ledger
-from wardfed_client.policy import Judge
+from wardfed_client.ledger.journal import Journal
+from wardfed_client.ledger.ledger import Ledger
+from wardfed_client.ledger.state import LedgerState
+from wardfed_client.policy import AdmissionPolicy
 from wardfed_client.work_folder import WorkFolder
 
 _HEAD_VARIABLE = "WARDFED_SITE_LEDGER_HEAD"
@@ -106,11 +106,11 @@ class SiteFolder:
     def ledger(self) -> Ledger:
         return Ledger(Journal(self.path / "ledger.sqlite", self._head_folder, load_key(self.path / KEY_FILE)))
 
-    def judge(self, book: Book) -> Judge:
+    def judge(self, book: LedgerState) -> AdmissionPolicy:
         config = self.config()
         if unknown := sorted(book.spent().keys() - {*config.data_sets, *config.retired_data_sets}):
             raise UserError(
                 f"The ledger has spending on the data set {unknown[0]!r}, which {CONFIG_FILE} no longer names. "
                 "A new name would start its budget afresh. Restore the name, or list it in retired_data_sets."
             )
-        return Judge(config, self.trust(), book, self.work)
+        return AdmissionPolicy(config, self.trust(), book, self.work)

@@ -10,11 +10,11 @@ from prometheus_client import Metric
 
 from wardfed.errors import Code, UserError
 from wardfed.privacy.units import PATIENT
-from wardfed_client.book import Book
 from wardfed_client.folder import SiteFolder
-from wardfed_client.journal import Unsound
+from wardfed_client.ledger.journal import Unsound
+from wardfed_client.ledger.state import LedgerState
 from wardfed_client.metrics import ALL
-from wardfed_client.policy import Judge
+from wardfed_client.policy import AdmissionPolicy
 from wardfed_proto.monitoring import certificate_expiry
 
 
@@ -45,7 +45,7 @@ class Gauges:
             yield from _of_budget(judge)
 
 
-def _of_runs(judge: Judge) -> Iterator[Metric]:
+def _of_runs(judge: AdmissionPolicy) -> Iterator[Metric]:
     open_runs = [account for account in judge.book.accounts.values() if account.is_open]
     awaiting = sum(judge.answer(account) == Code.AWAITING_APPROVAL for account in open_runs)
     yield ALL.gauge("open_runs", "Runs that were proposed and have not ended.", len(open_runs))
@@ -53,13 +53,13 @@ def _of_runs(judge: Judge) -> Iterator[Metric]:
     yield ALL.gauge("run_progress_ratio", "Of the latest run that it has accepted.", _progress(judge.book))
 
 
-def _progress(book: Book) -> float:
+def _progress(book: LedgerState) -> float:
     accepted = [account for account in reversed(book.accounts.values()) if account.data_set]
     latest = max(accepted, key=lambda account: account.is_running, default=None)
     return latest.last_charge.attempt / latest.proposed.sums if latest and latest.last_charge else 0.0
 
 
-def _of_budget(judge: Judge) -> Iterator[Metric]:
+def _of_budget(judge: AdmissionPolicy) -> Iterator[Metric]:
     book, config = judge.book, judge.config
     bounded = {name: name not in book.unbounded for name in config.data_sets}
     yield ALL.gauges("patients_bounded", "At 0, a run with a smaller unit has sent sums.", "data_set", bounded)

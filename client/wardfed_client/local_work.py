@@ -7,11 +7,11 @@ from wardfed.errors import UserError
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import read_holdout_secret
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_client.config import chosen_data_set
-from wardfed_client.encoders import install_encoder, installed_encoder
 from wardfed_client.folder import SiteFolder
-from wardfed_client.records import Records
+from wardfed_client.records.data_set import Records
+from wardfed_client.records.encoders import install_encoder, installed_encoder
 
 
 class LocalModel:

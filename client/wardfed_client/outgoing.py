@@ -10,8 +10,8 @@ from contextlib import suppress
 from wardfed.errors import CannotWrite, Code, Refusal, UserError
 from wardfed.rates import RateLimit
 from wardfed_client import metrics
-from wardfed_client.entries import Sent
-from wardfed_client.journal import Unsound
+from wardfed_client.ledger.entries import Sent
+from wardfed_client.ledger.journal import Unsound
 from wardfed_client.site import Site
 from wardfed_proto import calls, logs
 from wardfed_proto.calls import Call, Reply, Request

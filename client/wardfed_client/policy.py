@@ -8,9 +8,9 @@ from wardfed.identity.signatures import Trust
 from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
-from wardfed_client.book import Account, Book
 from wardfed_client.config import MOST_EXAMPLES_BY_RULE, SiteConfig
-from wardfed_client.entries import Approved, Reserved
+from wardfed_client.ledger.entries import Approved, Reserved
+from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.work_folder import WorkFolder
 
 # Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
@@ -18,10 +18,10 @@ _ROUNDING = 1 + 1e-9
 
 
 @dataclass(frozen=True)
-class Judge:
+class AdmissionPolicy:
     config: SiteConfig
     trust: Trust
-    book: Book
+    book: LedgerState
     work: WorkFolder
 
     def answer(self, account: Account) -> Code | None:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wardfed_client import metrics
-from wardfed_client.answering import answering_with
 from wardfed_client.app import build_client_app
-from wardfed_client.dialling import keep_dialling
 from wardfed_client.folder import SiteFolder
 from wardfed_client.gauges import Gauges
-from wardfed_client.journal import Unsound
-from wardfed_client.listening import keep_listening
-from wardfed_client.presence import Presence, only_service
+from wardfed_client.ledger.journal import Unsound
 from wardfed_client.site import Site
+from wardfed_client.transport.answering import answering_with
+from wardfed_client.transport.connection import keep_dialling
+from wardfed_client.transport.listening import keep_listening
+from wardfed_client.transport.presence import Presence, only_service
 from wardfed_proto.framing import Parcel
 from wardfed_proto.health import LINK, Health
 

@@ -11,17 +11,17 @@ from wardfed.identity.certificates import Member, Role
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.device import choose_device
 from wardfed.learning.plan import Plan
-from wardfed.models.saved import TrainedModel
 from wardfed.rates import RateLimit
-from wardfed_client import entries
-from wardfed_client.admission import decide, file_proposal, plan_of
-from wardfed_client.book import Account
+from wardfed.results.model import TrainedModel
 from wardfed_client.folder import SiteFolder
+from wardfed_client.ledger import entries
+from wardfed_client.ledger.state import Account
 from wardfed_client.pacing import taking
-from wardfed_client.participation import Participation
-from wardfed_client.records import Records, quoting_only_to_file
-from wardfed_client.run_patients import RunPatients
-from wardfed_client.workspace import Workspace
+from wardfed_client.records.data_set import Records, quoting_only_to_file
+from wardfed_client.runs.admission import decide, file_proposal, plan_of
+from wardfed_client.runs.participation import Participation
+from wardfed_client.runs.patients import RunPatients
+from wardfed_client.runs.workspace import Workspace
 from wardfed_proto.endorsements import Endorsements
 from wardfed_proto.v1 import protocol_pb2 as wire
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from wardfed.digests import digest_of
 from wardfed.files import make_private_folder, replace_file, writing_to
-from wardfed_client.book import Book
 from wardfed_client.config import DataSet
-from wardfed_client.entries import Approved
+from wardfed_client.ledger.entries import Approved
+from wardfed_client.ledger.state import LedgerState
 from wardfed_client.pacing import taking
 
 # tar, borg, restic and others can skip a folder that has this file. See bford.info/cachedir.
@@ -57,7 +57,7 @@ class WorkFolder:
             draft.replace(path)
         return draft.stem
 
-    def sweep(self, book: Book) -> None:
+    def sweep(self, book: LedgerState) -> None:
         """Deletes what no approval and no running run needs any more. Only while the ledger is held."""
         runs = {run for run, account in book.accounts.items() if account.is_running}
         tokens = {approval.cohort for approval in book.live_approvals()}

@@ -18,23 +18,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wardfed.data.formats import is_database, read_events
+from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
-from wardfed.data.store import EventStore
 from wardfed.errors import RunFailed, UserError
+from wardfed.explanation.explainer import Explainer, Explanation
 from wardfed.limits import MOST_SITES
+from wardfed.modalities.ecg.explanation import BeatExplainer, explainer_for
 from wardfed.models.inputs import Examples
-from wardfed.prediction.beat_rules import BeatExplainer, explainer_for
-from wardfed.prediction.explanation import Explainer, Explanation
 from wardfed.prediction.explanation_rows import rows_to_explain
 from wardfed.prediction.onnx_export import export_onnx
 from wardfed.prediction.onnx_inputs import feed_of
 from wardfed.prediction.predictor import Predictor
-from wardfed_client.serving.description import standing_of
-from wardfed_coordinator.data_frames import read_frame
-from wardfed_coordinator.explanation_file import explanation_table
-from wardfed_coordinator.outputs import Outcome, check_run_folder
-from wardfed_coordinator.prediction_file import headings_of
-from wardfed_coordinator.strict_records import check_strictly
+from wardfed_coordinator.predictions.data_frames import read_frame
+from wardfed_coordinator.predictions.explanation_file import explanation_table
+from wardfed_coordinator.predictions.prediction_file import headings_of
+from wardfed_coordinator.predictions.strict_records import check_strictly
+from wardfed_coordinator.runs.outputs import Outcome, check_run_folder
+from wardfed_serving.description import standing_of
 
 if TYPE_CHECKING:
     import pandas as pd

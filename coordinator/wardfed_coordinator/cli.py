@@ -6,6 +6,8 @@ import gc
 import typer
 
 from wardfed.exits import clean_exit
+from wardfed.terminal.options import command_group
+from wardfed_client.commands import baseline, ledger, records, setup, studies
 from wardfed_coordinator.commands import (
     consortium,
     demo,
@@ -15,17 +17,11 @@ from wardfed_coordinator.commands import (
     predict,
     run,
     screen,
-    serve,
-    server,
     simulate,
-    site_baseline,
-    site_ledger,
-    site_records,
-    site_setup,
-    site_studies,
     study,
 )
-from wardfed_coordinator.commands.options import command_group
+from wardfed_server import commands
+from wardfed_serving import command
 
 # A pretty traceback prints local variables, which can hold patient data.
 app = typer.Typer(
@@ -40,29 +36,29 @@ app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(explain.explain)
-app.command()(serve.serve)
+app.command()(command.serve)
 app.command()(export.export)
 app.command()(screen.screen)
 app.add_typer(study.app, name="study")
 app.add_typer(consortium.app, name="consortium")
-app.add_typer(server.app, name="server")
+app.add_typer(commands.app, name="server")
 app.add_typer(site := command_group("Set up and run a hospital's site, and decide what it does."), name="site")
 app.add_typer(run.app, name="run")
-site.command()(site_setup.init)
-site.command()(site_setup.trust)
-site.command()(site_setup.renew)
-site.command()(site_records.check)
-site.command()(site_setup.run)
-site.command()(site_setup.health)
-site.command()(site_studies.status)
-site.command()(site_studies.studies)
-site.command()(site_studies.approve)
-site.command()(site_studies.decline)
-site.command()(site_studies.withdraw)
-site.command()(site_ledger.budget)
-site.command()(site_ledger.audit)
-site.command()(site_baseline.baseline)
-site.command()(site_records.finetune)
+site.command()(setup.init)
+site.command()(setup.trust)
+site.command()(setup.renew)
+site.command()(records.check)
+site.command()(setup.run)
+site.command()(setup.health)
+site.command()(studies.status)
+site.command()(studies.studies)
+site.command()(studies.approve)
+site.command()(studies.decline)
+site.command()(studies.withdraw)
+site.command()(ledger.budget)
+site.command()(ledger.audit)
+site.command()(baseline.baseline)
+site.command()(records.finetune)
 
 
 def main() -> None:

@@ -16,11 +16,11 @@ from rich.table import Table
 from rich.text import Text
 
 from wardfed.history import History
+from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, held_out_noun, model_name, reads_documents, unit_noun
 from wardfed.privacy.units import SMALLER_UNITS
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
-from wardfed_coordinator.figure_view import show_comparison, show_private
-from wardfed_coordinator.nouns import DOCUMENT_AS_UNIT, held_out_noun, model_name, reads_documents, unit_noun
-from wardfed_coordinator.outputs import NOT_PRIVATE, Outcome
+from wardfed_coordinator.report.terminal import show_comparison, show_private
+from wardfed_coordinator.runs.outputs import NOT_PRIVATE, Outcome
 
 if TYPE_CHECKING:
     from wardfed.learning.plan import Plan
@@ -69,7 +69,7 @@ def show_plan(plan: Plan) -> None:
     sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
     for release in privacy.releases:
         private_sum = sums[release.name]
-        per_site = private_sum.grid(sites).share_deviation or private_sum.full_deviation
+        per_site = private_sum.quantizer(sites).share_deviation or private_sum.full_deviation
         figures = release.count, release.sample_rate, release.noise_multiplier, private_sum.clip_norm
         table.add_row(release.name, release.population, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}")
     Console().print(table)

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from wardfed.data.features import build_examples
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.inputs import Examples
-from wardfed_coordinator import yardsticks
+from wardfed_coordinator.simulation import reference_models
 from wardfed_coordinator.simulation.members import load_study_for
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
@@ -38,7 +38,7 @@ def main(folder: str, *overrides: str) -> None:
         for name, scores in [
             *(("together, private", model.outputs(unseen)) for model in models),
             *(
-                (name, yardsticks.outputs_of(yardsticks.linear, study.task, one, unseen))
+                (name, reference_models.outputs_of(reference_models.linear, study.task, one, unseen))
                 for name, one in rivals.items()
             ),
         ]:

@@ -15,7 +15,7 @@ from wardfed.identity.signatures import Signed, Trust, sign
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.plan import Plan
 from wardfed.limits import MOST_SITES
-from wardfed.models.saved import TrainedModel, public_length
+from wardfed.results.model import TrainedModel, public_length
 from wardfed.study.schema import Study
 from wardfed_proto import calls
 from wardfed_proto.v1 import protocol_pb2 as wire

@@ -17,10 +17,10 @@ from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.control_pb2 import Members, MembersHeld, Resume, RunStatus
 from wardfed_proto.v1.control_pb2_grpc import ControlServicer
 from wardfed_proto.v1.transport_pb2 import Frame
-from wardfed_server.approvals import awaits_start, note_answer, place_in_queue
-from wardfed_server.links import SiteLinks
-from wardfed_server.membership import Membership
+from wardfed_server.rounds.approvals import awaits_start, note_answer, place_in_queue
 from wardfed_server.runs import RunStore, has_ended
+from wardfed_server.transport.links import SiteLinks
+from wardfed_server.transport.membership import Membership
 
 
 class Control(ControlServicer):

@@ -9,10 +9,10 @@ from wardfed.identity.certificates import Identity, Role
 from wardfed_proto.monitoring import certificate_expiry
 from wardfed_proto.statuses import state_of
 from wardfed_proto.v1.control_pb2 import RunStatus
-from wardfed_server.links import SiteLinks
-from wardfed_server.membership import Membership
 from wardfed_server.metrics import ALL
 from wardfed_server.runs import RunStore, is_in_hand
+from wardfed_server.transport.links import SiteLinks
+from wardfed_server.transport.membership import Membership
 
 _OPEN_STATES = ("proposed", "queued", "running", "waiting", "paused")
 

@@ -16,9 +16,9 @@ from wardfed_proto.relayed import PING_SECONDS, checked_answer, signed_call
 from wardfed_proto.v1.protocol_pb2 import Signed
 from wardfed_proto.v1.relay_pb2 import RelayedAnswer
 from wardfed_proto.v1.transport_pb2 import Frame
-from wardfed_server.links import Link
-from wardfed_server.post import Post, Undelivered
 from wardfed_server.service import Aggregator
+from wardfed_server.transport.links import Link
+from wardfed_server.transport.post import Post, Undelivered
 
 log = logging.getLogger(__name__)
 

@@ -17,17 +17,17 @@ from wardfed_proto.v1.control_pb2 import RunStatus
 from wardfed_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from wardfed_proto.v1.transport_pb2_grpc import add_SitesServicer_to_server
 from wardfed_server import metrics
-from wardfed_server.access import Gate
-from wardfed_server.active_run import ActiveRun, Stopped
-from wardfed_server.app import build_server_app
+from wardfed_server.background_tasks import Errands
 from wardfed_server.config import AggregatorConfig
 from wardfed_server.control import Control
-from wardfed_server.errands import Errands
 from wardfed_server.gauges import gauges
-from wardfed_server.grid import StreamGrid
-from wardfed_server.links import Link, SiteLinks
-from wardfed_server.membership import Membership
+from wardfed_server.rounds.active_run import ActiveRun, Stopped
+from wardfed_server.rounds.app import build_server_app
 from wardfed_server.runs import RunStore, has_ended
+from wardfed_server.transport.access import Gate
+from wardfed_server.transport.grid import StreamGrid
+from wardfed_server.transport.links import Link, SiteLinks
+from wardfed_server.transport.membership import Membership
 
 log = logging.getLogger(__name__)
 

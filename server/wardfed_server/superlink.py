@@ -9,10 +9,10 @@ from threading import Thread
 from wardfed.errors import RunFailed, UserError
 from wardfed_proto.flower import Context, Grid, ServerApp
 from wardfed_proto.logs import start_logging
-from wardfed_server.post import Post
 from wardfed_server.relayed_links import Node
 from wardfed_server.runs import has_ended
 from wardfed_server.service import Aggregator
+from wardfed_server.transport.post import Post
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from benchmarks.command_timer import Timer
+from tests.benchmarks.test_quick_forms import benchmark
 from tests.support import wardfed
-from tests.test_benchmarks import benchmark
 from wardfed.errors import RunFailed
 from wardfed_coordinator.cli import app
 

@@ -9,8 +9,8 @@ from benchmarks import pptfl, pptfl_folds
 from benchmarks.accuracy import dealt
 from benchmarks.line_chart import line_chart
 from benchmarks.pptfl_folds import BY_UNIT, Folds, Setting, scores_of
+from tests.benchmarks.test_quick_forms import benchmark
 from tests.support import study_for
-from tests.test_benchmarks import benchmark
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.test_benchmarks import benchmark
+from tests.benchmarks.test_quick_forms import benchmark
 
 
 @pytest.mark.long

@@ -14,10 +14,10 @@ from benchmarks.peers.environment import installed_peers
 from benchmarks.peers.replay import replayed, write_job
 from benchmarks.peers.step import Site
 from tests.support import ROOT, study_for
-from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the peers are only run on Linux")

@@ -4,7 +4,7 @@ from wardfed.errors import Refusal
 from wardfed.learning.plan import Plan
 from wardfed.securesum.adding import EncryptedSum
 from wardfed_client.service import answerer, start_site
-from wardfed_coordinator.control import signed_proposal
+from wardfed_coordinator.runs.control import signed_proposal
 from wardfed_proto import calls
 from wardfed_proto.framing import Parcel
 

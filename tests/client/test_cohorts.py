@@ -12,8 +12,8 @@ from tests.services import Services
 from tests.support import events_of, refused, study_for, study_of
 from wardfed.errors import Code, UserError
 from wardfed.learning.plan import Plan
-from wardfed.models.inputs import Layout
-from wardfed.study.loading import load_study
+from wardfed.models.inputs import FeatureLayout
+from wardfed.study_files.loading import load_study
 from wardfed_client import decisions
 from wardfed_coordinator.cli import app
 from wardfed_proto import calls
@@ -65,7 +65,7 @@ def test_a_run_uses_what_was_shown_whatever_the_files_held_before_or_after(site)
         site.begin(run)
         assert site.patients(FIRST) == ids(1, 60)
         summaries = site.sites[FIRST].participation(run).local.examples.summaries
-        assert not summaries[:, Layout(site.plan.study).levels["hypertension"]].any()
+        assert not summaries[:, FeatureLayout(site.plan.study).levels["hypertension"]].any()
         site.ask(FIRST, calls.CLOSE)
 
 

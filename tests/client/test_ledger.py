@@ -14,11 +14,11 @@ from tests.support import refused, study_for
 from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.certificates import Role
 from wardfed.learning.plan import Plan
-from wardfed_client.admission import decide
 from wardfed_client.decisions import refuse
-from wardfed_client.entries import Approved, Sent, Spending
 from wardfed_client.folder import SiteFolder
-from wardfed_client.journal import Unsound
+from wardfed_client.ledger.entries import Approved, Sent, Spending
+from wardfed_client.ledger.journal import Unsound
+from wardfed_client.runs.admission import decide
 from wardfed_client.setup import set_up_site
 from wardfed_proto import calls
 

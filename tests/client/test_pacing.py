@@ -7,15 +7,15 @@ import torch
 from tests.client.driver import Driver
 from tests.services import Services
 from tests.support import events_of, refused, study_for
-from wardfed.data.features import build_examples
 from wardfed.errors import Code
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
 from wardfed.learning.passes import Passes
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.privacy import workload
 from wardfed_client import pacing, site
-from wardfed_client.records import Records
-from wardfed_client.workspace import Workspace
+from wardfed_client.records.data_set import Records
+from wardfed_client.runs.workspace import Workspace
 from wardfed_coordinator.simulation.consortium import write_records
 from wardfed_proto import calls
 

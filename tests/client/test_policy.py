@@ -14,7 +14,7 @@ from wardfed.identity.signatures import sign
 from wardfed.learning.plan import Plan
 from wardfed.models.weights import initial_weights
 from wardfed.rates import RateLimit
-from wardfed.study.start import Start
+from wardfed.study.warm_start import WarmStart
 from wardfed_client import decisions
 from wardfed_proto import calls
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -193,7 +193,7 @@ def test_a_rule_approves_only_what_it_names_and_never_what_was_declined(one):
     with_rule()
     with refused(Code.AWAITING_APPROVAL):
         one.begin("exposing", plan=exposing)
-    given = Start.of(bytes(32), initial_weights(study_for(3)))
+    given = WarmStart.of(bytes(32), initial_weights(study_for(3)))
     start = f'training.init={{source="{given.source}", weights="{given.weights}"}}'
     keys = "task.include.age.between=[57, 58]", "variables.codes.notes.buckets=8", "task.label=occurs", start
     for number, key in enumerate(keys):

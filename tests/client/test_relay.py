@@ -15,7 +15,7 @@ from wardfed.errors import Code, UserError
 from wardfed.identity.authority import Authority
 from wardfed.identity.certificates import Identity, Role
 from wardfed.identity.enrolment import install_members
-from wardfed_client.listening import Relay, listening, socket_of
+from wardfed_client.transport.listening import Relay, listening, socket_of
 from wardfed_proto import calls, relayed
 from wardfed_proto.framing import Parcel
 from wardfed_proto.v1.protocol_pb2 import RunName, Signed

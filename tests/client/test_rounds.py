@@ -14,9 +14,9 @@ from wardfed.learning.fedsgd import GradientSum
 from wardfed.limits import most_readmissions
 from wardfed_client import outgoing
 from wardfed_client.decisions import change_trust
+from wardfed_client.runs.workspace import Workspace
 from wardfed_client.service import start_site
 from wardfed_client.site import MOST_FAILED_CHECKS
-from wardfed_client.workspace import Workspace
 from wardfed_proto import calls
 from wardfed_proto.framing import Parcel
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -34,7 +34,7 @@ def test_what_leaves_real_sites_has_the_noise_planned_for_its_roster(idle, event
     site, totals = idle.sites[FIRST].participation("run"), []
     for number in (2, 3):
         encrypted = idle.gather(number)
-        totals.append(idle.plan.sums[1].grid(sites).decode(site._keys.open(encrypted, site._awaited[0])))
+        totals.append(idle.plan.sums[1].quantizer(sites).decode(site._keys.open(encrypted, site._awaited[0])))
         idle.ask_all(calls.OPEN, blocks=encrypted)
     planned = idle.plan.sums[1].full_deviation * (sites / (sites - 1)) ** 0.5
     assert np.std(totals) == pytest.approx(planned, rel=0.035)

@@ -8,15 +8,15 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.client.driver import Driver
-from tests.report.beats import beat_events, beat_study
+from tests.coordinator.report.beats import beat_events, beat_study
 from tests.services import Services
 from tests.support import refused, study_for
 from wardfed.errors import Code, UserError
 from wardfed.learning.plan import Plan
 from wardfed.privacy.units import SMALLER_UNITS, no_bound
 from wardfed_client import decisions
-from wardfed_client.entries import Spending
 from wardfed_client.gauges import Gauges
+from wardfed_client.ledger.entries import Spending
 from wardfed_coordinator.cli import app
 from wardfed_proto import calls
 

@@ -37,7 +37,7 @@ runpy.run_module("benchmarks", run_name="__main__")
 """
 MODEL = """
 from types import SimpleNamespace as Some
-from wardfed.study.loading import load_study
+from wardfed.study_files.loading import load_study
 from wardfed_coordinator.api import Model
 print(Model(Some(study=load_study("diabetes"), model=Some(privacy=Some(epsilon=1.6), threshold=None))))
 """

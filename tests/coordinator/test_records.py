@@ -14,9 +14,9 @@ from tests.support import assert_mistake, study_for, wardfed
 from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_client.config import DataSet
-from wardfed_client.records import Records
+from wardfed_client.records.data_set import Records
 
 TROUBLED = """patient_id,time,code,value,unit
 1,2024-01-01 08:00,icu_admission,,

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support import events_of
+from wardfed.data.files.discovery import TextFile
 from wardfed.data.opt_out import aliases_in, has_opted_out, opt_outs_in
-from wardfed.data.source_files import TextFile
 from wardfed.errors import UserError
 
 EVENTS = events_of(*((id, 0, "visit") for id in ["007", "12", "Ab-3", "120", "12"]))

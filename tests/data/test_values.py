@@ -5,7 +5,7 @@ import pytest
 
 from tests.data.long_table import read_rows
 from tests.data.made_up import Read, eicu_tables, mimic4_tables, write_tables
-from wardfed.data import spelling
+from wardfed.data import parsing
 
 NOON = "2024-03-04 12:00"
 
@@ -59,7 +59,7 @@ def test_a_blood_pressure_is_two_values_or_three(tmp_path, row, kind, values):
 
 
 def test_the_dots_of_sas_and_stata_are_missing_values():
-    assert spelling.texts(pl.Series([".", " . ", ".A", ".z", "._", ".5", "A."])).to_list() == [None] * 5 + [".5", "A."]
+    assert parsing.texts(pl.Series([".", " . ", ".A", ".z", "._", ".5", "A."])).to_list() == [None] * 5 + [".5", "A."]
 
 
 def test_names_for_a_blood_pressure_keep_their_own_values(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.deploy.stack import SERVICES, Stack
 from tests.support import eventually
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 
 pytestmark = pytest.mark.usefixtures("namespaces")
 

@@ -7,9 +7,7 @@ from sklearn import metrics
 
 from tests.learning.devices import CASES, study_with
 from tests.support import events_of, study_for, study_of
-from wardfed.data.features import build_examples
 from wardfed.evaluation.estimates import TOO_FEW, TOO_WIDE, estimates, evidence_of_skill
-from wardfed.evaluation.exact import figures_for
 from wardfed.evaluation.measurement import Measurement
 from wardfed.evaluation.recalibration import Recalibration
 from wardfed.evaluation.subgroups import group_title, level_names, levels_of
@@ -17,8 +15,10 @@ from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.learning.scoring import evaluated_model
 from wardfed.learning.state import State
-from wardfed.models.inputs import Examples, Layout
-from wardfed.models.saved import TrainedModel
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.models.inputs import Examples, FeatureLayout
+from wardfed.results.exact_metrics import figures_for
+from wardfed.results.model import TrainedModel
 
 DEVIATION = 2.75  # At ε = 1.6, with five sites.
 STUDIES = {
@@ -184,8 +184,8 @@ def test_intervals_hold_in_subgroups_and_the_curve_fits_the_figure():
     truth, covered, gaps = figures_for(study.task, *scored("binary", 100_000, random))["auroc"], [], []
     for _ in range(30):
         outputs, labels = scored("binary", 4000, random)
-        summaries = np.zeros((len(labels), Layout(study).width), np.float32)
-        summaries[:, Layout(study).levels["gender"]] = np.eye(2)[random.integers(2, size=len(labels))]
+        summaries = np.zeros((len(labels), FeatureLayout(study).width), np.float32)
+        summaries[:, FeatureLayout(study).levels["gender"]] = np.eye(2)[random.integers(2, size=len(labels))]
         total = noised(study, outputs, labels, random, summaries)
         found = estimates(study, total, DEVIATION, Recalibration(1, 0, 0.25))
         groups = [group["figures"] for group in (found, *found["subgroups"])]
@@ -199,8 +199,8 @@ def test_intervals_hold_in_subgroups_and_the_curve_fits_the_figure():
 def test_a_small_subgroup_has_its_figures_withheld_with_the_reason_and_the_sizes_add_up():
     study, random = study_for(5, "evaluation.subgroups={icu_type={}}"), np.random.default_rng(9)
     outputs, labels = scored("binary", 3000, random)
-    summaries = np.zeros((len(labels), Layout(study).width), np.float32)
-    summaries[:, Layout(study).levels["icu_type"]] = np.eye(4)[random.choice(4, 3000, p=[0, 0.08, 0.22, 0.7])]
+    summaries = np.zeros((len(labels), FeatureLayout(study).width), np.float32)
+    summaries[:, FeatureLayout(study).levels["icu_type"]] = np.eye(4)[random.choice(4, 3000, p=[0, 0.08, 0.22, 0.7])]
     found = estimates(study, noised(study, outputs, labels, random, summaries), DEVIATION, Recalibration(1, 0, 0.25))
     empty, small, _, large = found["subgroups"]
     assert (empty["figures"], empty["withheld"]) == (None, {"figures": TOO_FEW})

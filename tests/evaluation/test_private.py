@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.learning.devices import CASES, last_sum, random_examples, study_with
 from tests.support import events_of, study_for, study_of
-from wardfed.data.features import build_examples
 from wardfed.errors import UserError
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.measurement import Measurement
@@ -18,7 +17,8 @@ from wardfed.learning.in_process import noised_total
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
-from wardfed.models.inputs import Layout
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
 SECRET = b"a secret"
@@ -73,7 +73,7 @@ def test_one_patient_moves_the_whole_vector_by_at_most_one(case, seed, spread, c
     subgroups = {"z": {"cuts": [-0.5, 0.5]}} if cuts else {}
     study = with_evaluation(study_with(*CASES[case]), subgroups=subgroups, most_examples=4, most_positives=2)
     examples, random = random_examples(study, 6), np.random.default_rng(seed)
-    examples.summaries[:, Layout(study).static["measured"]] = 1
+    examples.summaries[:, FeatureLayout(study).static["measured"]] = 1
     examples = replace(examples, labels=random.choice(np.float32([0, 1, 1, np.nan]), len(examples)))
     outputs = spread * random.normal(size=(len(examples), study.task.outputs))
     outputs[random.random(len(outputs)) < 0.1] = random.choice([np.nan, np.inf])

@@ -12,16 +12,16 @@ import sys
 import time
 from contextlib import suppress
 
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed.securesum.epoch import EpochKeys
-from wardfed_client.ledger import Ledger
+from wardfed_client.ledger.ledger import Ledger
 from wardfed_client.outgoing import Outgoing
-from wardfed_client.workspace import Workspace
+from wardfed_client.runs.workspace import Workspace
 from wardfed_coordinator.cli import main
 from wardfed_proto import calls
-from wardfed_server.active_run import ActiveRun
-from wardfed_server.caller import Caller
-from wardfed_server.links import SiteLinks
+from wardfed_server.rounds.active_run import ActiveRun
+from wardfed_server.transport.caller import Caller
+from wardfed_server.transport.links import SiteLinks
 
 # A DECISION is asked only of a site that has not approved.
 _CALLS = [call.name for call in calls.BY_MESSAGE_TYPE.values() if call != calls.DECISION]

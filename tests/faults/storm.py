@@ -21,8 +21,8 @@ from tests.relay import Relay
 from tests.support import edit_toml, eventually
 from wardfed.learning.plan import Plan
 from wardfed.limits import most_readmissions
-from wardfed_coordinator.results import outcome_of
-from wardfed_coordinator.run_view import RunView
+from wardfed_coordinator.runs.results import outcome_of
+from wardfed_coordinator.runs.view import RunView
 from wardfed_server.runs import has_ended
 
 DEADLINE = 2.0

@@ -16,9 +16,9 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.learning.plan import Plan
 from wardfed_client.decisions import change_trust, keep_approval, present_cohort, refuse
-from wardfed_client.entries import Spending
-from wardfed_coordinator.results import outcome_of
-from wardfed_coordinator.run_view import RunView
+from wardfed_client.ledger.entries import Spending
+from wardfed_coordinator.runs.results import outcome_of
+from wardfed_coordinator.runs.view import RunView
 from wardfed_coordinator.simulation.simulator import Ports
 
 
@@ -251,7 +251,9 @@ def test_a_disk_that_is_really_full(start, tmp_path, request, disk):
 
 @pytest.mark.long
 def test_an_aggregator_that_cannot_write_waits_and_goes_on(start):
-    prelude = unable_to_write_from_the_fourth("wardfed_server.strategy", "BlindSum.configure_train")
+    prelude = unable_to_write_from_the_fourth(
+        "wardfed_server.rounds.strategy", "SecureAggregationStrategy.configure_train"
+    )
     run = start(2, 60, preludes={"aggregator": prelude})
     aggregator, unlimited = psutil.Process(run.services.processes["aggregator"].pid), resource.RLIM_INFINITY
     eventually(lambda: aggregator.rlimit(resource.RLIMIT_FSIZE)[0] == 1)

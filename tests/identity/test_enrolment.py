@@ -15,7 +15,7 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, own_member, read_invitation, write_request
 from wardfed.identity.members import MemberList
 from wardfed_client.folder import SiteFolder
-from wardfed_coordinator.registry import Registry
+from wardfed_coordinator.authority.registry import Registry
 
 
 class World:

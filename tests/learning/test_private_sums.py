@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.secure_sum import agreed_keys
 from tests.support import busy_weights, study_for
-from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.learning.in_process import noised_total, train_in_process
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.state import State
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models import batches
 from wardfed.securesum.adding import EncryptedSum
 from wardfed.securesum.view import View
@@ -67,7 +67,7 @@ def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, posi
     )
     plan, keys = Plan.of(study), agreed_keys(study.members)
     private_sum, state = plan.sums[position], State.initial(study)
-    grid, empty_site = private_sum.grid(sites), LocalData(study, examples.take(NOBODY), CPU)
+    grid, empty_site = private_sum.quantizer(sites), LocalData(study, examples.take(NOBODY), CPU)
     totals = []
     for attempt in range(40_000 // private_sum.length):
         view = View(study.digest, "run", attempt, tuple(study.members), "", b"", private_sum.length)

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from tests.support import busy_weights, events_of, study_of
-from wardfed.data.features import build_examples
+from wardfed.modalities.clinical.features import build_examples
 from wardfed.models.network import Network
-from wardfed.models.saved import TrainedModel
 from wardfed.models.scaling import public_scales
 from wardfed.models.weights import set_weights
+from wardfed.results.model import TrainedModel
 
 KINDS = ["linear", "transformer", "cnn", "lstm"]
 TASKS = {

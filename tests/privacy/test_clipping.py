@@ -9,13 +9,13 @@ from opacus.optimizers import DPOptimizer
 from torch import nn
 
 from tests.support import busy_weights, study_for
+from wardfed.models.backbones.layers import TransformerLayer
 from wardfed.models.inputs import summary_width, token_width
 from wardfed.models.network import Network
-from wardfed.models.sequences import TransformerLayer
 from wardfed.models.weights import set_weights
 from wardfed.privacy import clipping
 from wardfed.privacy.clipping import clipped_gradient_sum, clipped_row_sum
-from wardfed.privacy.layer_gradients import Explicit
+from wardfed.privacy.layer_gradients import PerSampleGradient
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
@@ -166,7 +166,9 @@ def test_one_patient_stays_in_the_bound_whichever_factor_takes_the_weight(widths
 
 def test_rounding_does_not_shrink_the_norm_of_a_long_row():
     rows = torch.full((1, 900_000), 0.1)
-    assert Explicit(rows).squared_norms().item() == pytest.approx(rows.double().square().sum().item(), rel=2e-6)
+    assert PerSampleGradient(rows).squared_norms().item() == pytest.approx(
+        rows.double().square().sum().item(), rel=2e-6
+    )
 
 
 @pytest.mark.parametrize("tokens", [1, 3])

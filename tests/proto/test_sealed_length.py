@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.report.runs import outcome_of
+from tests.coordinator.report.runs import outcome_of
 from tests.support import study_for
 from wardfed.history import History
 from wardfed.identity.authority import Authority

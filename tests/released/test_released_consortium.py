@@ -14,7 +14,7 @@ from tests.released.fixtures import RELEASED, read_json, released_part
 from tests.released.keys import write_key
 from tests.released.parties import DECLINER, SITES, Parties
 from tests.support import edit_toml, eventually
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed_coordinator.cli import app
 from wardfed_coordinator.simulation.simulator import Ports
 

@@ -13,12 +13,12 @@ import polars as pl
 import pytest
 import typer
 
-from tests.documents.made_up_documents import write_documents
+from tests.modalities.documents.made_up_documents import write_documents
 from tests.released.fixtures import RELEASED, read_json
 from tests.serving.running import serving
 from tests.support import WARDFED, eventually, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
-from wardfed.study.loading import load_study
+from wardfed.study_files.loading import load_study
 from wardfed_coordinator.cli import app
 from wardfed_coordinator.simulation.simulator import Ports
 
@@ -166,7 +166,7 @@ def test_the_chronic_disease_page_leads_to_a_questionnaire(tmp_path):
 
 @pytest.mark.long
 def test_the_ecg_page_leads_to_explained_beats(tmp_path):
-    from tests.ecg.hearts import write_record  # It brings wfdb, which is slow to load.
+    from tests.modalities.ecg.hearts import write_record  # It brings wfdb, which is slow to load.
 
     for seed in range(5):
         write_record(tmp_path / "mitdb", f"10{seed}", seed=seed)

@@ -8,11 +8,10 @@ import safetensors.numpy
 from polars.testing import assert_frame_equal
 
 from tests.released.fixtures import RELEASED, read_json, released_part
+from wardfed.analyses.feasibility import estimates
 from wardfed.errors import UserError
-from wardfed.learning.feasibility import estimates
-from wardfed.models import saved
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study, Training
 from wardfed_coordinator import api
 
@@ -48,7 +47,7 @@ def test_a_model_keeps_its_digest_and_its_keys_when_saved_again(name, tmp_path):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_model_keeps_its_digest_after_a_release_adds_a_key_and_changes_a_default(name, tmp_path, monkeypatch):
     momentum = TrainedModel.load(MODELS / name).study.training.momentum
-    monkeypatch.setattr(saved, "Study", LaterStudy)
+    monkeypatch.setattr("wardfed.results.result.Study", LaterStudy)
     TrainedModel.load(MODELS / name).save(tmp_path)
     for model in map(TrainedModel.load, (MODELS / name, tmp_path)):
         training = model.study.training

@@ -4,8 +4,8 @@ import pytest
 
 from tests.released.fixtures import RELEASED, read_json, released_part
 from tests.released.parties import SITES
-from wardfed.study.loading import load_study
 from wardfed.study.schema import Study
+from wardfed.study_files.loading import load_study
 
 STUDIES, DIGESTS = RELEASED / "studies", read_json("studies/digests.json")
 

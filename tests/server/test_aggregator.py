@@ -22,7 +22,7 @@ from wardfed.identity.certificates import Identity, Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.identity.members import MemberList
 from wardfed.learning.plan import Plan
-from wardfed_coordinator.run_view import new_run_name
+from wardfed_coordinator.runs.view import new_run_name
 from wardfed_proto import calls, endpoints
 from wardfed_proto.v1 import control_pb2
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -31,8 +31,8 @@ from wardfed_proto.v1.control_pb2_grpc import ControlStub
 from wardfed_proto.v1.protocol_pb2 import RunName
 from wardfed_proto.v1.transport_pb2 import Frame
 from wardfed_proto.v1.transport_pb2_grpc import SitesStub
-from wardfed_server import access
 from wardfed_server.control import _checked_proposal
+from wardfed_server.transport import access
 
 Status = grpc.StatusCode
 CONTROL = control_pb2.DESCRIPTOR.services_by_name["Control"]

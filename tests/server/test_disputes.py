@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardfed_server.disputes import left_out
+from wardfed_server.rounds.disputes import left_out
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from wardfed.securesum.ckks import UPLOAD_BLOCK_BYTES
 from wardfed_proto import calls
 from wardfed_proto.framing import Parcel, to_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
-from wardfed_server.caller import Caller, SitesFailed
-from wardfed_server.grid import StreamGrid
-from wardfed_server.links import Link, SiteLinks
+from wardfed_server.transport.caller import Caller, SitesFailed
+from wardfed_server.transport.grid import StreamGrid
+from wardfed_server.transport.links import Link, SiteLinks
 
 BLOCKS = [bytes([number % 256]) * UPLOAD_BLOCK_BYTES for number in range(600)]
 UPLOAD = wire.Upload(blocks=BLOCKS).SerializeToString()

@@ -2,7 +2,7 @@ import pytest
 
 from tests.serving.running import save_untrained, serving
 from tests.support import study_for, study_of
-from wardfed.study.loading import load_study
+from wardfed.study_files.loading import load_study
 
 _PLACES = {
     "window_hours": 6,

@@ -12,7 +12,7 @@ import torch
 
 from tests.support import WARDFED, eventually
 from wardfed.models.network import Network
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 
 
 def save_untrained(study, folder):

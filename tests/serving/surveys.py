@@ -5,12 +5,12 @@ import re
 import numpy as np
 from scipy.special import expit
 
-from tests.report.runs import HOSTILE, SECRET
+from tests.coordinator.report.runs import HOSTILE, SECRET
 from tests.serving.running import save_untrained
 from tests.support import events_of, study_of
-from wardfed.data.features import build_examples
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
+from wardfed.modalities.clinical.features import build_examples
 
 MG_IN_A_MMOL = 18.016
 REGIONS = [*HOSTILE, "North", "South", "East", "West"]

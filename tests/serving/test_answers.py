@@ -14,11 +14,11 @@ from benchmarks.stay_requests import as_bundle, as_record
 from tests.learning.wards import ENCODER, multimodal_study
 from tests.serving.running import save_untrained, serving
 from tests.support import events_of, wardfed
-from wardfed.data.features import build_examples
 from wardfed.data.synthetic import synthetic_icu_events
-from wardfed.models.encoder import encoder_for
-from wardfed.models.encoder_files import EncoderFiles
-from wardfed.models.saved import TrainedModel
+from wardfed.modalities.clinical.encoder import encoder_for
+from wardfed.modalities.clinical.encoder_files import EncoderFiles
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.results.model import TrainedModel
 
 PULSE = {"heart_rate": {"value": 110, "hour": 1}}
 

@@ -11,12 +11,12 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.benchmarks.test_quick_forms import benchmark
 from tests.serving.running import serving
 from tests.support import assert_mistake, eventually, wardfed
-from tests.test_benchmarks import benchmark
 from wardfed.identity.authority import Authority
 from wardfed.identity.certificates import Role
-from wardfed_client.serving.guard import MOST_AT_ONCE
+from wardfed_serving.guard import MOST_AT_ONCE
 
 RECORD = {"id": "Ada-Patient", "values": {"heart_rate": 123.456}}
 TOKEN = "a-token-of-twenty-four-1"

@@ -6,18 +6,18 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.browsers import BROWSERS, webdriver
-from tests.report.runs import HOSTILE
-from tests.report.test_in_browser import LEAST_CONTRAST
+from tests.coordinator.report.runs import HOSTILE
+from tests.coordinator.report.test_in_browser import LEAST_CONTRAST
 from tests.serving.running import serving
 from tests.serving.surveys import HIP, MG_IN_A_MMOL, REGIONS, SUGAR, form_of, save_surveys
 from tests.support import assert_mistake, eventually, wardfed
 from wardfed.data.mapping import Mapping
-from wardfed.models.saved import TrainedModel
-from wardfed.study.loading import load_study
-from wardfed_client.serving.questionnaire.page import Questionnaire
-from wardfed_client.serving.questionnaire.questions import questions_of
-from wardfed_client.serving.questionnaire.risks import Percent
-from wardfed_client.serving.service import load_models
+from wardfed.results.model import TrainedModel
+from wardfed.study_files.loading import load_study
+from wardfed_serving.questionnaire.page import Questionnaire
+from wardfed_serving.questionnaire.questions import questions_of
+from wardfed_serving.questionnaire.risks import Percent
+from wardfed_serving.service import load_models
 
 GOOD = {
     "How old are you?": "68",

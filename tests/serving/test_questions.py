@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.serving.surveys import AGE, HEART, MG_IN_A_MMOL, SUGAR, form_of, survey
-from wardfed.study.loading import load_study
-from wardfed_client.serving.questionnaire.alerts import advice_on
-from wardfed_client.serving.questionnaire.answers import Answers, BodyMass
-from wardfed_client.serving.questionnaire.edition import carried_over, edition_of
-from wardfed_client.serving.questionnaire.questions import can_be_asked, questions_of
-from wardfed_client.serving.questionnaire.result_wording import result_of
-from wardfed_client.serving.questionnaire.risks import Percent
+from wardfed.study_files.loading import load_study
+from wardfed_serving.questionnaire.alerts import advice_on
+from wardfed_serving.questionnaire.answers import Answers, BodyMass
+from wardfed_serving.questionnaire.edition import carried_over, edition_of
+from wardfed_serving.questionnaire.questions import can_be_asked, questions_of
+from wardfed_serving.questionnaire.result_wording import result_of
+from wardfed_serving.questionnaire.risks import Percent
 
 SCORE = {"normal": [0, 5], "plausible": [0, 10]}
 QUESTIONS = questions_of({"sugar": SUGAR, "heart": HEART})

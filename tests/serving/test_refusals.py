@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.stay_requests import as_bundle
 from tests.support import mutations_of
-from wardfed_client.serving.body import MOST_BYTES, MOST_VALUES
+from wardfed_serving.body import MOST_BYTES, MOST_VALUES
 
 GOOD = {"sodium": {"value": 140, "hour": 1}}
 RECORD = {

@@ -9,7 +9,7 @@ from tests.support import study_for
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.study.schema import Study
-from wardfed_coordinator.results import outcome_of
+from wardfed_coordinator.runs.results import outcome_of
 from wardfed_proto import calls
 from wardfed_proto.v1.control_pb2 import Results, RunStatus
 

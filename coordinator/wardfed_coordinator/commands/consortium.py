@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wardfed.errors import RunFailed, UserError
-from wardfed_coordinator.commands.options import HERE, Folder, command_group
-from wardfed_coordinator.printing import grouped
+from wardfed.terminal.options import HERE, Folder, command_group
+from wardfed.terminal.printing import grouped
 
 app = command_group("Found a consortium, and admit or revoke its members.")
 
@@ -19,7 +19,7 @@ def init(
     folder: Folder = HERE,
 ) -> None:
     """Make the authority's and the coordinator's keys. Run again, it renews the coordinator's certificate."""
-    from wardfed_coordinator.registry import ConsortiumConfig, Registry
+    from wardfed_coordinator.authority.registry import ConsortiumConfig, Registry
 
     config = ConsortiumConfig.checked({"name": name, "aggregator": aggregator}, "The consortium")
     coordinator = Registry.found(folder, config).identity().member
@@ -35,7 +35,7 @@ def invite(
 ) -> None:
     """Write NAME.invitation for each new member. It holds no secret."""
     from wardfed.identity.certificates import Role
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
 
     if role.lower() not in (Role.SITE, Role.AGGREGATOR):
         raise UserError(f"--role is site or aggregator, not {role!r}.")
@@ -51,7 +51,7 @@ def sign(
 ) -> None:
     """Issue or renew certificates, and write the members.toml that goes to every member."""
     from wardfed.identity.members import MEMBERS_FILE
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
 
     for member in Registry(folder).sign(requests):
         print(f"Signed {member.name} ({member.role}):\n  {grouped(member.fingerprint)}")
@@ -63,8 +63,8 @@ def revoke(name: Annotated[str, typer.Argument(help="A member's name.")], folder
     """Revoke a member's key for good. The aggregator cuts its stream at once."""
     from wardfed.identity.certificates import Role
     from wardfed.identity.members import MEMBERS_FILE
-    from wardfed_coordinator.control import Control
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.control import Control
 
     registry = Registry(folder)
     if registry.revoke(name).role == Role.AGGREGATOR:
@@ -92,7 +92,7 @@ def catch_up(
 ) -> None:
     """After restoring a backup, take back the certificates and revocations that it lacks."""
     from wardfed.identity.members import MEMBERS_FILE, MemberList
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
 
     registry = Registry(folder)
     if caught_up := registry.catch_up(MemberList.load(members_file, registry.identity().authority)):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import DEFAULT_SITES, Overrides
+from wardfed.terminal.options import DEFAULT_SITES, Overrides
 
 
 def demo(
@@ -16,7 +16,7 @@ def demo(
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Keep the model in this new folder.")] = None,
 ) -> None:
     """Five hospitals train a mortality model together, and compare it with going alone."""
-    from wardfed_coordinator.outputs import check_run_folder
+    from wardfed_coordinator.runs.outputs import check_run_folder
     from wardfed_coordinator.simulation.members import load_study_for
     from wardfed_coordinator.simulation.simulator import simulator
 
@@ -28,8 +28,8 @@ def demo(
     with simulator(study) as train:
         from wardfed.data.formats import read_events
         from wardfed.data.synthetic import DEMO_PATIENTS, synthetic_icu_events
-        from wardfed_coordinator.comparison import Comparison
         from wardfed_coordinator.display import show_outcome, show_scores
+        from wardfed_coordinator.simulation.comparison import Comparison
 
         events = read_events(data, "physionet-2012").frame() if data else synthetic_icu_events(DEMO_PATIENTS)
         comparison = Comparison.of(events, study)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed_coordinator.commands.options import (
+from wardfed.terminal.options import (
     HERE,
     AsJson,
     DataSetName,
@@ -17,11 +17,11 @@ from wardfed_coordinator.commands.options import (
     FormatName,
     MappingFile,
 )
-from wardfed_coordinator.printing import print_json
+from wardfed.terminal.printing import print_json
 
 if TYPE_CHECKING:
     from wardfed.models.inputs import Examples
-    from wardfed.models.saved import TrainedModel
+    from wardfed.results.model import TrainedModel
 
 
 def evaluate(
@@ -37,10 +37,10 @@ def evaluate(
     folder: Folder = HERE,
 ) -> None:
     """Show a model's exact figures on records at hand. They are not private, and nothing is sent."""
-    from wardfed.evaluation.exact import exact_figures
+    from wardfed.results.exact_metrics import exact_figures
     from wardfed_client.config import CONFIG_FILE
     from wardfed_client.local_work import held_out_split
-    from wardfed_coordinator.figure_view import show_exact
+    from wardfed_coordinator.report.terminal import show_exact
 
     if data:
         model, examples = _with_records(Path(wanted), data, format_name, mapping, encoder)
@@ -60,11 +60,11 @@ def evaluate(
 def _with_records(
     model_folder: Path, data: str, format_name: str | None, mapping: Path | None, encoder: str | None
 ) -> tuple[TrainedModel, Examples]:
-    from wardfed.data.features import build_examples
+    from wardfed.checking.problems import problems
+    from wardfed.data.cohort.tally import Tally
     from wardfed.data.formats import read_events
     from wardfed.data.mapping import Mapping
-    from wardfed.data.problems import problems
-    from wardfed.data.tally import Tally
+    from wardfed.modalities.clinical.features import build_examples
     from wardfed.prediction.predictor import Predictor
     from wardfed_coordinator.display import show_left_out, show_notes
 

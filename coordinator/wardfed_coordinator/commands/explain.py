@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import EncoderFolder, FormatName, MappingFile
+from wardfed.terminal.options import EncoderFolder, FormatName, MappingFile
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,13 +41,13 @@ def explain(
     """Show what each variable adds to a prediction, or which rules fired for a heartbeat."""
     from wardfed.data.formats import read_events
     from wardfed.data.mapping import Mapping
-    from wardfed.prediction.beat_rules import explainer_for
+    from wardfed.modalities.ecg.explanation import explainer_for
+    from wardfed.modalities.ecg.view import check_page_replaceable
     from wardfed.prediction.explanation_rows import rows_to_explain
     from wardfed.prediction.predictor import Predictor
-    from wardfed_client.serving.description import standing_of
-    from wardfed_coordinator.beat_view import check_page_replaceable
     from wardfed_coordinator.display import show_notes
-    from wardfed_coordinator.explanation_file import check_replaceable, write_explanations
+    from wardfed_coordinator.predictions.explanation_file import check_replaceable, write_explanations
+    from wardfed_serving.description import standing_of
 
     predictor = Predictor(model_folder, encoder)
     is_page = bool(out and out.suffix.lower() == ".html" and predictor.study.variables.beats)
@@ -71,9 +71,9 @@ def explain(
 
 def _show(predictor: Predictor, examples: Examples, rows: NDArray[np.intp], are_chosen: bool) -> list[str]:
     """Returns a note on what is not shown."""
-    from wardfed.prediction.explanation import Explainer
+    from wardfed.explanation.explainer import Explainer
+    from wardfed.explanation.view import CAUTION, show_explanation
     from wardfed.prediction.explanation_rows import last_hours
-    from wardfed_coordinator.explanation_view import CAUTION, show_explanation
 
     rows = last_hours(examples, rows) if predictor.study.task.is_hourly else rows
     shown = rows if are_chosen else rows[:_MOST_SHOWN]
@@ -93,9 +93,9 @@ def _show_beats(
     warnings: list[str],
 ) -> list[str]:
     """Returns a note on what is not shown."""
-    from wardfed.prediction.beat_rules import BeatExplainer, in_turns
-    from wardfed_coordinator.beat_view import show_beat, write_page
-    from wardfed_coordinator.explanation_view import CAUTION
+    from wardfed.explanation.view import CAUTION
+    from wardfed.modalities.ecg.explanation import BeatExplainer, in_turns
+    from wardfed.modalities.ecg.view import show_beat, write_page
 
     shown = rows
     if not are_chosen:

@@ -12,9 +12,9 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="Where to write the graph.")],
 ) -> None:
     """Write a trained model as ONNX."""
-    from wardfed.models.saved import TrainedModel
     from wardfed.prediction.onnx_export import export_onnx
-    from wardfed_coordinator.outputs import NOT_PRIVATE
+    from wardfed.results.model import TrainedModel
+    from wardfed_coordinator.runs.outputs import NOT_PRIVATE
 
     model = TrainedModel.load(model_folder)
     difference = export_onnx(model, out)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import EncoderFolder, FormatName, MappingFile
+from wardfed.terminal.options import EncoderFolder, FormatName, MappingFile
 
 
 def predict(
@@ -22,7 +22,7 @@ def predict(
     from wardfed.data.mapping import Mapping
     from wardfed.prediction.predictor import Predictor
     from wardfed_coordinator.display import show_notes
-    from wardfed_coordinator.prediction_file import check_replaceable, write_predictions
+    from wardfed_coordinator.predictions.prediction_file import check_replaceable, write_predictions
 
     predictor = Predictor(model_folder, encoder)
     check_replaceable(out, predictor.study.task)

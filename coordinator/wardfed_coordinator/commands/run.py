@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed_coordinator.commands.options import HERE, AsJson, Folder, Overrides, StudyName, command_group
-from wardfed_coordinator.printing import print_json, print_table
+from wardfed.terminal.options import HERE, AsJson, Folder, Overrides, StudyName, command_group
+from wardfed.terminal.printing import print_json, print_table
 
 if TYPE_CHECKING:
-    from wardfed_coordinator.control import Control
+    from wardfed_coordinator.runs.control import Control
     from wardfed_proto.v1.control_pb2 import RunStatus
 
 app = command_group("Propose studies to the sites, follow them, and fetch their models.")
@@ -39,9 +39,9 @@ def start(
 ) -> None:
     """Propose a study. It begins once the sites have answered."""
     from wardfed.identity.certificates import Role
-    from wardfed.study.loading import load_study
-    from wardfed_coordinator.registry import Registry
-    from wardfed_coordinator.run_view import new_run_name
+    from wardfed.study_files.loading import load_study
+    from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.view import new_run_name
     from wardfed_proto.calls import RUN_NAME_PATTERN
 
     run, study = name or new_run_name(), load_study(study_name, overrides or ())
@@ -68,9 +68,9 @@ def start(
 @app.command()
 def watch(run: RunOrLatest = None, as_json: AsJson = False, folder: Folder = HERE) -> None:
     """Show each site's answer, then the rounds, until the run ends. Stopping it does not stop the run."""
-    from wardfed_coordinator.control import Control
-    from wardfed_coordinator.registry import Registry
-    from wardfed_coordinator.run_view import RunView
+    from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.control import Control
+    from wardfed_coordinator.runs.view import RunView
 
     commentary = _Commentary(as_json)
     with Control(Registry(folder), math.inf, commentary.on_no_link) as control:
@@ -80,7 +80,7 @@ def watch(run: RunOrLatest = None, as_json: AsJson = False, folder: Folder = HER
 @app.command("list")
 def list_runs(as_json: AsJson = False, folder: Folder = HERE) -> None:
     """List the runs, oldest first."""
-    from wardfed_coordinator.run_view import RunView
+    from wardfed_coordinator.runs.view import RunView
 
     with _control(folder) as control:
         views = list(map(RunView, control.runs()))
@@ -128,15 +128,15 @@ def pull(
     folder: Folder = HERE,
 ) -> None:
     """Fetch a finished run's model, and check the sites' signatures on it."""
-    from wardfed_coordinator.outputs import check_run_folder
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.outputs import check_run_folder
 
     with _control(folder) as control:
         status = control.find(run)
         results = control.results(status.run)
 
     from wardfed_coordinator.display import show_outcome
-    from wardfed_coordinator.results import outcome_of
+    from wardfed_coordinator.runs.results import outcome_of
 
     outcome = outcome_of(results, status, Registry(folder))
     out = out or folder / "runs" / status.run  # The name is safe by now: it is in a proposal that we signed.
@@ -150,14 +150,14 @@ def pull(
 
 
 def _control(folder: Path) -> Control:
-    from wardfed_coordinator.control import Control
-    from wardfed_coordinator.registry import Registry
+    from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.control import Control
 
     return Control(Registry(folder))
 
 
 def _show(status: RunStatus, as_json: bool) -> None:
-    from wardfed_coordinator.run_view import RunView
+    from wardfed_coordinator.runs.view import RunView
 
     view = RunView(status)
     if as_json:
@@ -181,7 +181,7 @@ class _Commentary:
         self._has_link = False
 
     def on_status(self, status: RunStatus) -> None:
-        from wardfed_coordinator.run_view import RunView
+        from wardfed_coordinator.runs.view import RunView
 
         self._has_link = True
         view = RunView(status)

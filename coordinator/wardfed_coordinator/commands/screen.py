@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed_coordinator.commands.options import EncoderFolder
+from wardfed.terminal.options import EncoderFolder
 
 
 def screen(
@@ -21,11 +21,11 @@ def screen(
     encoder: EncoderFolder = None,
 ) -> None:
     """Label documents as public, private or confidential, with the sentences that weighed most."""
-    from wardfed.data.source_files import files_under
-    from wardfed.models.encoder import encoder_for
-    from wardfed.models.saved import TrainedModel
-    from wardfed.prediction.screening import Screen, screening_classes
-    from wardfed_coordinator.screened_files import ScreenedFile, check_replaceable, inert, write_screened
+    from wardfed.data.files.discovery import files_under
+    from wardfed.modalities.clinical.encoder import encoder_for
+    from wardfed.modalities.documents.screened_files import ScreenedFile, check_replaceable, inert, write_screened
+    from wardfed.modalities.documents.screening import Screen, screening_classes
+    from wardfed.results.model import TrainedModel
 
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a text file or mail, or a folder of them.")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wardfed_coordinator.commands.options import FormatName, MappingFile, Overrides, Sites, StudyName
+from wardfed.terminal.options import FormatName, MappingFile, Overrides, Sites, StudyName
 
 if TYPE_CHECKING:
-    from wardfed.data.store import EventStore
+    from wardfed.data.ingestion.store import EventStore
 
 
 def simulate(
@@ -40,7 +40,7 @@ def simulate(
     ] = None,
 ) -> None:
     """Split records among simulated hospitals, and train through real services on this machine."""
-    from wardfed_coordinator.outputs import check_run_folder
+    from wardfed_coordinator.runs.outputs import check_run_folder
     from wardfed_coordinator.simulation.members import load_study_for
     from wardfed_coordinator.simulation.simulator import Ports
     from wardfed_coordinator.simulation.split_rule import SplitRule

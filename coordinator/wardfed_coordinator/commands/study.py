@@ -7,7 +7,7 @@ import typer
 
 from wardfed.errors import UserError
 from wardfed.files import writing_to
-from wardfed_coordinator.commands.options import Overrides, Sites, StudyName, command_group
+from wardfed.terminal.options import Overrides, Sites, StudyName, command_group
 
 app = command_group("Write a study, and see what it will cost.")
 
@@ -15,7 +15,7 @@ app = command_group("Write a study, and see what it will cost.")
 @app.command("list")
 def list_templates() -> None:
     """List the built-in templates."""
-    from wardfed.study.loading import TEMPLATES, load_study
+    from wardfed.study_files.loading import TEMPLATES, load_study
 
     width = max(map(len, TEMPLATES)) + 1
     for name in TEMPLATES:
@@ -28,7 +28,7 @@ def new(
     out: Annotated[Path | None, typer.Option(help="The file to write. [default: TEMPLATE.toml]")] = None,
 ) -> None:
     """Copy a template into a study file to edit."""
-    from wardfed.study.loading import template_path
+    from wardfed.study_files.loading import template_path
 
     content = template_path(template).read_bytes()
     out = out or Path(f"{template}.toml")

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from wardfed.evaluation.figures import IN_LABEL_UNITS
+from wardfed.metrics.scores import IN_LABEL_UNITS
+from wardfed.modalities.nouns import example_noun, held_out_noun, unit_noun
 from wardfed.models.heads import typical_range
 from wardfed.study.schema import Study
-from wardfed.study.task import Task
-from wardfed_coordinator.figure_view import NAMES, WITHHELD, name_of, weight_of_a_patient
-from wardfed_coordinator.nouns import example_noun, held_out_noun, unit_noun
+from wardfed.tasks.task import Task
+from wardfed_coordinator.report.terminal import NAMES, WITHHELD, name_of, weight_of_a_patient
 
 Interval = Mapping[str, float]
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, model_name, reads_documents
 from wardfed.pages import Pages
 from wardfed.privacy.units import SMALLER_UNITS
-from wardfed_coordinator.nouns import DOCUMENT_AS_UNIT, model_name, reads_documents
 from wardfed_coordinator.report import guarantee, plots
 from wardfed_coordinator.report.notation import Notation, counted, in_decimals
 from wardfed_coordinator.report.verdict import verdict_on
 
 if TYPE_CHECKING:
-    from wardfed_coordinator.outputs import Outcome
+    from wardfed_coordinator.runs.outputs import Outcome
 
 _PAGES = Pages(__package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, plots=plots)
 

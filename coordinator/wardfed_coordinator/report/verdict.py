@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from wardfed.modalities.nouns import BEATS_ARE_ALIKE
 from wardfed.study.schema import Study
-from wardfed_coordinator.figure_view import classes_left_out, looks_promising
-from wardfed_coordinator.nouns import BEATS_ARE_ALIKE
 from wardfed_coordinator.report.notation import Interval, Notation
+from wardfed_coordinator.report.terminal import classes_left_out, looks_promising
 
 CHANCE = 0.5
 _LEAST_USEFUL_AUROC = 0.6

@@ -18,8 +18,8 @@ from wardfed.files import replace_file
 from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import install_members, read_invitation, write_request
 from wardfed.identity.members import MEMBERS_FILE, MemberList
-from wardfed_coordinator.commands import server
-from wardfed_coordinator.commands.options import Folder
+from wardfed.terminal.options import Folder
+from wardfed_server import commands
 
 if TYPE_CHECKING:
     from wardfed.study.schema import Study
@@ -50,9 +50,9 @@ def records(name: str) -> None:
 def coordinate(folder: Folder) -> None:
     """Found the consortium, admit its members, and run the study once."""
     from wardfed.learning.plan import Plan
-    from wardfed_coordinator.control import Control
+    from wardfed_coordinator.authority.registry import ConsortiumConfig, Registry
     from wardfed_coordinator.display import show_outcome
-    from wardfed_coordinator.registry import ConsortiumConfig, Registry
+    from wardfed_coordinator.runs.control import Control
     from wardfed_coordinator.simulation.unattended import START_UP_SECONDS, run_unattended
 
     registry = Registry.found(folder, ConsortiumConfig(name="wardfed demo", aggregator=f"{_AGGREGATOR}:7443"))
@@ -72,7 +72,7 @@ def coordinate(folder: Folder) -> None:
 @app.command()
 def aggregator(folder: Folder) -> None:
     """Enrol, then become `wardfed server run`."""
-    server.init(_awaited(f"{_AGGREGATOR}.invitation"), folder)
+    commands.init(_awaited(f"{_AGGREGATOR}.invitation"), folder)
     _get_certificate(folder)
     _become("server", folder)
 
@@ -97,7 +97,7 @@ def site(name: str, folder: Folder) -> None:
 
 
 def _study() -> Study:
-    from wardfed.study.loading import load_study
+    from wardfed.study_files.loading import load_study
 
     return load_study("icu-mortality").with_members(_SITES)
 

@@ -10,16 +10,16 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.models.encoder_files import EncoderFiles
+from wardfed.modalities.clinical.encoder_files import EncoderFiles
 from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
 from wardfed_client.config import DataSet, Policy, SiteConfig
 from wardfed_client.decisions import change_trust, keep_approval, present_cohort
-from wardfed_client.entries import Approved
 from wardfed_client.folder import SiteFolder
+from wardfed_client.ledger.entries import Approved
 from wardfed_client.setup import set_up_site
-from wardfed_coordinator.registry import ConsortiumConfig, Registry
+from wardfed_coordinator.authority.registry import ConsortiumConfig, Registry
 from wardfed_server.config import CONFIG_FILE, AggregatorConfig
 
 COORDINATOR = Path("coordinator")
@@ -57,7 +57,9 @@ def found_consortium(
         write_records(path, share)
 
     if notes := study.embedded_notes:
-        from wardfed_client.encoders import encoder_folder  # It brings torch, which the sites must not wait for.
+        from wardfed_client.records.encoders import (
+            encoder_folder,  # It brings torch, which the sites must not wait for.
+        )
 
         files = EncoderFiles.pinned_by(notes)
         for link in (encoder_folder(path, notes) for path in sites):

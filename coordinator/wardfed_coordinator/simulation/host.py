@@ -59,7 +59,7 @@ def _plan_for_all_sites(study: bytes) -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
-    from wardfed_client.admission import plan_of
+    from wardfed_client.runs.admission import plan_of
 
     torch.get_num_threads()  # Its first call sets the number, which would undo the limit.
     # OpenMP hangs in a child if it has started threads before the fork. The simulation reports a faulty study.

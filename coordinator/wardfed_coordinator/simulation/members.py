@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from wardfed.study.loading import load_study
 from wardfed.study.schema import Study
-from wardfed_coordinator.commands.options import DEFAULT_SITES
+from wardfed.study_files.loading import load_study
+from wardfed.terminal.options import DEFAULT_SITES
 
 
 def load_study_for(name_or_path: str, overrides: Sequence[str] | None, sites: int | None) -> Study:

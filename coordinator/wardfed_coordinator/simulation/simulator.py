@@ -17,7 +17,7 @@ from wardfed.errors import RunFailed, UserError
 from wardfed.evaluation.secret import keep_holdout_secret, new_holdout_secret
 from wardfed.history import History
 from wardfed.study.schema import Study
-from wardfed_coordinator.outputs import Outcome
+from wardfed_coordinator.runs.outputs import Outcome
 from wardfed_coordinator.simulation.processes import Host, host
 from wardfed_coordinator.simulation.service_log import cause_of_refusal
 
@@ -74,10 +74,10 @@ def simulator(
 
 
 def _in_process(study: Study, secret: bytes, private: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
-    from wardfed.data.features import build_examples
     from wardfed.learning.in_process import train_in_process
     from wardfed.learning.plan import Plan
-    from wardfed.models.encoder import encoder_for
+    from wardfed.modalities.clinical.encoder import encoder_for
+    from wardfed.modalities.clinical.features import build_examples
     from wardfed_coordinator.display import progress_bar
 
     plan, encoder = Plan.of(study) if private else Plan.without_privacy(study), encoder_for(study)
@@ -106,7 +106,7 @@ def _through_services(
     sites.start_services([scratch / SITES / name for name in study.members])
 
     from wardfed.learning.plan import Plan
-    from wardfed_coordinator.control import Control
+    from wardfed_coordinator.runs.control import Control
     from wardfed_coordinator.simulation.unattended import START_UP_SECONDS, run_unattended
 
     plan = Plan.of(study)

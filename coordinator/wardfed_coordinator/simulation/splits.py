@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wardfed.data.beat_features import beat_cohort
-from wardfed.data.cohort import select_cohort
-from wardfed.data.study_events import StudyEvents
-from wardfed.data.tally import Tally
+from wardfed.data.cohort.selection import select_cohort
+from wardfed.data.cohort.study_events import StudyEvents
+from wardfed.data.cohort.tally import Tally
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
+from wardfed.modalities.ecg.features import beat_cohort
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.split_rule import SplitRule
 

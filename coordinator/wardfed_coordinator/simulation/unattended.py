@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from wardfed.errors import Code, RunFailed, UserError
 from wardfed.learning.plan import Plan
-from wardfed_coordinator.control import Control
+from wardfed_coordinator.authority.registry import Registry
 from wardfed_coordinator.display import progress_bar
-from wardfed_coordinator.outputs import Outcome
-from wardfed_coordinator.registry import Registry
-from wardfed_coordinator.results import run_to_end
-from wardfed_coordinator.run_view import RunView, new_run_name
+from wardfed_coordinator.runs.control import Control
+from wardfed_coordinator.runs.outputs import Outcome
+from wardfed_coordinator.runs.results import run_to_end
+from wardfed_coordinator.runs.view import RunView, new_run_name
 
 START_UP_SECONDS = 120
 _PASSING = (Code.SITE_LOST, Code.FAILED_CHECK)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from wardfed.errors import UserError
 from wardfed.evaluation.secret import new_holdout_secret
 from wardfed.study.schema import Study
-from wardfed_coordinator.outputs import Outcome
+from wardfed_coordinator.runs.outputs import Outcome
 from wardfed_coordinator.simulation.simulator import Ports, simulator
 from wardfed_coordinator.simulation.split_rule import SplitRule
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from wardfed.data.store import EventStore
+    from wardfed.data.ingestion.store import EventStore
 
 
 def simulate_study(
@@ -37,14 +37,14 @@ def simulate_study(
         outcome = train(shares := _dealt(read(), study, rule))
     if not compare:
         return outcome
-    from wardfed_coordinator.comparison import on_held_out
+    from wardfed_coordinator.simulation.comparison import on_held_out
 
     return replace(outcome, comparison=on_held_out(outcome.model, shares, secret))
 
 
 def _dealt(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
-    from wardfed.data.problems import absent_outcome, censoring, problems, unmeasured_time
-    from wardfed.data.tally import Tally
+    from wardfed.checking.problems import absent_outcome, censoring, problems, unmeasured_time
+    from wardfed.data.cohort.tally import Tally
     from wardfed_coordinator.display import show_left_out, show_notes
     from wardfed_coordinator.simulation.splits import patients_of, split_events
 

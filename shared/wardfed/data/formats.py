@@ -7,27 +7,27 @@ from pathlib import Path
 import polars as pl
 
 from wardfed.data.events import EVENT_SCHEMA
-from wardfed.data.ingest import ingest
+from wardfed.data.files.discovery import ARCHIVE_SUFFIXES, archived_names, files_under
+from wardfed.data.files.table_parts import SHARD_NUMBER
+from wardfed.data.ingestion.ingest import ingest
+from wardfed.data.ingestion.source import Source
+from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
-from wardfed.data.source import Source
-from wardfed.data.source_files import ARCHIVE_SUFFIXES, archived_names, files_under
-from wardfed.data.store import EventStore
-from wardfed.data.table_parts import SHARD_NUMBER
 from wardfed.errors import UserError
 
-# Each names a module of `readers` that has a function `read`.
+# Each names a module that has a function `read`.
 READERS = {
-    "table": "table",
-    "mimic-iii": "mimic3",
-    "mimic-iv": "mimic4",
-    "eicu": "eicu",
-    "omop": "omop",
-    "fhir": "fhir",
-    "meds": "meds",
-    "physionet-2012": "physionet2012",
-    "physionet-2019": "physionet2019",
-    "wfdb": "wfdb_records",
-    "documents": "documents",
+    "table": "wardfed.data.readers.table.reader",
+    "mimic-iii": "wardfed.data.readers.mimic3",
+    "mimic-iv": "wardfed.data.readers.mimic4",
+    "eicu": "wardfed.data.readers.eicu",
+    "omop": "wardfed.data.readers.omop.reader",
+    "fhir": "wardfed.data.readers.fhir.reader",
+    "meds": "wardfed.data.readers.meds",
+    "physionet-2012": "wardfed.data.readers.physionet2012",
+    "physionet-2019": "wardfed.data.readers.physionet2019",
+    "wfdb": "wardfed.modalities.ecg.wfdb.reader",
+    "documents": "wardfed.modalities.documents.reader",
 }
 EVENTS = "events"  # wardfed's own event table as Parquet, which is how `simulate` hands each site its share.
 
@@ -76,7 +76,7 @@ def read_events(
     source = Source(str(location), mapping or Mapping(), labelled)
     if (name := format_of(source.location, format_name)) == EVENTS:
         return _own_table(source)
-    return ingest(importlib.import_module(f"wardfed.data.readers.{READERS[name]}").read, source)
+    return ingest(importlib.import_module(READERS[name]).read, source)
 
 
 def _recognised(root: Path) -> str:

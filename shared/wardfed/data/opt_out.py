@@ -5,10 +5,10 @@ import re
 
 import polars as pl
 
-from wardfed.data.delimited import read_rows
-from wardfed.data.ids import OTHER_ID
-from wardfed.data.source_files import TextFile
-from wardfed.data.spelling import comparable_id
+from wardfed.data.files.delimited import read_rows
+from wardfed.data.files.discovery import TextFile
+from wardfed.data.parsing import comparable_id
+from wardfed.data.rules.ids import OTHER_ID
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 

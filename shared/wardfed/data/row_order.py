@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wardfed.data.findings import Findings
+from wardfed.data.ingestion.findings import Findings
 from wardfed.models.inputs import Examples
 
 

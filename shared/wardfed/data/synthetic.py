@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
-from wardfed.study.loading import load_study
+from wardfed.study_files.loading import load_study
 
 DEMO_PATIENTS = 15_000
 _RISK_BY_SYSTEM = {"circulation": 0.7, "lungs": 0.6, "kidneys": 0.6, "liver": 0.4, "brain": 0.9, "infection": 0.5}

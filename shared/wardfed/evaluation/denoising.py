@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import brentq, isotonic_regression
 
-from wardfed.evaluation.figures import auroc_of
 from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL
-from wardfed.evaluation.parts import CENTRES, Floats, Part
+from wardfed.metrics.histograms import CENTRES, Floats, Part
+from wardfed.metrics.scores import auroc_of
 
 _LEAST_UNRECORDED = 2.0  # Standard deviations. Fewer than this, and everyone is taken to be in some subgroup.
 _MOST_TRIMMED = 1.0  # Standard deviations of a row's total.

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from wardfed.evaluation import figures
 from wardfed.evaluation.denoising import Denoiser, without_negatives
 from wardfed.evaluation.intervals import WIDEST_SHARE, Interval, widest_intervals, written
 from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Measurement, Noised
-from wardfed.evaluation.parts import BINS, Floats, Histogram, parts_of
 from wardfed.evaluation.recalibration import Recalibration
 from wardfed.evaluation.subgroups import group_title
+from wardfed.metrics import scores
+from wardfed.metrics.histograms import BINS, Floats, Histogram, parts_of
 from wardfed.study.schema import Study
-from wardfed.study.task import Task
+from wardfed.tasks.task import Task
 
 _AT_THE_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 # These are judged on the histogram from which the recalibration and the threshold came.
@@ -126,12 +126,10 @@ class _Group:
         if not classes:
             return {}
         threshold = self._recalibration.threshold if self._recalibration else 0.5
-        found, draws = (
-            figures.figures_of(self._task, one, threshold, classes) for one in (self._estimate, self._draws)
-        )
+        found, draws = (scores.figures_of(self._task, one, threshold, classes) for one in (self._estimate, self._draws))
         if self._task.kind == "multi-class":  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
-            wider = figures.figures_of(self._task, together, threshold, classes)
+            wider = scores.figures_of(self._task, together, threshold, classes)
             draws |= {name: wider[name] for name in ("auroc", "auprc")}
         intervals = {name: Interval.around(found[name], draws[name]) for name in found}
         if self._task.kind == "binary":  # Noise moves it by no more than the error that it would make on its own.
@@ -140,7 +138,7 @@ class _Group:
         return intervals
 
     def of_class(self, one: int, is_measured: bool) -> dict[str, Any]:
-        found, draws = (figures.figures_of_class(parts, one) for parts in (self._estimate, self._draws))
+        found, draws = (scores.figures_of_class(parts, one) for parts in (self._estimate, self._draws))
         intervals = {name: Interval.around(found[name], draws[name]) for name in found if is_measured}
         shown = _shown(intervals, widest_intervals(intervals))
         curves = shown["figures"] and self.curves(one, shown["figures"])
@@ -149,14 +147,14 @@ class _Group:
     def curves(self, part: int, shown: Mapping[str, Any]) -> dict[str, Any]:
         """A curve is withheld with the area under it, and a band of risk by its own interval."""
         estimate = self._estimate[part]
-        wrong, right = (np.append(0, totals) for totals in figures.flagged_from_top(estimate))
+        wrong, right = (np.append(0, totals) for totals in scores.flagged_from_top(estimate))
         is_clear = right + wrong >= NOISE_IN_A_TOTAL * self._noised[part].deviations.max() + 1
         recall, precision = right / right[-1].clip(1e-9), right[is_clear] / (right + wrong)[is_clear]
-        drawn_examples, _, drawn = figures.calibration_bands(self._draws[part], like=estimate)
+        drawn_examples, _, drawn = scores.calibration_bands(self._draws[part], like=estimate)
         bands = [
             (float(expected / examples), Interval.around(observed / examples, rates))
             for examples, expected, observed, rates in zip(
-                *figures.calibration_bands(estimate), (drawn / drawn_examples).T, strict=True
+                *scores.calibration_bands(estimate), (drawn / drawn_examples).T, strict=True
             )
             if examples >= 1
         ]
@@ -180,7 +178,7 @@ class _Group:
 
     def _errors(self, counts: Floats) -> Floats:
         estimate = self._estimate[0]
-        examples, expected, observed = figures.calibration_bands(estimate._replace(counts=counts), like=estimate)
+        examples, expected, observed = scores.calibration_bands(estimate._replace(counts=counts), like=estimate)
         errors: Floats = abs(expected - observed).sum(-1) / examples.sum(-1).clip(1e-9)
         return errors
 

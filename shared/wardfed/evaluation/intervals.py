@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wardfed.evaluation.figures import IN_LABEL_UNITS
-from wardfed.evaluation.parts import Floats
+from wardfed.metrics.histograms import Floats
+from wardfed.metrics.scores import IN_LABEL_UNITS
 
 WIDEST_SHARE, _WIDEST_AUROC = 0.5, 0.4
 _NEAR_THE_PREVALENCE = ("prevalence", "majority_accuracy", "mean_risk", "calibration_error")

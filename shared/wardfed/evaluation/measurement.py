@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wardfed.evaluation.parts import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram, parts_of, placed
 from wardfed.evaluation.subgroups import level_names, levels_of
+from wardfed.metrics.histograms import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram, parts_of, placed
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from wardfed.evaluation.denoising import trimmed, without_negatives
 from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Noised
-from wardfed.evaluation.parts import Floats, Histogram
+from wardfed.metrics.histograms import Floats, Histogram
 
 _STEPS, _HALVINGS = 25, 8
 _LEAST_SLOPE, _MOST_SLOPE = 0.05, 5.0

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.models.inputs import Layout
-from wardfed.prediction.explanation_values import level_title, title_of
+from wardfed.explanation.values import level_title, title_of
+from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
 _ROUNDING = 1e-5  # A value that stands on a cut belongs above it, though its feature is float32.
@@ -30,7 +30,7 @@ def group_title(study: Study, variable: str, level: str) -> str:
 
 def levels_of(study: Study, variable: str, summaries: NDArray[np.float32]) -> NDArray[np.intp]:
     """Each example's level, or -1 where the variable was not recorded."""
-    layout, static = Layout(study), study.variables.static
+    layout, static = FeatureLayout(study), study.variables.static
     if variable not in static:
         one_hot = summaries[:, layout.levels[variable]] > 0
         return np.where(one_hot.any(1), one_hot.argmax(1), -1)

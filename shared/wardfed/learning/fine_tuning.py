@@ -10,8 +10,8 @@ from wardfed.errors import UserError
 from wardfed.learning.local import LocalData
 from wardfed.models.directions import Directions
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
 from wardfed.models.weights import get_weights, set_weights
+from wardfed.results.model import TrainedModel
 
 _LEAST_PATIENTS = 50
 _PATIENTS_PER_STEP = 64

@@ -12,7 +12,7 @@ from wardfed.learning.plan import Plan
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.models.inputs import Examples
-from wardfed.models.saved import TrainedModel
+from wardfed.results.model import TrainedModel
 
 
 def train_in_process(
@@ -37,5 +37,5 @@ def train_in_process(
 
 def noised_total(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:
     """What the secure sum would open."""
-    grid = private_sum.grid(len(vectors))
+    grid = private_sum.quantizer(len(vectors))
     return grid.decode(np.sum([grid.encode(vector) for vector in vectors], axis=0, dtype=np.int32))

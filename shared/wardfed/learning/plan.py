@@ -9,10 +9,10 @@ from itertools import cycle, islice
 
 import safetensors.numpy
 
+from wardfed.analyses import feasibility
 from wardfed.errors import UserError
 from wardfed.evaluation.measurement import Measurement
 from wardfed.history import History
-from wardfed.learning import feasibility
 from wardfed.learning.boosting import LeafSums
 from wardfed.learning.cliffs import CLIFF_BINS, OutcomeHistograms
 from wardfed.learning.correlations import Correlations, norm_for
@@ -25,11 +25,11 @@ from wardfed.learning.state import State
 from wardfed.learning.statistics import BINS, Histograms, MeanOfSummaries
 from wardfed.models.inputs import summary_width
 from wardfed.models.network import Network
-from wardfed.models.saved import TrainedModel
 from wardfed.models.weights import parameter_count
 from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share, with_spare_release
 from wardfed.privacy.releases import PrivacyStatement, Release
 from wardfed.privacy.workload import WORKLOAD, Workload
+from wardfed.results.model import TrainedModel
 from wardfed.securesum.checks import block_count
 from wardfed.study.schema import Study
 
@@ -67,7 +67,7 @@ class Plan:
         sums += _evaluation(study, multiplier_for_share(_EVALUATION_SHARE, privacy.epsilon, privacy.delta))
         for private_sum in _distinct(sums):
             for sites in range(study.least_roster, len(study.members) + 1):
-                private_sum.grid(sites)  # A grid that cannot be built is refused before any upload.
+                private_sum.quantizer(sites)  # A grid that cannot be built is refused before any upload.
         releases = _totals(sums)
         statement = PrivacyStatement(
             epsilon=min(privacy.epsilon, math.ceil(1e4 * epsilon_of(releases, privacy.delta)) / 1e4),
@@ -123,7 +123,7 @@ class Plan:
         if not len(state.scores):
             return TrainedModel.of(self.study, self.privacy, state.load_into(Network(self.study)))
         sites = len(history.spans[-1].roster if history else self.study.members)
-        deviation = self.sums[-1].grid(sites).share_deviation * math.sqrt(sites) if self.privacy else 0.0
+        deviation = self.sums[-1].quantizer(sites).share_deviation * math.sqrt(sites) if self.privacy else 0.0
         return evaluated_model(self.study, self.privacy, state, deviation)
 
 

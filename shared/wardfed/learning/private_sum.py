@@ -13,7 +13,7 @@ from wardfed.models.inputs import summary_width
 from wardfed.privacy.clipping import GRADIENT_ROUNDING
 from wardfed.privacy.releases import Release
 from wardfed.privacy.workload import ROW_VALUES, seconds_for
-from wardfed.securesum.grid import NoisyGrid
+from wardfed.securesum.quantizer import NoisyQuantizer
 from wardfed.study.schema import Study
 
 # Noise is sized for this much more than a patient can weigh. The difference pays for the site's workload.
@@ -80,8 +80,8 @@ class PrivateSum(ABC):
         """The noise that the sites' shares must add up to. Zero where `contribute` adds it in full."""
         return self.full_deviation
 
-    def grid(self, sites: int) -> NoisyGrid:
-        return NoisyGrid.for_roster(
+    def quantizer(self, sites: int) -> NoisyQuantizer:
+        return NoisyQuantizer.for_roster(
             bound=self.bound, deviation=self.shared_deviation, sites=sites, colluders=self.study.privacy.colluders
         )
 

@@ -14,9 +14,9 @@ from wardfed.learning.state import State, Vector
 from wardfed.models.batches import Batches
 from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
-from wardfed.models.saved import TrainedModel
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.privacy.workload import seconds_for
+from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
 
 _ROWS_OF_OVERHEAD = 200

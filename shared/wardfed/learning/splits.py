@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
 from wardfed.models.directions import Directions
-from wardfed.models.inputs import Layout
+from wardfed.models.inputs import FeatureLayout
 from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study
 
@@ -41,7 +41,7 @@ def draw_splits(
 def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector) -> tuple[NDArray[np.intp], _Vector]:
     """A column and a threshold for each cliff, whose value is scaled and centred as its number is."""
     numbers, values = cliffs[::3].astype(np.intp), cliffs[1::3]
-    columns = Layout(study).static["first"].start + numbers
+    columns = FeatureLayout(study).static["first"].start + numbers
     shifts, spreads = scales.reshape(2, -1)[:, len(study.variables.series) + numbers]
     weights = np.array([number.weight for number in study.variables.static.values()])[numbers]
     return columns, np.where(values < NEVER, weights * (values - shifts) / spreads - centre[columns], NEVER)
@@ -49,7 +49,7 @@ def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector
 
 def _heights_of_flags(study: Study) -> _Vector:
     """For a column that is either zero or one other value, that value. For the rest, zero."""
-    layout, variables = Layout(study), study.variables
+    layout, variables = FeatureLayout(study), study.variables
     heights = np.zeros(layout.width)
     heights[layout.of_numbers("measured", "measured")] = [number.weight for number in variables.numbers]
     for name, variable in (variables.categories | variables.codes).items():

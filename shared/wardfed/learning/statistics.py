@@ -11,7 +11,7 @@ from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.models.imputation import means_of_recorded
-from wardfed.models.inputs import Examples, Layout
+from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.models.scaling import Scaling
 from wardfed.privacy.clipping import clipped_row_sum
 from wardfed.privacy.workload import seconds_for
@@ -88,7 +88,7 @@ class Histograms(SumOfBins):
 
 def latest_bins(study: Study, examples: Examples, bins: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """For each number in each patient's last row: that row, and the value's bin among those of all the numbers."""
-    rows, layout = examples.starts() + examples.sizes() - 1, Layout(study)
+    rows, layout = examples.starts() + examples.sizes() - 1, FeatureLayout(study)
     latest = examples.summaries[rows]
     weights = latest[:, layout.of_numbers("measured", "measured")]  # Zero where it was not measured.
     patient, number = weights.nonzero()

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.models.inputs import Layout
+from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
 _SIGNS = {"raises": 1, "lowers": -1}
@@ -17,7 +17,7 @@ _SIGNS = {"raises": 1, "lowers": -1}
 
 class Directions:
     def __init__(self, study: Study) -> None:
-        layout, variables = Layout(study), study.variables
+        layout, variables = FeatureLayout(study), study.variables
         # 1 for a feature that may only raise the score as it grows, and −1 for one that may only lower it.
         self.signs = np.zeros(layout.width)
         self._orders: list[tuple[slice, int]] = []

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from wardfed.study.task import Task
 from wardfed.study.variables import MOST_WIDTHS
+from wardfed.tasks.task import Task
 
 
 def patient_losses(task: Task, outputs: Tensor, labels: Tensor) -> Tensor:

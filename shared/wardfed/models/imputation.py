@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from wardfed.models.inputs import Layout
+from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
 # The mean of a variable that fewer have is mostly noise, and is pulled towards zero instead.
@@ -44,7 +44,7 @@ def means_of_recorded(study: Study, means: NDArray[np.float64]) -> NDArray[np.fl
 
 def _owners_and_marks(study: Study) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """For each column, its variable's number from 1, or 0 if it is not imputed; and what makes a flag of it 1."""
-    layout, variables = Layout(study), study.variables
+    layout, variables = FeatureLayout(study), study.variables
     owners, marks = np.zeros(layout.width, np.int64), np.zeros(layout.width)
     for at, (name, number) in enumerate(variables.static.items()):
         first, measured = layout.static["first"].start + at, layout.static["measured"].start + at

@@ -19,7 +19,7 @@ ELAPSED_HOURS = (0, 3, 8, 16, 24, 36, 48, 60, 72, 120, 240)
 Rows = NDArray[np.intp] | NDArray[np.bool_]
 
 
-class Layout:
+class FeatureLayout:
     """Where each feature stands in a row of summaries."""
 
     def __init__(self, study: Study) -> None:
@@ -54,7 +54,7 @@ class Layout:
 
 
 def summary_width(study: Study) -> int:
-    return Layout(study).width
+    return FeatureLayout(study).width
 
 
 def token_shape(study: Study) -> tuple[int, int]:

@@ -5,16 +5,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from wardfed.models.danin import DaninReader
+from wardfed.modalities.documents.mtsan import MtsanReader
+from wardfed.modalities.ecg.danin import DaninReader
+from wardfed.models.backbones.layers import sequence_layers
 from wardfed.models.directions import Directions
 from wardfed.models.forest import Forest
 from wardfed.models.heads import class_tilt
 from wardfed.models.imputation import Imputation
 from wardfed.models.inputs import summary_width, token_width
 from wardfed.models.link import Link
-from wardfed.models.mtsan import MtsanReader
 from wardfed.models.scaling import Scaling
-from wardfed.models.sequences import sequence_layers
 from wardfed.study.schema import Study
 
 # Each turns plain summaries, and tokens of its own kind, into `width` features for the head.

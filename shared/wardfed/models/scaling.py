@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from wardfed.models.inputs import Layout
+from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 from wardfed.study.variables import MOST_WIDTHS, Number
 
@@ -46,7 +46,7 @@ class Scaling(nn.Module):
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self._layout, self._series = Layout(study), len(study.variables.series)
+        self._layout, self._series = FeatureLayout(study), len(study.variables.series)
         self._changes_nothing = study.variables.scaling == "reference"
         self.register_buffer("scales", torch.zeros(2 * len(study.variables.numbers)))
 

@@ -10,7 +10,7 @@ from torch import nn
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.models.danin import DaninReader
+from wardfed.modalities.ecg.danin import DaninReader
 from wardfed.models.network import Network
 from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study

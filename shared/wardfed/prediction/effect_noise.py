@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.models.imputation import means_of_recorded
-from wardfed.models.inputs import Layout
-from wardfed.models.saved import TrainedModel
-from wardfed.study.task import Level
+from wardfed.models.inputs import FeatureLayout
+from wardfed.results.model import TrainedModel
 from wardfed.study.variables import MOST_WIDTHS
+from wardfed.tasks.task import Level
 
 _DEVIATIONS = 3  # Of the linear path. Trees and hidden layers add noise, so they are about two of the whole model.
 _ADAM_DEVIATIONS = 3  # Adam divides a weak gradient by its noise plus `adam_epsilon`, which is twice that.
@@ -25,7 +25,7 @@ class EffectNoise:
 
     def __init__(self, model: TrainedModel) -> None:
         study, network = model.study, model.scorer
-        self._variables, self._layout = study.variables, Layout(study)
+        self._variables, self._layout = study.variables, FeatureLayout(study)
         centre = network.centre.double().numpy()
         self._means = centre if study.variables.imputation == "mean" else means_of_recorded(study, centre)
         self._scales = network.scaling.scales.double().view(2, -1).T[len(study.variables.series) :].tolist()

@@ -15,11 +15,11 @@ import torch
 from wardfed.errors import RunFailed, UserError
 from wardfed.files import refuse_to_replace, replace_file, writing_to
 from wardfed.models.inputs import Examples, summary_width, token_shape
-from wardfed.models.saved import TrainedModel
 from wardfed.prediction.onnx_graph import Graph
 from wardfed.prediction.onnx_inputs import column_names, feed_of
+from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
-from wardfed.study.task import MOST_TOKENS
+from wardfed.tasks.task import MOST_TOKENS
 
 TOLERANCE = 1e-5
 _OPSET = 18

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from wardfed.models.backbones.layers import LSTMLayer
 from wardfed.models.heads import predictions
-from wardfed.models.saved import TrainedModel
-from wardfed.models.sequences import LSTMLayer
+from wardfed.results.model import TrainedModel
 
 
 class Graph(nn.Module):

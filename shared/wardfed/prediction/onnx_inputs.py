@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.models.inputs import ELAPSED_HOURS, TOTALLED_SUMMARIES, Examples, Layout, token_width
-from wardfed.study.beat_measures import MEASURES
-from wardfed.study.beats import BEFORE, SAMPLES
+from wardfed.modalities.ecg.measures import MEASURES
+from wardfed.modalities.ecg.settings import BEFORE, SAMPLES
+from wardfed.models.inputs import ELAPSED_HOURS, TOTALLED_SUMMARIES, Examples, FeatureLayout, token_width
 from wardfed.study.schema import Study
 
 
@@ -32,7 +32,7 @@ def feed_of(study: Study, examples: Examples) -> Feed:
 
 def column_names(study: Study) -> dict[str, list[str]]:
     """Along each input's last axis."""
-    layout, variables = Layout(study), study.variables
+    layout, variables = FeatureLayout(study), study.variables
     blocks: list[tuple[slice, Iterable[object], str]] = [
         *((block, variables.series, f"{{}}.{summary}") for summary, block in layout.series.items()),
         *((block, variables.static, f"{{}}.{summary}") for summary, block in layout.static.items()),

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.data.features import build_examples
-from wardfed.data.problems import listed, problems
-from wardfed.data.store import EventStore
-from wardfed.data.tally import Tally
+from wardfed.checking.faults import faults, unread_codes
+from wardfed.checking.problems import listed, problems
+from wardfed.data.cohort.tally import Tally
+from wardfed.data.ingestion.store import EventStore
 from wardfed.errors import UserError
-from wardfed.models.encoder import encoder_for
-from wardfed.models.inputs import Examples, Layout
-from wardfed.models.saved import TrainedModel
-from wardfed.prediction.faults import faults, unread_codes
+from wardfed.modalities.clinical.encoder import encoder_for
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.models.inputs import Examples, FeatureLayout
+from wardfed.results.model import TrainedModel
 
 
 class Predictor:
@@ -56,7 +56,7 @@ class Predictor:
 
         The hours of a stay count together, since an hourly model has learnt what an empty first hour means.
         """
-        presence = Layout(self.study).presence(examples.summaries)
+        presence = FeatureLayout(self.study).presence(examples.summaries)
         variables = self.study.variables
         if variables.series:
             presence[:, len(variables.series) : len(variables.numbers) + len(variables.categories)] = False

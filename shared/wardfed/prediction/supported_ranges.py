@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from wardfed.models.saved import TrainedModel
 from wardfed.models.scaling import public_scales
+from wardfed.results.model import TrainedModel
 from wardfed.study.variables import MOST_WIDTHS, Number
 
 _DEVIATIONS = 3

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from wardfed.privacy.layer_gradients import RULES, Explicit, PatientGradients
+from wardfed.privacy.layer_gradients import RULES, PatientGradients, PerSampleGradient
 from wardfed.privacy.precision import use_full_float32
 
 # Runs the network on a batch and returns one loss per patient. Every layer must see patients on its
@@ -28,7 +28,7 @@ GRADIENT_ROUNDING = 1 + 2.0**-12
 
 def clipped_row_sum(rows: NDArray[np.floating], clip_norm: float) -> NDArray[np.float64]:
     """The sum of one clipped row per patient."""
-    return _clipped_sum([_measured(Explicit(torch.from_numpy(rows).double()))], clip_norm).numpy()
+    return _clipped_sum([_measured(PerSampleGradient(torch.from_numpy(rows).double()))], clip_norm).numpy()
 
 
 def clipped_gradient_sum(network: nn.Module, losses: PatientLosses, clip_norm: float) -> Tensor:
@@ -99,7 +99,7 @@ def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
     hooked = GradSampleModule(network, loss_reduction="sum")
     try:
         losses().sum().backward()
-        return {one: _measured(Explicit(one.grad_sample.flatten(1))) for one in hooked.parameters()}
+        return {one: _measured(PerSampleGradient(one.grad_sample.flatten(1))) for one in hooked.parameters()}
     finally:
         hooked.zero_grad(set_to_none=True)
         hooked.to_standard_module()

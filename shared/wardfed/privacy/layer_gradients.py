@@ -15,7 +15,7 @@ _LONGEST_PLAIN_NORM = 2048
 
 
 @dataclass(frozen=True)
-class Explicit:
+class PerSampleGradient:
     """One row of gradient per patient."""
 
     rows: Tensor
@@ -31,7 +31,7 @@ class Explicit:
 
 
 @dataclass(frozen=True)
-class Factored:
+class GhostGradient:
     """A weight's gradient, the sum over tokens of backprop ⊗ input, which is never built per patient."""
 
     inputs: Tensor
@@ -41,7 +41,9 @@ class Factored:
         """Never too small, though a factor underflows or tokens cancel: the worst rounding is added back."""
         factors = self.inputs, self.backprops
         if self.inputs.shape[1] == 1:
-            inputs, backprops = (Explicit(one[:, 0]).squared_norms() + one.shape[2] * _LEAST_NORMAL for one in factors)
+            inputs, backprops = (
+                PerSampleGradient(one[:, 0]).squared_norms() + one.shape[2] * _LEAST_NORMAL for one in factors
+            )
             return inputs * backprops
         inputs, backprops = (one.bmm(one.mT) for one in factors)
         for products, factor in zip((inputs, backprops), factors, strict=True):
@@ -63,17 +65,17 @@ def _finite_float64(values: Tensor) -> Tensor:
     return values.to(torch.float64, copy=True).nan_to_num_(0, 0, 0)
 
 
-PatientGradients = Explicit | Factored
+PatientGradients = PerSampleGradient | GhostGradient
 _Found = Iterator[tuple[Tensor, PatientGradients]]
 
 
 def _linear(layer: nn.Linear, inputs: Tensor, backprops: Tensor) -> _Found:
     if layer.weight.numel() <= _direct_limit(inputs.shape[1], layer):
-        yield layer.weight, Explicit(backprops.mT.bmm(inputs).flatten(1))
+        yield layer.weight, PerSampleGradient(backprops.mT.bmm(inputs).flatten(1))
     else:
-        yield layer.weight, Factored(inputs, backprops)
+        yield layer.weight, GhostGradient(inputs, backprops)
     if layer.bias is not None:
-        yield layer.bias, Explicit(backprops.sum(1))
+        yield layer.bias, PerSampleGradient(backprops.sum(1))
 
 
 def _direct_limit(tokens: int, layer: nn.Linear) -> int:

@@ -8,7 +8,7 @@ from tenseal import sealapi
 
 from wardfed.errors import Code, Refusal
 from wardfed.securesum.ckks import BLOCK_WORDS, SCALE, context, seal_file
-from wardfed.securesum.wide import from_limbs, to_limbs
+from wardfed.securesum.limbs import from_limbs, to_limbs
 
 # Over eight deviations of an honest error at the most sites.
 _MOST_RESIDUAL = 0.3

@@ -17,8 +17,8 @@ import zstandard
 from tenseal import sealapi
 
 from wardfed.errors import Code, Refusal
+from wardfed.securesum.limbs import DIGITS, LIMBS
 from wardfed.securesum.packing import packed, packed_size, unpacked
-from wardfed.securesum.wide import DIGITS, LIMBS
 
 DEGREE = 4096
 PRIME_BITS = 56  # As many as packing.py keeps.

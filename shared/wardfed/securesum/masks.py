@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.privacy.randomness import KeyedWords
-from wardfed.securesum.wide import carried
+from wardfed.securesum.limbs import carried
 
 _BLOCKS_IN_CACHE = 4
 

@@ -11,15 +11,15 @@ from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
+from wardfed.modalities.documents.settings import Mtsan, check_documents
+from wardfed.modalities.ecg.settings import Danin, check_beats
 from wardfed.privacy.units import Unit
 from wardfed.settings import AnyCase, Settings
 from wardfed.strict_json import parse_json
-from wardfed.study.beats import Danin, check_beats
-from wardfed.study.documents import Mtsan, check_documents
-from wardfed.study.start import Start
-from wardfed.study.task import MOST_TOKENS, Task
 from wardfed.study.trees import Trees
 from wardfed.study.variables import Notes, Variables, Wording
+from wardfed.study.warm_start import WarmStart
+from wardfed.tasks.task import MOST_TOKENS, Task
 
 MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
@@ -62,7 +62,7 @@ class Training(Settings):
     momentum: float = Field(default=0.7, ge=0, lt=1)
     local_epochs: int = Field(default=1, ge=1, le=1000)
     proximal: float = Field(default=0.0, ge=0, le=1e3)
-    init: Start | None = None
+    init: WarmStart | None = None
 
     @property
     def steps_per_round(self) -> int:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from wardfed.dictionary.schema import EventCode
+from wardfed.modalities.ecg.settings import Beats
 from wardfed.settings import AnyCase, Range, Settings
-from wardfed.study.beats import Beats
-from wardfed.study.task import Levels, Lookback
+from wardfed.tasks.task import Levels, Lookback
 
 MOST_WIDTHS = 3.0  # A value is cut this many reference widths from normal.
 _MOST_EXPONENT = 700  # Its power still fits a float.

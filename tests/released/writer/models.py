@@ -5,16 +5,16 @@ import json
 import numpy as np
 import polars as pl
 import safetensors.numpy
-
-from tests.prediction.small_models import NOTES, TASKS, VARIABLES, small_events
 from tests.report.beats import beat_events, beat_study
-from tests.support import events_of, study_of
 from wardfed.data.features import build_examples
 from wardfed.learning.feasibility import estimates
+from wardfed.study.start import Start
+
+from tests.prediction.small_models import NOTES, TASKS, VARIABLES, small_events
+from tests.support import events_of, study_of
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.models.inputs import Examples, summary_width, token_shape
-from wardfed.study.start import Start
 from wardfed_coordinator import api
 
 # What JSON can write in more than one way.

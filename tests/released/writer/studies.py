@@ -2,8 +2,9 @@
 
 import json
 
-from tests.released.parties import SITES, Parties
 from wardfed.study.loading import TEMPLATES, load_study
+
+from tests.released.parties import SITES, Parties
 
 
 def write(folder):

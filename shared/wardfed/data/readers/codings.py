@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
-from wardfed.data.findings import Findings
+from wardfed.data.ingestion.findings import Findings
 from wardfed.data.mapping import Mapping
 from wardfed.dictionary.lookup import Dictionary
 from wardfed.naming import plain_name

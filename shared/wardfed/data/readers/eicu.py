@@ -10,13 +10,13 @@ from functools import partial
 
 import polars as pl
 
-from wardfed.data import spelling
+from wardfed.data import parsing
 from wardfed.data.events import ALIVE, DIED, NOMINAL_ADMISSION, UNKNOWN
-from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.files.tables import Table
+from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.ingestion.source import Feed, Source, coded
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import Batches, dropping, named, number_or_text
-from wardfed.data.source import Feed, Source, coded
-from wardfed.data.tables import Table
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
@@ -53,9 +53,9 @@ def _unit_stays(tables: list[Table], source: Source) -> pl.DataFrame:
     ids = ["uniquepid", _HOSPITAL_STAY, _STAY]
     rows = pl.concat(
         rows.select(
-            *(spelling.identifiers(rows[column]) for column in ids),
-            *(spelling.numbers(rows[column], source.mapping) for column in _OFFSETS),
-            *(spelling.texts(rows[column]) for column in _DETAILS),
+            *(parsing.identifiers(rows[column]) for column in ids),
+            *(parsing.numbers(rows[column], source.mapping) for column in _OFFSETS),
+            *(parsing.texts(rows[column]) for column in _DETAILS),
         )
         for rows in (table.read([*ids, *_OFFSETS], _DETAILS) for table in tables)
     ).unique()
@@ -139,11 +139,11 @@ class _TimeLine:
     ) -> Batches:
         """With their patient and their `minute`. What was `entered` later than its offset counts from then."""
         for rows in table.batches([_STAY, offset, *columns], [*optional, *filter(None, [entered])]):
-            minutes = spelling.numbers(rows[offset], self.mapping)
+            minutes = parsing.numbers(rows[offset], self.mapping)
             if entered:
-                entry = spelling.numbers(rows[entered], self.mapping)
+                entry = parsing.numbers(rows[entered], self.mapping)
                 minutes = entry.zip_with((entry > minutes).fill_null(False), minutes)
-            rows = rows.with_columns(spelling.identifiers(rows[_STAY]), minute=minutes)
+            rows = rows.with_columns(parsing.identifiers(rows[_STAY]), minute=minutes)
             rows = rows.join(self.stays, on=_STAY, how="left").with_columns(pl.col("minute") + pl.col("unit_start"))
             rows = dropping(rows, pl.col("unit_start").is_null(), UNKNOWN_STAY)
             yield dropping(rows, pl.col(offset).is_null(), NO_TIME)

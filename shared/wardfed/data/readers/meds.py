@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from wardfed.data import spelling
-from wardfed.data.clock import may_be_date, start_of_day
+from wardfed.data import parsing
 from wardfed.data.events import UNKNOWN
-from wardfed.data.findings import NO_VALUE, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.files.discovery import SourceFile
+from wardfed.data.files.tables import Table
+from wardfed.data.ingestion.findings import NO_VALUE, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.rows import Batches, dropping, number_or_text, timed
-from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import SourceFile
-from wardfed.data.tables import Table
+from wardfed.data.rules.clock import may_be_date, start_of_day
 from wardfed.errors import UserError
 
 _MOST_DESCRIPTION_BYTES = 2**20
@@ -151,7 +151,7 @@ def _measured(rows: pl.DataFrame) -> Batches:
 
 def _stated(rows: pl.DataFrame) -> pl.DataFrame:
     code = pl.col("code")
-    ids = (pl.when(code == event).then(pl.lit(spelling.identifiers(rows[column]))) for event, column in _IDS.items())
+    ids = (pl.when(code == event).then(pl.lit(parsing.identifiers(rows[column]))) for event, column in _IDS.items())
     text = pl.when(code.is_in(["gender", "hospital_discharge"])).then(pl.col("text_value").cast(pl.String))
     word = pl.col("word")
     rows = rows.with_columns(value=pl.coalesce(pl.when(word != UNKNOWN).then(word), *ids, text, word))

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import polars as pl
 
-from wardfed.data import spelling
-from wardfed.data.clock import start_of_day
+from wardfed.data import parsing
 from wardfed.data.events import ALIVE, DIED
-from wardfed.data.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.files.tables import Table
+from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.rows import Batches, dropping, named, number_or_text, timed
-from wardfed.data.source import Feed, Source
-from wardfed.data.tables import Table
+from wardfed.data.rules.clock import start_of_day
 from wardfed.errors import UserError
 
 REQUIRED = ("patients", "admissions", "icustays")
@@ -52,7 +52,7 @@ class Records:
         for table in (table for name in LABELS for table in self.tables.get(name, [])):
             with suppress(UserError):  # No event depends on it.
                 items = table.read(["itemid", "label"], ["fluid"])
-                codes = "mimic/" + spelling.identifiers(items["itemid"])
+                codes = "mimic/" + parsing.identifiers(items["itemid"])
                 for code, label, fluid in zip(codes, items["label"], items["fluid"], strict=True):
                     if label and code in findings.unmapped:
                         is_plain = (fluid or "blood").lower() == "blood"
@@ -60,7 +60,7 @@ class Records:
 
     def patients(self, table: Table, columns: Sequence[str], birth: Callable[[pl.DataFrame], pl.Series]) -> Batches:
         for rows in table.batches(["subject_id", "gender", *columns], ["dod"]):
-            rows = rows.with_columns(subject_id=spelling.identifiers(rows["subject_id"]))
+            rows = rows.with_columns(subject_id=parsing.identifiers(rows["subject_id"]))
             yield self._moments(rows.with_columns(born=birth(rows)), "birth", "born")
             yield named(rows, "gender", "gender")
             yield self._deaths(rows.join(self._admissions.drop_nulls("death"), on="subject_id", how="anti"), "dod")
@@ -68,7 +68,7 @@ class Records:
     def admissions(self, table: Table) -> Batches:
         flag = "hospital_expire_flag"
         for rows in table.batches(["subject_id", "hadm_id", "admittime", "dischtime"], ["deathtime", flag]):
-            number = pl.lit(spelling.numbers(rows[flag], self.source.mapping))
+            number = pl.lit(parsing.numbers(rows[flag], self.source.mapping))
             status = (
                 pl.when(_is_among(flag, _YES) | (number == 1))
                 .then(pl.lit(DIED))
@@ -76,13 +76,13 @@ class Records:
                 .then(pl.lit(ALIVE))
                 .otherwise(self.source.statuses.of(rows[flag]))
             )
-            yield self._moments(rows, "hospital_admission", "admittime", spelling.identifiers(rows["hadm_id"]))
+            yield self._moments(rows, "hospital_admission", "admittime", parsing.identifiers(rows["hadm_id"]))
             yield self._moments(rows, "hospital_discharge", "dischtime", status)
             yield self._deaths(rows, "deathtime")
 
     def icu_stays(self, table: Table, stay_id: str) -> Batches:
         for rows in table.batches(["subject_id", stay_id, "intime", "outtime"], ["first_careunit"]):
-            yield self._moments(rows, "icu_admission", "intime", spelling.identifiers(rows[stay_id]))
+            yield self._moments(rows, "icu_admission", "intime", parsing.identifiers(rows[stay_id]))
             yield self._moments(rows, "icu_discharge", "outtime")
             wards = self._when_known(named(rows, "icu_type", "first_careunit"), ["intime"], midnight_is_date=False)
             yield wards.with_columns(time=start_of_day(pl.col("time")))
@@ -101,7 +101,7 @@ class Records:
         keys = ["subject_id", "hadm_id"]
         discharges = self._admissions.group_by(keys).agg(time=pl.col("discharge").max(), is_known=pl.lit(True))
         for rows in table.batches([*keys, code]):
-            rows = rows.with_columns(spelling.identifiers(rows[key]) for key in keys)
+            rows = rows.with_columns(parsing.identifiers(rows[key]) for key in keys)
             rows = dropping(rows.join(discharges, on=keys, how="left"), pl.col("is_known").is_null(), UNKNOWN_STAY)
             yield timed(named(rows, "diagnosis", code))
 
@@ -142,7 +142,7 @@ class Records:
         return timed(self._on_clock(rows))
 
     def _deaths(self, rows: pl.DataFrame, time: str) -> pl.DataFrame:
-        return self._moments(rows.filter(spelling.texts(rows[time]).is_not_null()), "death", time)
+        return self._moments(rows.filter(parsing.texts(rows[time]).is_not_null()), "death", time)
 
     @cached_property
     def _admissions(self) -> pl.DataFrame:
@@ -151,8 +151,8 @@ class Records:
             for table in self.tables["admissions"]:
                 found += (
                     rows.select(
-                        spelling.identifiers(rows["subject_id"]),
-                        spelling.identifiers(rows["hadm_id"]),
+                        parsing.identifiers(rows["subject_id"]),
+                        parsing.identifiers(rows["hadm_id"]),
                         discharge=self._times(rows, "dischtime"),
                         death=self._times(rows, "deathtime"),
                     )

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
-from wardfed.data.source import Feed, Source
 
 _OPTIONAL = ("chartevents", "labevents", "outputevents", "diagnoses_icd", "prescriptions", "noteevents")
 

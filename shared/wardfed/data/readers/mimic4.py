@@ -5,10 +5,10 @@ from functools import partial
 
 import polars as pl
 
-from wardfed.data import spelling
+from wardfed.data import parsing
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
-from wardfed.data.source import Feed, Source
 
 _OPTIONAL = (
     *("chartevents", "labevents", "outputevents", "diagnoses_icd"),
@@ -40,5 +40,5 @@ def read(source: Source) -> Iterator[Feed]:
 
 def _birth(mapping: Mapping, rows: pl.DataFrame) -> pl.Series:
     """As text, so that an impossible year is counted as an unreadable time."""
-    year = spelling.numbers(rows["anchor_year"], mapping) - spelling.numbers(rows["anchor_age"], mapping)
+    year = parsing.numbers(rows["anchor_year"], mapping) - parsing.numbers(rows["anchor_age"], mapping)
     return year.cast(pl.Int32, strict=False).cast(pl.String) + "-01-01 00:00:00"

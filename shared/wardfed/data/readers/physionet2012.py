@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
-from wardfed.data.delimited import Rows, read_rows
 from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION, UNKNOWN
-from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import ARCHIVE_SUFFIXES, TextFile, archived_files, files_under
+from wardfed.data.files.delimited import Rows, read_rows
+from wardfed.data.files.discovery import ARCHIVE_SUFFIXES, TextFile, archived_files, files_under
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
 from wardfed.naming import plain_name

@@ -8,10 +8,10 @@ from itertools import islice
 
 import polars as pl
 
-from wardfed.data.delimited import read_rows
 from wardfed.data.events import NOMINAL_ADMISSION
-from wardfed.data.source import Feed, Source
-from wardfed.data.source_files import SourceFile
+from wardfed.data.files.delimited import read_rows
+from wardfed.data.files.discovery import SourceFile
+from wardfed.data.ingestion.source import Feed, Source
 from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
 

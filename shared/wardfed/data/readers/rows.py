@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from wardfed.data import spelling
-from wardfed.data.findings import NO_TIME, NO_VALUE, UNREADABLE_TIME
+from wardfed.data import parsing
+from wardfed.data.ingestion.findings import NO_TIME, NO_VALUE, UNREADABLE_TIME
 
 Batches = Iterator[pl.DataFrame]
 
@@ -27,7 +27,7 @@ def timed(rows: pl.DataFrame) -> pl.DataFrame:
 
 def named(rows: pl.DataFrame, code: str, text: str) -> pl.DataFrame:
     """Events that are nothing without their text, such as a drug's name."""
-    rows = rows.with_columns(code=pl.lit(code), value=spelling.texts(rows[text]))
+    rows = rows.with_columns(code=pl.lit(code), value=parsing.texts(rows[text]))
     return dropping(rows, pl.col("value").is_null(), NO_VALUE)
 
 

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from wardfed.data.clock import start_of_day
 from wardfed.data.events import DIED, UNKNOWN
-from wardfed.data.findings import NO_TIME, NO_VALUE, PART_OF_STAY, UNREADABLE_TIME
+from wardfed.data.ingestion.findings import NO_TIME, NO_VALUE, PART_OF_STAY, UNREADABLE_TIME
+from wardfed.data.rules.clock import start_of_day
 
 _START, _END, _DROPPED = pl.col("start"), pl.col("end"), pl.col("dropped")
 _NOTHING = pl.lit(None, pl.String)

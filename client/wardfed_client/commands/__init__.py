@@ -1,0 +1,1 @@
+"""`wardfed site`, and what its commands show."""

@@ -1,0 +1,169 @@
+"""A study in plain words, for the person who decides whether the hospital takes part."""
+
+import textwrap
+from collections.abc import Mapping
+
+from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, example_noun, held_out_noun, reads_documents, unit_noun
+from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
+from wardfed.study.schema import Study
+from wardfed.tasks.task import Task
+from wardfed_client.config import DataSet
+from wardfed_client.ledger.state import Account, LedgerState
+from wardfed_client.records.data_set import Cohort
+from wardfed_proto.endpoints import printable
+
+_INDENT = 14
+
+
+def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState, cohort: Cohort, runs: int) -> str:
+    proposed, study = account.proposed, account.study
+    cost, task, privacy = proposed.cost, study.task, study.privacy
+    units = f"{unit_noun(study)}s"
+    protection = f"It holds against the aggregator together with up to {privacy.colluders} of the other sites."
+    if privacy.colluders == 0:
+        protection = "It does NOT hold against the other sites, each of which knows its own share of the noise."
+    if study.exposes_updates:
+        protection += (
+            f" With only {study.least_roster} sites, they could work out this site's update: only ε protects it."
+        )
+    whose = f", of {len(set(cohort.examples.patient_ids)):,} patients" * (cost.unit != PATIENT)
+    result = f"The model, of {proposed.parameters:,} parameters,"
+    if not study.trains:
+        result = "No model is trained. The noised total of all sites' cohort sizes, outcomes and coverage"
+    return _paragraphs(
+        {
+            "Study": f"{study.name}, proposed by {proposed.coordinator} as run {proposed.run}.",
+            "Its words": printable(study.description) or "None.",
+            "Digest": proposed.study_digest,
+            "Predicts" if study.trains else "Asks about": _task_in_words(study),
+            "Includes": "; ".join(_rule_in_words(name, study) for name in task.include) or "Everyone.",
+            "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}{_screen_in_words(study, limits)}",
+            units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
+            f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
+            f"of which {cohort.found_opt_outs:,} are in the records and are left out.",
+            **({"Held out": _evaluation_in_words(study)} if study.evaluates else {}),
+            "What leaves": f"Up to {proposed.sums:,} noised, masked and encrypted sums over these {units}: "
+            f"{', '.join(release.name for release in cost.releases)}. No record, exact count or error text. "
+            f"{result} goes to {proposed.coordinator} and to the sites.",
+            "Cost": f"ε = {cost.epsilon:g} and δ = {cost.delta:g} per {cost.unit}, for each run. {protection}",
+            **_warnings(study, data_set, book, cohort),
+            "Budget": _budget_in_words(cost.unit, data_set, limits, book),
+            "Sites": f"{', '.join(study.members)}. A round needs at least {study.least_roster} of them.",
+            "Approval": f"For {runs} run{'s' * (runs > 1)} of exactly this study, on exactly these {units}, less "
+            "any who opt out later. A run that begins costs its whole ε. `wardfed site withdraw` ends it.",
+        }
+    )
+
+
+def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) -> dict[str, str]:
+    unit, warnings = study.privacy.unit, {}
+    if meaning := SMALLER_UNITS.get(unit):
+        warnings["Unit"] = f"The unit is the {unit}, NOT the patient. {meaning}"
+        warnings["No bound"] = "Once this study sends anything, patients have no bound in this data set, for good."
+    elif reads_documents(study):
+        warnings["Unit"] = DOCUMENT_AS_UNIT
+    if study.training.init:
+        warnings["Start"] = "It starts from weights that the coordinator chose. This site cannot check their origin."
+    if len(cohort.examples.starts()) > (most := study.privacy.most_patients_per_site):
+        warnings["Too many"] = (
+            f"The study expects at most {most:,} at a site, so its results could be wrong. "
+            "Ask the coordinator to remove privacy.most_patients_per_site from it."
+        )
+    if data_set in book.unbounded:
+        warnings["No bound"] = no_bound(data_set) + " This ε limits only what this study adds." * (unit == PATIENT)
+    return warnings
+
+
+def _budget_in_words(unit: str, data_set: str, limits: DataSet, book: LedgerState) -> str:
+    spent = book.spent_on(data_set, unit)
+    amounts = f"ε = {spent.epsilon:g} of {limits.epsilon:g} and δ = {spent.delta:g} of {limits.delta:g}"
+    if unit != PATIENT:
+        return f"{amounts} are spent so far per {unit}, which is counted apart from the total per patient."
+    return f"{amounts} are spent so far{', by patient-level runs alone' * (data_set in book.unbounded)}."
+
+
+def _task_in_words(study: Study) -> str:
+    task = study.task
+    levels = task.classes or [*task.positive, *task.negative]
+    what = {
+        "value": task.outcome + (f" ({', '.join(map(repr, levels))})" if task.kind != "regression" else ""),
+        "occurs": f"Whether {task.outcome} occurs",
+        "days-until": f"The days until {task.outcome}",
+    }[task.label]
+    if study.variables.beats:
+        return f"{what}, for each {example_noun(study)}."
+    event = f"{'each' if task.examples == 'each' else 'the first'} {task.index_event}"
+    if _has_no_follow_up(task):
+        return f"{what}, as recorded at {event} of a patient."
+    if task.is_hourly:
+        when = f"at each of up to {task.window_hours} hours after {event}"
+    else:
+        when = f"from the {task.window_hours} hours after {event}" if task.window_hours else f"at {event}"
+    before = f" and the {task.lookback_hours:,} hours before it" * bool(task.lookback_hours)
+    gap = f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
+    ends = f" Follow-up ends at {', '.join(task.end_events)}." * bool(task.end_events)
+    horizon = f" The outcome is looked for over {task.horizon_hours:,} hours."
+    if task.label != "value":
+        horizon += f" Its values {', '.join(map(repr, task.negative))} do not count." * bool(task.negative)
+        competing = f", unless {' or '.join(task.competing_events)} came first" * bool(task.competing_events)
+        horizon += f" Whoever is not followed up for that long is left out{competing}."
+    elif task.is_hourly:
+        horizon = ""
+    return f"{what}, {when}{before}.{gap}{horizon}{ends}"
+
+
+def _has_no_follow_up(task: Task) -> bool:
+    """As in a table, where the inputs and the outcome stand in one row."""
+    hours = task.span_hours + task.gap_hours + task.horizon_hours
+    return task.label == "value" and not (hours or task.is_hourly) and set(task.end_events) <= {"death"}
+
+
+def _evaluation_in_words(study: Study) -> str:
+    subgroups = f", overall and by {', '.join(study.evaluation.subgroups)}" * bool(study.evaluation.subgroups)
+    return (
+        f"About {100 * study.evaluation.holdout:g}% of the {held_out_noun(study)}s are not trained on. "
+        f"The model is judged on those, by noised histograms of its scores and their outcomes{subgroups}. "
+        "The sites' total goes out with the model."
+    )
+
+
+def _variables_in_words(study: Study) -> str:
+    lookbacks = study.variables.lookbacks
+    return ", ".join(
+        f"{name} (from {lookbacks[name]:,} hours before)" if name in lookbacks else name
+        for name in study.variables.names
+    )
+
+
+def _rule_in_words(name: str, study: Study) -> str:
+    rule = study.task.include[name]
+    if rule.between:
+        return f"{name} from {rule.between[0]:g} to {rule.between[1]:g}"
+    if study.is_code_set(name):
+        prefixes = " or ".join(map(repr, rule.one_of or rule.none_of))
+        return f"{'some' if rule.one_of else 'no'} {name} up to the window's end begins with {prefixes}"
+    return f"{name} is {'one' if rule.one_of else 'none'} of {', '.join(map(repr, rule.one_of or rule.none_of))}"
+
+
+def _notes_in_words(study: Study, data_set: DataSet) -> str:
+    if not (notes := study.embedded_notes):
+        return ""
+    if not data_set.notes:
+        return " No encoder reads this data set's text, and what is mapped to `note` is withheld."
+    return f" The text of notes is read here by the encoder {notes.encoder}, which approving fetches if need be."
+
+
+def _screen_in_words(study: Study, data_set: DataSet) -> str:
+    if not (study.variables.notes and data_set.notes and data_set.screen):
+        return ""
+    classes = " or ".join(map(str, data_set.screen.keep_out))
+    return f" Notes that the site's screen labels {classes}, or cannot judge, are kept out."
+
+
+def _paragraphs(parts: Mapping[str, str]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            text, 100, initial_indent=f"{title:<{_INDENT}}", subsequent_indent=" " * _INDENT, break_on_hyphens=False
+        )
+        for title, text in parts.items()
+    )

@@ -1,0 +1,191 @@
+"""What the ledger's entries add up to. It is worked out from them alone, so there is no total to edit."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from wardfed.errors import Code, Refusal
+from wardfed.privacy.units import PATIENT, UNITS
+from wardfed.study.schema import Study
+from wardfed_client.ledger import entries
+from wardfed_client.ledger.entries import Event, Spending, data_set_and_unit, total_name
+
+
+@dataclass
+class Account:
+    """One run."""
+
+    proposed: entries.Proposed
+    data_set: str | None = None  # Set once its cost is reserved.
+    approval: entries.Approved | None = None  # The one that it uses up, unless a rule approved it.
+    is_refundable: bool = True
+    is_bounded: bool = False  # Its workload has been drawn.
+    last_charge: entries.Charged | None = None
+    charges: int = 0
+    readmissions: int = 0
+    finished: entries.Finished | None = None
+    closed: bool = False
+    stopped: Code | None = None  # By this site.
+    carried: bool = False  # Its cost is part of a reconciled total.
+
+    @cached_property
+    def study(self) -> Study:
+        return Study.from_bytes(self.proposed.study)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.closed or self.stopped or self.finished)
+
+    @property
+    def is_running(self) -> bool:
+        return self.is_open and self.data_set is not None
+
+    @property
+    def has_begun(self) -> bool:
+        """Something of its patients may have left, so they and its draws are fixed."""
+        return self.is_bounded or self.charges > 0
+
+    @property
+    def holds_reservation(self) -> bool:
+        """For good, since the time of even the first answer shows the run's workload."""
+        return not self.carried and (self.is_running or self.charges > 0 or not self.is_refundable)
+
+    def readmits(self, roster: Collection[str]) -> bool:
+        """Whether the roster has a site that the last attempt's lacked."""
+        return self.last_charge is not None and not set(roster) <= set(self.last_charge.roster)
+
+
+@dataclass
+class LedgerState:
+    accounts: dict[str, Account] = field(default_factory=dict)
+    decisions: dict[str, entries.Approved | entries.Refused] = field(default_factory=dict)
+    carried: entries.Memory = field(default_factory=entries.Memory)
+    rule_suspended: bool = False  # From a reconciliation until a person next approves.
+    unbounded: set[str] = field(default_factory=set)  # The data sets whose patients no ε protects any more.
+
+    def account(self, run: str) -> Account:
+        if run not in self.accounts:
+            raise Refusal(Code.UNKNOWN_RUN)
+        return self.accounts[run]
+
+    def running(self, run: str) -> Account:
+        account = self.account(run)
+        if not account.is_running:
+            raise Refusal(account.stopped or Code.OUT_OF_ORDER)
+        return account
+
+    def totals(self) -> dict[str, Spending]:
+        """By `total_name`. Costs are added plainly, which holds even if a study depends on earlier results."""
+        costs = {name: [(total.epsilon, total.delta)] for name, total in self.carried.spent.items()}
+        for account in self.accounts.values():
+            if account.data_set and account.holds_reservation:
+                cost = account.proposed.cost
+                costs.setdefault(total_name(account.data_set, cost.unit), []).append((cost.epsilon, cost.delta))
+        totals = {name: map(math.fsum, zip(*parts, strict=True)) for name, parts in costs.items()}
+        return {name: Spending(epsilon=epsilon, delta=delta) for name, (epsilon, delta) in totals.items()}
+
+    def spent_on(self, data_set: str, unit: str) -> Spending:
+        return self.totals().get(total_name(data_set, unit), Spending())
+
+    def spent(self) -> dict[str, Spending]:
+        """Per patient, for each data set that has spent anything in any unit."""
+        return {data_set: self.spent_on(data_set, PATIENT) for data_set, _ in map(data_set_and_unit, self.totals())}
+
+    def units_of(self, data_set: str, allowed: Collection[str]) -> list[str]:
+        """Those with a total to show: the patient always, and any that is allowed or has been spent in."""
+        totals = self.totals()
+        return [unit for unit in UNITS if unit in (PATIENT, *allowed) or total_name(data_set, unit) in totals]
+
+    def memory(self) -> entries.Memory:
+        return entries.Memory(
+            spent=self.totals(),
+            refused_studies=[digest for digest, one in self.decisions.items() if isinstance(one, entries.Refused)],
+            used_runs=sorted({*self.carried.used_runs, *(run for run, one in self.accounts.items() if one.data_set)}),
+        )
+
+    def veto(self, account: Account) -> Code | None:
+        """Why nothing may leave for this run, if the hospital has said so."""
+        decision = self.decisions.get(account.proposed.study_digest)
+        if account.stopped or not isinstance(decision, entries.Refused):
+            return account.stopped
+        return Code.DECLINED if decision.kind == "declined" else Code.WITHDRAWN
+
+    def unused_approval(self, proposed: entries.Proposed) -> entries.Approved | None:
+        approval = self.decisions.get(proposed.study_digest)
+        if not isinstance(approval, entries.Approved) or approval.coordinator != proposed.coordinator:
+            return None
+        return approval if self._has_runs_left(approval) else None
+
+    def live_approvals(self) -> list[entries.Approved]:
+        """Those under which a run can still begin, or is running."""
+        approvals = (one for one in self.decisions.values() if isinstance(one, entries.Approved))
+        in_use = (account.approval for account in self.accounts.values() if account.is_running)
+        return [*filter(self._has_runs_left, approvals), *filter(None, in_use)]
+
+    def refused_studies(self) -> list[Study | None]:
+        """None for one of which only the digest has outlived a loss."""
+        known = {account.proposed.study_digest: account for account in self.accounts.values()}
+        return [known[digest].study if digest in known else None for digest in self.memory().refused_studies]
+
+    def _has_runs_left(self, approval: entries.Approved) -> bool:
+        return approval.runs > sum(one.approval is approval and one.holds_reservation for one in self.accounts.values())
+
+    def lacks_model(self, account: Account) -> bool:
+        agreed = account.data_set is not None or self.unused_approval(account.proposed) is not None
+        return account.closed and agreed and not (account.finished or self.veto(account))
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case entries.Proposed():
+                self.accounts[event.run] = Account(event)
+            case entries.Approved():
+                self.decisions[event.study_digest], self.rule_suspended = event, False
+            case entries.Refused():
+                self._stop_study(event)
+            case entries.Reserved():
+                account = self.accounts[event.run]
+                account.data_set = event.data_set
+                account.approval = None if event.by_rule else self.unused_approval(account.proposed)
+                account.is_refundable = event.refundable
+            case entries.Bounded():
+                account = self.accounts[event.run]
+                account.is_bounded, account.is_refundable = True, False
+                self._note_release(account)
+            case entries.Charged():
+                self._charge(self.accounts[event.run], event)
+            case entries.Finished():
+                self.accounts[event.run].finished = event
+            case entries.Closed():
+                self.accounts[event.run].closed = True
+            case entries.Reconciled():
+                self._start_afresh(event)
+
+    def _charge(self, account: Account, charged: entries.Charged) -> None:
+        account.readmissions += account.is_bounded and account.readmits(charged.roster)
+        account.last_charge = charged
+        account.charges += 1
+        self._note_release(account)
+
+    def _note_release(self, account: Account) -> None:
+        if account.data_set and account.proposed.cost.unit != PATIENT:
+            self.unbounded.add(account.data_set)
+
+    def _stop_study(self, refused: entries.Refused) -> None:
+        self.decisions[refused.study_digest] = refused
+        for account in self.accounts.values():
+            if account.is_running and account.proposed.study_digest == refused.study_digest:
+                account.stopped = Code.WITHDRAWN
+
+    def _start_afresh(self, reconciled: entries.Reconciled) -> None:
+        self.carried, self.rule_suspended = reconciled.memory, True
+        # A carried total may have been reserved and never sent, but nothing shows that any more.
+        self.unbounded |= {name for name, unit in map(data_set_and_unit, self.carried.spent) if unit != PATIENT}
+        self.decisions = {
+            digest: entries.Refused(kind="declined", study_digest=digest, by=reconciled.by)
+            for digest in reconciled.memory.refused_studies
+        }
+        for account in self.accounts.values():
+            account.carried = True
+            if account.is_open:
+                account.stopped = Code.WITHDRAWN

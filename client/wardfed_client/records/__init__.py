@@ -1,0 +1,1 @@
+"""The site's own records, without those who opted out."""

@@ -1,0 +1,147 @@
+"""A data set's records, without the patients who have opted out."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from wardfed.checking.check import Check
+from wardfed.data.cohort.tally import Tally
+from wardfed.data.formats import located, read_events
+from wardfed.data.mapping import Mapping
+from wardfed.data.opt_out import aliases_in, has_opted_out
+from wardfed.dictionary.lookup import built_in
+from wardfed.errors import UserError
+from wardfed.files import replace_file
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.clinical.words import Encoder
+from wardfed.privacy.units import PATIENT
+from wardfed.study.schema import Study
+from wardfed.tasks.task import MOST_TOKENS
+from wardfed_client.config import MOST_EXAMPLES_BY_RULE, DataSet
+from wardfed_client.pacing import doubled_to
+from wardfed_client.records.frozen_cohort import FrozenCohort
+from wardfed_client.records.note_screen import NoteScreen, ScreenFault
+from wardfed_client.records.opt_outs import OptOutList, check_matchable
+
+log = logging.getLogger(__name__)
+
+# Several times what it takes to work an event into one window, and to set a variable up. An event is in one
+# variable at most, since `plan_of` refuses two names for one.
+_SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 2e-6, 0.01
+_EVENT_OVERHEAD = 5  # In windows.
+_BYTES_PER_EVENT = 250  # So much text takes as long as an event.
+
+
+@dataclass(frozen=True, repr=False)
+class Cohort(Check):
+    data_set: DataSet
+    listed_opt_outs: int
+    found_opt_outs: int
+    aliases: pl.DataFrame
+
+    def frozen(self) -> FrozenCohort:
+        patients = pl.Series(self.examples.patient_ids[self.examples.starts()].tolist(), dtype=pl.String)
+        aliases = self.aliases.filter(pl.col("subject_id").is_in(patients.implode()))
+        return FrozenCohort(self.examples, aliases, has_ids=not self.findings.ids_are_row_numbers)
+
+
+class Records:
+    """Its errors can quote a patient's row, so they are for a terminal or a private file, never for a log.
+
+    All is read at once and whatever the study, so that no study can run into a faulty row and learn of it.
+    """
+
+    def __init__(self, folder: Path, data_set: DataSet) -> None:
+        began, self._data_set = time.monotonic(), data_set
+        self._screen = NoteScreen(folder, data_set.screen) if data_set.screen else None
+        mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
+        self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
+        if self._events.findings.patients_are_guessed and data_set.format.lower() == "documents":
+            raise UserError(
+                "Nothing says whose each document is, so one person's documents could count as several people, and ε "
+                "would not hold. In the mapping file's [table], set patient to the column that says it, or to "
+                '"folder" if each file is in a folder named for its patient; or set one_row_per_patient = true if '
+                "nobody has two documents."
+            )
+        if self._events.findings.patients_are_guessed:
+            raise UserError(
+                "No column is known to name the patient, so one person's rows could count as several people, and ε "
+                "would not hold. In the mapping file's [table], set patient to that column, or "
+                "one_row_per_patient = true if nobody has two rows."
+            )
+        self._opt_outs = OptOutList(folder, data_set).ids()
+        self._reading_seconds = time.monotonic() - began
+
+    def check_opt_outs(self) -> None:
+        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
+
+    def seconds_for(self, study: Study) -> float:
+        """Ample time to read the records and place their events, whomever the study aims at.
+
+        The study must not move the sizes at which it doubles, or it could put one on either side of a patient.
+        """
+        most_windows = MOST_EXAMPLES_BY_RULE if study.task.examples == "each" else 1
+        windows = pl.col("time").n_unique().clip(upper_bound=most_windows)  # Each begins at a time of its own.
+        texts = pl.col("text_value").str.len_bytes().cast(pl.Float64).sum() / _BYTES_PER_EVENT
+        hours = MOST_TOKENS * study.task.is_hourly  # They are made before a patient without labels is left out.
+        of_patient = (pl.len() + texts) * (_EVENT_OVERHEAD + windows) + hours
+        work = sum(part.group_by("subject_id").agg(work=of_patient)["work"].sum() for part in self._events.parts())
+        needed = 2 * self._reading_seconds + _SECONDS_TO_PLACE * float(work)
+        seconds = doubled_to(needed, self._data_set.preparation_seconds)
+        if seconds > self._data_set.preparation_seconds:
+            log.warning(
+                "The data set's preparation_seconds is too low for its size. Double it until this warning ends."
+            )
+        return seconds + _SECONDS_PER_VARIABLE * len(study.codes)
+
+    def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
+        if self._events.findings.recordings_stand_for_patients and study.privacy.unit == PATIENT:
+            raise UserError(
+                "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "
+                "the mapping file's [table], set one_row_per_patient = true if nobody has two recordings."
+            )
+        self.check_opt_outs()
+        data_set, listed, aliases, tally = self._data_set, self._opt_outs, [], Tally()
+        screen, screened = self._screen if "note" in map(built_in().key, study.codes) else None, Counter[bool]()
+
+        def allowed(events: pl.DataFrame) -> pl.DataFrame:
+            aliases.append(aliases_in(events))
+            opted_out = has_opted_out(listed, aliases[-1])
+            notes = [code for code in events["code"].unique() if built_in().key(code) == "note"]
+            events = events if data_set.notes else events.filter(~pl.col("code").is_in(notes))
+            events = events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
+            if screen is None or not (is_note := events["code"].is_in(notes)).any():
+                return events
+            screened.update(passed := [screen.passes(note) for note in events["text_value"].filter(is_note)])
+            return events.filter((~is_note).scatter(is_note.arg_true(), passed))
+
+        examples = build_examples(map(allowed, self._events.parts()), study, encoder=encoder, tally=tally)
+        findings = self._events.findings
+        if screened:
+            remark = f"The screen keeps out {screened[False]:,} of {screened.total():,} notes."
+            findings = replace(findings, remarks=[*findings.remarks, remark])
+        everyone = pl.concat(aliases)
+        found = len(has_opted_out(listed, everyone))
+        return Cohort(study, examples, tally, findings, data_set, len(listed), found, everyone)
+
+
+@contextmanager
+def quoting_only_to_file(folder: Path) -> Iterator[None]:
+    """Turns a reader's error into one that is safe to log."""
+    report = folder / "records-problem.txt"
+    try:
+        yield
+    except ScreenFault:
+        raise
+    except UserError as error:
+        replace_file(report, f"{error}\n".encode())
+        raise UserError(
+            f"The records or their opt-out list cannot be read. The cause, which may quote them, is in {report}."
+        ) from None
+    report.unlink(missing_ok=True)

@@ -1,0 +1,53 @@
+"""A study's examples as they were when it was approved, with the ids by which a later opt-out finds them."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from wardfed.arrays import pack, unpack
+from wardfed.data.opt_out import has_opted_out
+from wardfed.evaluation.holdout import split
+from wardfed.models.inputs import Examples
+from wardfed.study.schema import Study
+from wardfed_client.records.opt_outs import check_matchable
+
+FEATURES = ("patients", "summaries", "tokens", "labels")
+
+
+@dataclass(frozen=True, repr=False)
+class FrozenCohort:
+    examples: Examples
+    aliases: pl.DataFrame  # Each `subject_id`, with every id that it is `known_as`.
+    has_ids: bool  # False if they are only row numbers.
+
+    def populations(self, study: Study, holdout_secret: bytes) -> tuple[Examples, Examples]:
+        """Training, then held out."""
+        return split(self.examples, study, holdout_secret)
+
+    def opted_out(self, listed: pl.Series) -> set[str]:
+        """The ids, as the examples spell them, of its patients who are on the list."""
+        check_matchable(listed, self.has_ids)
+        return set(has_opted_out(listed, self.aliases))
+
+    def to_bytes(self) -> bytes:
+        examples = self.examples
+        ids = pl.DataFrame({"id": examples.patient_ids[examples.starts()].tolist()}, {"id": pl.String})
+        tables = {
+            name: np.frombuffer(table.write_ipc_stream(None).getvalue(), np.uint8)
+            for name, table in {"ids": ids, "aliases": self.aliases}.items()
+        }
+        features = {name: getattr(examples, name) for name in FEATURES}
+        return pack(features | tables | {"has_ids": np.array([self.has_ids])})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "FrozenCohort":
+        """Raises ValueError."""
+        has_ids, ids, aliases, patients, *features = unpack(content, "has_ids", "ids", "aliases", *FEATURES)
+        try:
+            id_table, alias_table = (pl.read_ipc_stream(io.BytesIO(one.tobytes())) for one in (ids, aliases))
+        except (pl.exceptions.PolarsError, OSError):
+            raise ValueError("the ids are damaged") from None
+        row_ids = id_table["id"].to_numpy()[np.unique(patients, return_inverse=True)[1]]
+        return cls(Examples(row_ids, patients, *features), alias_table, bool(has_ids[0]))

@@ -1,0 +1,1 @@
+"""How calls from the aggregator reach the site."""

@@ -1,0 +1,1 @@
+"""Records in and predictions out, for the commands and the Python API."""

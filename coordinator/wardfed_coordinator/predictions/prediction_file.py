@@ -1,0 +1,45 @@
+"""The CSV file that `predict` writes."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.data.ingestion.findings import Findings
+from wardfed.data.row_order import in_order_of_rows
+from wardfed.files import refuse_to_replace, writing_to
+from wardfed.models.inputs import Examples
+from wardfed.tasks.task import Task
+
+
+def check_replaceable(path: Path, task: Task) -> None:
+    headings = pl.DataFrame(schema=headings_of(task)).write_csv().encode().strip()
+    refuse_to_replace(path, "prediction file", unless=lambda head: head.partition(b"\n")[0].strip() == headings)
+
+
+def write_predictions(
+    path: Path, task: Task, examples: Examples, predictions: NDArray[np.float32], findings: Findings
+) -> int:
+    """Gives the number of lines."""
+    ids = pl.Series(examples.ids.tolist())
+    hours = [examples.hours()] if task.is_hourly else []
+    columns = [as_inert_text(ids), *hours, *predictions.reshape(len(examples), -1).T]
+    table = pl.DataFrame(dict(zip(headings_of(task), columns, strict=True))).fill_nan(None)
+    table = table[in_order_of_rows(examples, findings)]
+    with writing_to(path):
+        table.write_csv(path)
+    return len(table)
+
+
+def headings_of(task: Task) -> list[str]:
+    keys = ["id", "hour"] if task.is_hourly else ["id"]
+    classes = as_inert_text(
+        pl.Series([f"class {level}" if level in keys else str(level) for level in task.classes], dtype=pl.String)
+    )
+    return [*keys, *(classes.to_list() or ["value" if task.kind == "regression" else "probability"])]
+
+
+def as_inert_text(cells: pl.Series) -> pl.Series:
+    """A spreadsheet would run a text such as =A1 as a formula."""
+    return cells.str.replace(r"^([=+\-@\t\r])", "'$1")

@@ -1,0 +1,142 @@
+"""A run's folder: `model/`, `summary.json`, `signatures.json` and `report.html`."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wardfed.errors import RunFailed, UserError
+from wardfed.files import replace_file, writing_to
+from wardfed.privacy.units import SMALLER_UNITS
+from wardfed_coordinator.report.attendance import Attendance
+
+if TYPE_CHECKING:
+    from wardfed.history import History
+    from wardfed.identity.signatures import Signed
+    from wardfed.learning.plan import Plan
+    from wardfed.results.model import TrainedModel
+
+SUMMARY_FORMAT_VERSION = 2
+SIGNATURES_FORMAT_VERSION = 1
+REPORT = "report.html"
+NOT_PRIVATE = "Trained without privacy: not covered by ε. Treat the model as patient data."
+
+
+def check_run_folder(folder: Path) -> None:
+    """Called before training, so that no privacy is spent on a model that cannot be kept."""
+    with writing_to(folder):
+        if folder.is_file() or (folder / "model").exists() or (folder / "summary.json").exists():
+            raise UserError(f"{folder} holds an earlier result. Remove it, or name another folder with --out.")
+        tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
+
+
+@dataclass(frozen=True)
+class Signatures:
+    topic: bytes
+    by_site: Mapping[str, Signed]
+
+    def as_json(self) -> dict[str, Any]:
+        by_site = {
+            name: {part: b64encode(content).decode() for part, content in asdict(signed).items()}
+            for name, signed in sorted(self.by_site.items())
+        }
+        topic = b64encode(self.topic).decode()
+        return {"format_version": SIGNATURES_FORMAT_VERSION, "topic": topic, "by_site": by_site}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: TrainedModel
+    plan: Plan
+    history: History
+    seconds: float
+    bytes_up: int = 0
+    bytes_down: int = 0
+    signatures: Signatures | None = None
+    comparison: dict[str, Any] | None = None  # Exact, from a simulation.
+
+    @cached_property
+    def evaluation(self) -> dict[str, Any] | None:
+        return self.model.evaluation()
+
+    @property
+    def attendance(self) -> Attendance:
+        return Attendance(self.plan, list(self._participation()))
+
+    @property
+    def rounds(self) -> int:
+        """Those that went into the model."""
+        numbers = (number for span in self.history.spans for number in range(span.first, span.last + 1))
+        return sum(not self.plan.sums[number - 1].one_off for number in numbers)
+
+    def estimates(self) -> dict[str, Any]:
+        """Of a feasibility study."""
+        from wardfed.analyses.feasibility import estimates
+
+        if not self.history.spans:
+            raise RunFailed("The feasibility study's one sum was lost, so it has no findings. Start it again.")
+        return estimates(self.model, len(self.history.spans[0].roster))
+
+    def whereabouts(self, folder: Path) -> str:
+        result = f"model is in {folder / 'model'}"
+        if not self.model.study.trains:
+            result = f"findings are in {folder / 'summary.json'}"
+        return f"Open {folder / REPORT} for the report. The {result}"
+
+    def summary(self) -> dict[str, Any]:
+        study, attendance = self.model.study, self.attendance
+        return {
+            "format_version": SUMMARY_FORMAT_VERSION,
+            "wardfed_version": version("wardfed"),
+            "study": study.name,
+            "algorithm": study.training.algorithm,
+            "sites": len(attendance.sites),
+            "sites_planned": len(study.members),
+            "rounds": self.rounds,
+            "rounds_planned": study.rounds,
+            "parameters": self.plan.parameters,
+            "seconds": round(self.seconds, 1),
+            "bytes_up": self.bytes_up,
+            "bytes_down": self.bytes_down,
+            "model_digest": self.model.digest.hex(),
+            "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
+            "participation": attendance.participation,
+            **({"evaluation": self.evaluation} if study.trains else {"feasibility": self.estimates()}),
+            **({"comparison": self.comparison} if self.comparison else {}),
+            "privacy": self._privacy(),
+        }
+
+    def save(self, folder: Path) -> None:
+        from wardfed_coordinator.report.page import report_html
+
+        self.model.save(folder / "model")
+        if self.signatures:
+            _write_json(folder / "signatures.json", self.signatures.as_json())
+        _write_json(folder / "summary.json", self.summary())
+        replace_file(folder / REPORT, report_html(self).encode(), 0o666)
+
+    def _privacy(self) -> dict[str, Any]:
+        if not (privacy := self.model.privacy):
+            return {"epsilon": None, "delta": None, "releases": [], "note": NOT_PRIVATE}
+        meaning = SMALLER_UNITS.get(privacy.unit)
+        return privacy.model_dump() | ({"note": meaning} if meaning else {})
+
+    def _participation(self) -> Iterator[dict[str, Any]]:
+        """Each release's sums are numbered from 1."""
+        names = [private_sum.release.name for private_sum in self.plan.sums]
+        for span in self.history.spans:
+            for name, group in groupby(range(span.first, span.last + 1), lambda number: names[number - 1]):
+                numbers = [number - names.index(name) for number in group]
+                yield {"release": name, "first": numbers[0], "last": numbers[-1], "sites": span.roster}
+
+
+def _write_json(path: Path, value: object) -> None:
+    replace_file(path, json.dumps(value, indent=2).encode() + b"\n", 0o666)

@@ -1,0 +1,97 @@
+"""The shared model beside what could be had without it. These figures are exact, so no ε covers them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.errors import UserError
+from wardfed.evaluation.estimates import TOO_FEW, estimates
+from wardfed.evaluation.holdout import split
+from wardfed.evaluation.measurement import Measurement
+from wardfed.modalities.clinical.encoder import encoder_for
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.models.inputs import Examples
+from wardfed.results.exact_metrics import figures_for
+from wardfed.results.model import TrainedModel
+from wardfed.study.schema import Study
+from wardfed.tasks.task import Task
+from wardfed_coordinator.display import Score
+from wardfed_coordinator.simulation import reference_models
+from wardfed_coordinator.simulation.split_rule import SplitRule
+from wardfed_coordinator.simulation.splits import patients_of, split_events
+
+
+def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_secret: bytes) -> dict[str, Any]:
+    """Each is trained on the run's training patients, and judged on all sites' held-out ones."""
+    study, task, encoder = model.study, model.study.task, encoder_for(model.study)
+    sites = [split(build_examples(share, study, encoder=encoder), study, holdout_secret) for share in shares]
+    pooled, unseen = (Examples.joined(population) for population in zip(*sites, strict=True))
+
+    def row(kind: str, name: str, own: Examples, yardstick: reference_models.Yardstick | None) -> dict[str, Any]:
+        outputs = None
+        if len(unseen):
+            outputs = reference_models.outputs_of(yardstick, task, own, unseen) if yardstick else model.outputs(unseen)
+        return {"kind": kind, "model": name, "patients": len(own.starts()), **_telling_scores(study, outputs, unseen)}
+
+    rows = [
+        row("shared", "the shared model", pooled, None),
+        *(
+            row("alone", f"{name} alone, linear", own, reference_models.linear)
+            for name, (own, _) in zip(study.members, sites, strict=True)
+        ),
+        row("pooled", "all records pooled, linear", pooled, reference_models.linear),
+        row("pooled", "all records pooled, boosted trees", pooled, reference_models.trees),
+    ]
+    return {"covered_by_epsilon": False, "held_out_patients": len(unseen.starts()), "rows": rows}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The demo's, on patients whom no site has."""
+
+    study: Study
+    shares: list[pl.DataFrame]
+    unseen: Examples
+
+    @classmethod
+    def of(cls, events: pl.DataFrame, study: Study) -> "Comparison":
+        """Holds out every fifth patient, and deals the rest to the sites."""
+        held_out = patients_of(events, study)["subject_id"].gather_every(5)
+        is_held_out = pl.col("subject_id").is_in(held_out.implode())
+        unseen = build_examples(events.filter(is_held_out), study)
+        if not 0 < unseen.labels.sum() < len(unseen):
+            raise UserError("The held-out fifth of the stays must have both outcomes. Give more stays.")
+        return cls(study, split_events(events.filter(~is_held_out), study, SplitRule("iid")), unseen)
+
+    def scores(self, model: TrainedModel) -> list[Score]:
+        sites = [build_examples(share, self.study) for share in self.shares]
+        alone = [
+            Score(f"{name} alone, no privacy", len(examples), auroc_alone(self.study.task, examples, self.unseen))
+            for name, examples in zip(self.study.members, sites, strict=True)
+        ]
+        together = _scores(self.study.task, model.outputs(self.unseen), self.unseen)["auroc"]
+        return [*alone, Score("all together, private and encrypted", sum(map(len, sites)), together)]
+
+
+def auroc_alone(task: Task, own: Examples, unseen: Examples) -> float | None:
+    return _scores(task, reference_models.outputs_of(reference_models.linear, task, own, unseen), unseen)["auroc"]
+
+
+def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, Any]:
+    """Without those that sampling error alone leaves meaningless, by the rule of the private figures."""
+    scores, reasons = _scores(study.task, outputs, unseen), {"figures": TOO_FEW}
+    if outputs is not None:
+        reasons = estimates(study, Measurement(study).of(unseen, outputs.astype(np.float64)), 0.0, None)["withheld"]
+    withheld = {name: reason for name in scores if (reason := reasons.get(name, reasons.get("figures")))}
+    return scores | dict.fromkeys(withheld) | {"withheld": withheld}
+
+
+def _scores(task: Task, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, float | None]:
+    known = ~np.isnan(unseen.labels)
+    found = outputs is not None and figures_for(task, outputs[known].astype(np.float64), unseen.labels[known])
+    names = "auroc", "mean_absolute_error" if task.kind == "regression" else "auprc"
+    return {name: round(found[name], 4) if found else None for name in names}

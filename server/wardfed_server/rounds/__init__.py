@@ -1,0 +1,1 @@
+"""One run, from its approvals to its sealed results."""

@@ -1,0 +1,1 @@
+"""How calls reach the sites, and who may make or answer them."""

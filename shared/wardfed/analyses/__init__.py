@@ -1,0 +1,1 @@
+"""Studies that give figures and no model, each behind `Analysis`."""

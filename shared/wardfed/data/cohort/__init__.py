@@ -1,0 +1,1 @@
+"""From events to a study's cohort and its labels."""

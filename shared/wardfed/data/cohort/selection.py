@@ -1,0 +1,106 @@
+"""Who is in a study, from when, and with what outcome."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from wardfed.data.cohort.chronology import impossible_orders
+from wardfed.data.cohort.inclusion import meeting
+from wardfed.data.cohort.labels import occurrences, with_labels, with_next
+from wardfed.data.cohort.study_events import StudyEvents
+from wardfed.data.cohort.tally import Tally
+from wardfed.data.columns import changes, where
+from wardfed.data.events import AFTERWARDS, happened, nulls
+from wardfed.study.schema import Study
+from wardfed.tasks.task import Task
+
+IMPOSSIBLE_ORDER = "the patient's events are in an impossible order"
+TOO_MANY = "the patient has more than task.most_examples"
+NOT_FIRST = "not the patient's first index event"
+
+_TIME, _START = pl.col("time"), pl.col("start")
+
+
+def select_cohort(
+    events: StudyEvents, study: Study, tally: Tally, *, labelled: bool, at_present: bool = False
+) -> pl.DataFrame:
+    """One row per example: `subject_id`, `id`, `window`, `start`, `earlier`, `hour` and `label`, in order.
+
+    With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
+    `at_present` is for a patient still in care: of `each` index event only the latest counts, and hours run on to the
+    one that sees the last event.
+    """
+    task = study.task
+    windows = _windows(events, task, tally, labelled)
+    if at_present and task.examples == "each":
+        windows = windows.filter(pl.col("subject_id").is_last_distinct())
+    if labelled:
+        tally.outcomes = (tally.outcomes or 0) + occurrences(events, study)
+        for order, patients in impossible_orders(events, task.index_event).items():
+            tally.impossible_orders[order] += len(patients)
+            windows = _excluding(windows, pl.col("subject_id").is_in(patients.implode()), IMPOSSIBLE_ORDER, tally)
+    for name in task.include:
+        is_met = pl.col("window").is_in(meeting(events, windows, name, study, tally).implode())
+        windows = _excluding(windows, ~is_met, f"the rule on {name}", tally)
+    if labelled or task.is_hourly:
+        ends = events.named(*task.end_events).filter(happened()).select("subject_id", end=_TIME)
+        windows = with_next(windows, ends, "start", "end")
+    if task.is_hourly:
+        examples = _hours_of(windows, events, study, at_present)
+    else:
+        examples = windows.hstack([pl.Series("hour", np.full(len(windows), task.window_hours))])
+    if labelled:
+        examples = with_labels(examples, events, study)
+        tally.labelled += examples["label"].count()
+        tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
+        examples = examples.filter(pl.col("problem").is_null().any().over("window"))
+    else:
+        examples = examples.hstack([nulls("label", len(examples), pl.Float32)])
+    if labelled or task.is_hourly:  # The joins have changed the order.
+        examples = examples.sort("window", "hour")
+    window = examples["window"].rle_id().cast(pl.Int64)
+    return examples[["subject_id", "id", "start", "earlier", "hour", "label"]].hstack([window])
+
+
+def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> pl.DataFrame:
+    starts = where(events.index_events, events.index_events["time"].is_not_null())
+    starts = starts.hstack([starts["subject_id"].str.len_bytes().alias("length")])
+    starts = starts.sort("length", "subject_id", "time", "id", nulls_last=True)
+    patient = starts["subject_id"].rle_id().to_numpy()
+    is_new = changes(patient, starts["time"].to_physical().to_numpy())
+    starts, patient = where(starts, is_new), patient[is_new]
+    subjects, window = starts["subject_id"], np.arange(len(starts))
+    starts = pl.DataFrame(
+        {
+            "subject_id": subjects,
+            "start": starts["time"],
+            "id": starts["id"].fill_null(subjects) if task.examples == "each" else subjects,
+            "earlier": window - np.searchsorted(patient, patient),
+            "window": window,
+        }
+    )
+    tally.patients += (patients := events.patients())
+    tally.without_index += patients - (indexed := int(changes(patient).sum()))
+    if indexed == len(starts):
+        return starts
+    if task.examples != "each":
+        starts = _excluding(starts, pl.col("earlier") > 0, NOT_FIRST, tally)
+    elif labelled:
+        starts = _excluding(starts, pl.col("earlier") >= task.most_examples, TOO_MANY, tally)
+    return starts
+
+
+def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally) -> pl.DataFrame:
+    kept = windows.filter(~is_out)
+    tally.excluded.update({reason: len(windows) - len(kept)} if len(kept) < len(windows) else {})
+    return kept
+
+
+def _hours_of(windows: pl.DataFrame, events: StudyEvents, study: Study, at_present: bool) -> pl.DataFrame:
+    """Up to the end event, or else to the last event that the study reads."""
+    seen = events.named(study.task.index_event, *study.variables.names).filter(_TIME < AFTERWARDS)
+    latest = seen.group_by("subject_id").agg(latest=_TIME.max())
+    latest_hour = pl.col("latest") + (timedelta(hours=1, microseconds=-1) if at_present else timedelta())
+    hours = (pl.coalesce("end", latest_hour, "start") - _START).dt.total_hours().clip(0, study.task.window_hours)
+    return windows.join(latest, on="subject_id", how="left").with_columns(hour=pl.int_ranges(hours + 1)).explode("hour")

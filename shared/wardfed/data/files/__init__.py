@@ -1,0 +1,1 @@
+"""Finds files, and reads tables from them however they were saved."""

@@ -1,0 +1,1 @@
+"""From a reader's rows to a store of events, with every row accounted for."""

@@ -1,0 +1,1 @@
+"""What a record means, decided once for all formats."""

@@ -1,0 +1,57 @@
+"""What a row of features still tells of the patient's own values, in clinical names and units."""
+
+import math
+from typing import NamedTuple
+
+from wardfed.dictionary.lookup import built_in
+from wardfed.dictionary.schema import Entry
+from wardfed.study.variables import MOST_WIDTHS, Number
+from wardfed.tasks.task import Level
+
+_DIGITS = 5  # Float32 features carry a little more.
+_ROUNDING = 1e-6
+
+
+class Reading(NamedTuple):
+    """Features are cut far from normal, and there they tell only that the reading was at least or at most `value`."""
+
+    value: float
+    comparator: str = "="  # Or ">=" or "<=".
+
+    def __str__(self) -> str:
+        return f"{self.value:g}" if self.comparator == "=" else f"{self.comparator} {self.value:g}"
+
+
+class Scale:
+    """From a number's features back to its unit."""
+
+    def __init__(self, number: Number) -> None:
+        self._number = number
+        self._decimals = _DIGITS - 1 - math.floor(math.log10(number.reference[1]))
+        low, high = self._value(-MOST_WIDTHS), self._value(MOST_WIDTHS)
+        self._floor = Reading(low, "<=" if low > number.plausible[0] else "=")
+        self._ceiling = Reading(high, ">=" if high < number.plausible[1] else "=")
+
+    def reading(self, feature: float) -> Reading:
+        widths = feature / self._number.weight
+        if abs(widths) > MOST_WIDTHS - _ROUNDING:
+            return self._ceiling if widths > 0 else self._floor
+        return Reading(self._value(widths))
+
+    def _value(self, widths: float) -> float:
+        value = self._number.unscaled(widths)
+        if self._number.log:
+            return float(f"{value:.{_DIGITS}g}")
+        return round(value, self._decimals) + 0.0  # No negative zero.
+
+
+def title_of(name: str) -> str:
+    return _entry(name).title or name.replace("_", " ").capitalize()
+
+
+def level_title(name: str, level: Level) -> str:
+    return _entry(name).level_titles.get(str(level), str(level))
+
+
+def _entry(name: str) -> Entry:
+    return built_in().variables.get(built_in().name_of(name)) or Entry()

@@ -1,0 +1,1 @@
+"""Metrics from histograms of scores, whether exact or noised."""

@@ -1,0 +1,157 @@
+"""Scores from histograms. Each function takes any number of them at once, on leading axes.
+
+Those of a noised histogram are not cut at 0 or 1, so that their spread shows how little they may say.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit, logit
+
+from wardfed.metrics.histograms import PER_WIDTH, Floats, Histogram, class_values
+from wardfed.models.heads import typical_range
+from wardfed.tasks.task import Task
+
+Figures = dict[str, Floats]
+
+IN_LABEL_UNITS = ("mean_absolute_error", "root_mean_squared_error", "bias", "baseline_absolute_error")
+_EXACT_BANDS, _BINNED_BANDS = 10, 5
+_LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE = 15, 0.08
+
+
+def figures_of(task: Task, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
+    """Means over classes are over `classes`: one that has no examples, or none beyond the noise, has no figures."""
+    if task.kind == "binary":
+        return _binary(parts[0], threshold)
+    if task.kind == "regression":
+        return _regression(typical_range(task)[1], *parts)
+    by_class = [figures_of_class(parts, one) for one in classes]
+    confusion = _confusion(parts)
+    everyone = confusion.sum((-2, -1))
+    return {
+        **{name: np.mean([one[name] for one in by_class], 0) for name in by_class[0] if name != "prevalence"},
+        "accuracy": _share(np.trace(confusion, axis1=-2, axis2=-1), everyone),
+        "majority_accuracy": _share(confusion.sum(-1).max(-1), everyone),
+    }
+
+
+def figures_of_class(parts: Sequence[Histogram], one: int) -> Figures:
+    confusion = _confusion(parts)
+    right, actual = confusion[..., one, one], confusion[..., one, :].sum(-1)
+    return {
+        **_ranking(parts[one]),
+        **_decisions(right, confusion[..., :, one].sum(-1), actual),
+        "prevalence": _share(actual, confusion.sum((-2, -1))),
+    }
+
+
+def auroc_of(negatives: Floats, positives: Floats) -> Floats:
+    """From counts at rising scores. A tie counts half."""
+    ordered_pairs = (positives * (negatives.cumsum(-1) - negatives / 2)).sum(-1)
+    return _share(ordered_pairs, positives.sum(-1) * negatives.sum(-1))
+
+
+def flagged_from_top(histogram: Histogram) -> tuple[Floats, Floats]:
+    """The negatives and the positives at or above each value, from the highest down."""
+    totals = histogram.counts[..., ::-1].cumsum(-1)
+    return totals[..., 0, :], totals[..., 1, :]
+
+
+def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
+    """Examples, expected positives and observed positives, in bands of risk that hold equal numbers of `like`."""
+    usual = (like or histogram).counts.reshape(-1, len(histogram.values)).sum(0)
+    count = _BINNED_BANDS if histogram.width else _EXACT_BANDS
+    band = (count * _share(usual.cumsum() - usual / 2, usual.sum())).astype(int).clip(0, count - 1)
+    starts = np.flatnonzero(np.diff(np.maximum.accumulate(band), prepend=-1))
+    everyone = histogram.counts.sum(-2)
+    parts = everyone, everyone * expit(histogram.values), histogram.counts[..., 1, :]
+    examples, expected, observed = (np.add.reduceat(part, starts, -1) for part in parts)
+    return examples, expected, observed
+
+
+def _binary(histogram: Histogram, threshold: float) -> Figures:
+    above = histogram.values - logit(threshold)
+    cut = histogram.width * (2 if histogram.is_noised else 1)  # A cut that is two bins wide takes in less noise.
+    is_flagged = (above / cut + 0.5).clip(0, 1) if cut else above >= 0
+    (wrong, right), (negatives, positives) = (
+        np.moveaxis(totals, -1, 0) for totals in (histogram.counts @ is_flagged, histogram.counts.sum(-1))
+    )
+    everyone = negatives + positives
+    _, expected, observed = calibration_bands(histogram)
+    return {
+        **_ranking(histogram),
+        **_decisions(right, right + wrong, positives),
+        "accuracy": _share(right + negatives - wrong, everyone),
+        "majority_accuracy": _share(np.maximum(negatives, positives), everyone),
+        "prevalence": _share(positives, everyone),
+        "mean_risk": _share(expected.sum(-1), everyone),
+        "calibration_error": _share(abs(expected - observed).sum(-1), everyone),
+    }
+
+
+def _regression(width: float, sides: Histogram, errors: Histogram, labels: Histogram) -> Figures:
+    def mean(histogram: Histogram, values: Floats) -> Floats:
+        counts = histogram.counts[..., 0, :]
+        return _share((counts * values).sum(-1), counts.sum(-1))
+
+    running = labels.counts[..., 0, :].cumsum(-1)
+    median = labels.values[(running >= running[..., -1:] / 2).argmax(-1), None]
+    squared = mean(errors, errors.values**2)
+    figures = (
+        mean(errors, abs(errors.values)),
+        np.sign(squared) * np.sqrt(abs(squared)),
+        mean(errors, errors.values),
+        mean(labels, abs(labels.values - median)),
+    )
+    in_units = {name: figure * width / PER_WIDTH for name, figure in zip(IN_LABEL_UNITS, figures, strict=True)}
+    return {"auroc": auroc_of(*np.moveaxis(sides.counts, -2, 0)), **in_units}
+
+
+def _ranking(histogram: Histogram) -> Figures:
+    negatives, positives = np.moveaxis(histogram.counts, -2, 0)
+    return {
+        "auroc": auroc_of(negatives, positives),
+        "auprc": _share((positives[..., ::-1] * _precisions(histogram)).sum(-1), positives.sum(-1)),
+    }
+
+
+def _precisions(histogram: Histogram) -> Floats:
+    """At each value, from the highest down."""
+    wrong, right = flagged_from_top(histogram)
+    flagged = right + wrong
+    if not histogram.width:
+        return _share(right, flagged)
+    if not histogram.is_noised:  # A bin's examples are flagged one by one, so this is halfway through it.
+        own = histogram.counts[..., ::-1]
+        return _share(right - own[..., 1, :] / 2, flagged - own.sum(-2) / 2)
+    # At the very top there is more noise than patients, so it takes the first precision that can be trusted.
+    precisions = right / flagged.clip(1)
+    is_thin = flagged < np.maximum(_LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE * right[..., -1:])
+    bins = np.arange(len(histogram.values))
+    first = np.minimum((is_thin * (bins + 1)).max(-1, keepdims=True), bins[-1])
+    before, after = (np.take_along_axis(precisions, np.maximum(at, first), -1) for at in (bins - 1, bins))
+    middles: Floats = (before + after) / 2
+    return middles
+
+
+def _decisions(right: Floats, flagged: Floats, actual: Floats) -> Figures:
+    return {
+        "precision": _share(right, flagged),
+        "recall": _share(right, actual),
+        "f1": _share(2 * right, flagged + actual),
+    }
+
+
+def _confusion(parts: Sequence[Histogram]) -> Floats:
+    values, counts = parts[-1].values, parts[-1].counts
+    classes = len(parts) - 1
+    confusion: Floats = counts @ np.column_stack(
+        [np.interp(values, class_values(classes), one) for one in np.eye(classes)]
+    )
+    return confusion
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    """0 of nothing."""
+    is_something = abs(whole) > 1e-9
+    return np.where(is_something, part / np.where(is_something, whole, 1), 0)

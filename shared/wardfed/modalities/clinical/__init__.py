@@ -1,0 +1,1 @@
+"""Measurements, categories, codes and notes."""

@@ -1,0 +1,137 @@
+"""Notes as vectors, by a frozen pretrained encoder."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wardfed.errors import UserError
+from wardfed.modalities.clinical.encoder_files import TOKENIZER, EncoderFiles, needing_the_extra
+from wardfed.modalities.documents.reading import Section, gathered
+from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
+from wardfed.modalities.documents.tiers import COMMON_WORDS, Reading, Vocabulary
+from wardfed.study.schema import Study
+
+MOST_CHARACTERS = 50_000  # Of one note. The longest discharge summaries are about this long.
+_PIECE_TOKENS = 256
+_KINDS = ("bert", "distilbert", "mpnet", "roberta")
+# A configuration can also name code or kernels to download, so only the network's shape is taken from it.
+_SHAPE_KEYS = (
+    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
+    *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
+    *("dim", "n_layers", "n_heads", "hidden_dim", "activation", "relative_attention_num_buckets"),
+)
+# A tokenizer's patterns and replacements could crash or swell on a chosen word, and so tell that a note has it.
+_PLAIN_STEPS = (
+    *("BertNormalizer", "NFC", "NFD", "NFKC", "Lowercase", "StripAccents"),
+    *("BertPreTokenizer", "ByteLevel", "Whitespace", "WhitespaceSplit"),
+)
+_LONGEST_WORD = 200
+
+
+class NoteEncoder:
+    def __init__(self, files: EncoderFiles) -> None:
+        with needing_the_extra():
+            from tokenizers import Tokenizer
+            from transformers import AutoConfig, AutoModel, logging
+        if (kind := files.config.get("model_type")) not in _KINDS:
+            raise UserError(f"The encoder in {files.folder} is not of these kinds: {', '.join(_KINDS)}.")
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        self.width: int = files.width
+        try:
+            config = AutoConfig.for_model(
+                kind, **{key: files.config[key] for key in _SHAPE_KEYS if key in files.config}
+            )
+            self._network, report = AutoModel.from_pretrained(
+                files.folder,
+                config=config,
+                use_safetensors=True,
+                local_files_only=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+            self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
+            _check_plain(json.loads(self._tokenizer.to_str()), config.vocab_size, self._tokenizer.get_vocab())
+            if (
+                self._tokenizer.num_special_tokens_to_add(False) > 2
+                or config.max_position_embeddings < _PIECE_TOKENS // 2
+            ):
+                raise ValueError("it would cut a note into too many pieces")
+            self._tokenizer.no_padding()
+            self._tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
+            self._embed("a trial " * _PIECE_TOKENS)
+        except Exception as error:  # The tokenizer raises plain exceptions.
+            raise UserError(f"The encoder in {files.folder} cannot be loaded: {error!s:.200}") from None
+        if any("pooler" not in key for key in report["missing_keys"]):
+            raise UserError(f"The encoder in {files.folder} lacks some of its weights.")
+
+    def __call__(self, notes: Sequence[str]) -> NDArray[np.float32]:
+        """Each note alone, so that it cannot change another's vector. One that fails counts as blank."""
+        vectors = np.zeros((len(notes), self.width), dtype=np.float32)
+        for row, note in enumerate(notes):
+            try:
+                vectors[row] = self._embed(note[:MOST_CHARACTERS])
+            except Exception:  # An error that some word sets off would tell that a note has that word.
+                continue
+        return np.nan_to_num(vectors, posinf=0, neginf=0)
+
+    def read(self, text: str, features: int) -> Reading | None:
+        """A document, whole and alone, for MTSAN. None if it is too long, has no word, or fails."""
+        if len(text) > MOST_DOCUMENT_CHARACTERS:
+            return None
+        try:
+            reading = self._read(text, features)
+        except Exception:  # An error that some word sets off would tell that a document has that word.
+            return None
+        return reading if len(reading.pieces) and np.isfinite(reading.sums).all() else None
+
+    def _read(self, text: str, features: int) -> Reading:
+        first = self._tokenizer.encode(text)
+        pieces = first, *first.overflowing
+        owns = [np.flatnonzero(np.equal(piece.special_tokens_mask, 0)) for piece in pieces]
+        sections = [
+            Section(np.array(piece.ids)[own], np.array(piece.offsets)[own], np.array(piece.word_ids)[own].astype(int))
+            for piece, own in zip(pieces, owns, strict=True)
+        ]
+        states = (self._states(piece.ids).numpy()[own] for piece, own in zip(pieces, owns, strict=True))
+        return gathered(text, sections, states, self._vocabulary, features)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        common = self._tokenizer.encode(COMMON_WORDS, add_special_tokens=False).ids
+        return Vocabulary.of(self._network.get_input_embeddings().weight.detach().numpy(), common)
+
+    @torch.inference_mode()
+    def _states(self, ids: list[int]) -> torch.Tensor:
+        states: torch.Tensor = self._network(torch.tensor([ids])).last_hidden_state[0]
+        return states
+
+    def _embed(self, note: str) -> NDArray[np.float32]:
+        """The mean over all tokens, at unit length. A long note is read piece by piece."""
+        first = self._tokenizer.encode(note)
+        states = [self._states(piece.ids) for piece in (first, *first.overflowing)]
+        return torch.nn.functional.normalize(torch.cat(states).mean(0), dim=0).numpy()
+
+
+def _check_plain(tokenizer: dict[str, Any], embeddings: int, vocabulary: dict[str, int]) -> None:
+    model = tokenizer["model"]
+    steps = [step["type"] for key in ("normalizer", "pre_tokenizer") if (step := tokenizer[key])]
+    is_wordpiece = model["type"] == "WordPiece" and model["max_input_chars_per_word"] <= _LONGEST_WORD
+    is_bpe = model["type"] == "BPE" and not (model["dropout"] or model["byte_fallback"])
+    if not (is_wordpiece or is_bpe) or not set(steps) <= set(_PLAIN_STEPS):
+        raise ValueError("its tokenizer is not a plain WordPiece or BPE one")
+    if max(vocabulary.values()) >= embeddings or (model["unk_token"] and model["unk_token"] not in model["vocab"]):
+        raise ValueError("its tokenizer does not fit its weights")
+    if not all(re.fullmatch(r"<\W?\w+>|\[\w+\]", token["content"]) for token in tokenizer["added_tokens"]):
+        raise ValueError("its tokenizer has added words")
+
+
+def encoder_for(study: Study, source: str | None = None) -> NoteEncoder | None:
+    """From the folder or hub name given, or else from the one in the study."""
+    return NoteEncoder(EncoderFiles.pinned_by(notes, source)) if (notes := study.embedded_notes) else None

@@ -1,0 +1,114 @@
+"""Categories, codes and notes as summaries."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wardfed.data.cohort.study_events import level_position
+from wardfed.data.cohort.tally import Tally
+from wardfed.data.columns import changes, where
+from wardfed.modalities.clinical.timeline import Timeline
+from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
+from wardfed.modalities.documents.tiers import DocumentEncoder, inputs_of
+from wardfed.naming import plain_name
+from wardfed.study.schema import Study
+from wardfed.study.variables import CodeSet
+from wardfed.tasks.task import Level
+
+Encoder = Callable[[Sequence[str]], NDArray[np.float32]]
+
+TOO_LONG = f"the text is longer than the limit of {MOST_DOCUMENT_CHARACTERS:,} characters, and counts as missing"
+
+_WRITTEN = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String))
+
+
+def first_values(values: pl.DataFrame, variables: range) -> pl.DataFrame:
+    """Of each of those variables in each window."""
+    own = where(values, (values["variable"] >= variables.start) & (values["variable"] < variables.stop))
+    own = where(own, own["text_value"].is_not_null() | own["numeric_value"].is_not_null())
+    own = own.sort("variable", "window", "hour", "numeric_value", "text_value")
+    return where(own, changes(own["variable"].to_numpy(), own["window"].to_numpy()))
+
+
+def one_hot(
+    firsts: pl.DataFrame, name: str, levels: Sequence[Level], timeline: Timeline, tally: Tally
+) -> NDArray[np.bool_]:
+    firsts = firsts.with_columns(column=level_position(levels))
+    tally.values[name] += len(firsts)
+    if firsts["column"].has_nulls():
+        for text, count in firsts.filter(pl.col("column").is_null()).group_by(_WRITTEN.str.head(40)).len().iter_rows():
+            tally.unknown_levels[name, text] += count
+    return _present(firsts, len(levels), timeline)
+
+
+def multi_hot(values: pl.DataFrame, name: str, codes: CodeSet, timeline: Timeline, tally: Tally) -> NDArray[np.bool_]:
+    """A code counts by its first letters and digits. One outside the vocabulary is hashed, if there are buckets."""
+    vocabulary = {plain_name(code)[: codes.characters]: at for at, code in enumerate(codes.vocabulary)}
+
+    def column(text: str) -> int | None:
+        code = plain_name(text)[: codes.characters]
+        if code in vocabulary or not (code and codes.buckets):
+            return vocabulary.get(code)
+        return len(codes.vocabulary) + zlib.crc32(code.encode()) % codes.buckets
+
+    values = values.drop_nulls("text_value").sort("window")
+    tally.values[name] += len(values)
+    columns = {text: column(text) for text in values["text_value"].unique()}
+    values = values.with_columns(
+        column=pl.col("text_value").replace_strict(columns, default=None, return_dtype=pl.Int64)
+    )
+    return _present(values, codes.width, timeline)
+
+
+def mean_embeddings(
+    values: pl.DataFrame, width: int, encoder: Encoder | None, timeline: Timeline
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """The mean over the notes that each row sees, and whether it sees any."""
+    notes = _distinct_notes(values)
+    window, hour = notes["window"].to_numpy(), notes["hour"].to_numpy()
+    means = np.zeros((len(notes) + 1, width), dtype=np.float32)
+    if encoder:
+        starts = np.flatnonzero(changes(window))
+        for start, count in zip(starts, np.diff(starts, append=len(notes)), strict=True):
+            vectors = encoder(notes["text_value"][start : start + count].to_list())
+            means[start : start + count] = vectors.cumsum(0) / np.arange(1, count + 1)[:, None]
+    latest = timeline.latest(window, hour, np.zeros_like(window), 1)
+    return means[latest[:, 0]], latest >= 0
+
+
+def read_documents(
+    values: pl.DataFrame, tokens: NDArray[np.float32], study: Study, encoder: Encoder | None, tally: Tally
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """As `mean_embeddings`, and fills MTSAN's tokens too. The notes in one window make one document."""
+    assert study.variables.notes is not None
+    means, is_read = np.zeros((len(tokens), study.variables.notes.width), np.float32), np.zeros((len(tokens), 1), bool)
+    for (row,), notes in _distinct_notes(values).group_by("window"):
+        if notes["text_value"].str.len_chars().cast(pl.Int64).sum() > MOST_DOCUMENT_CHARACTERS:
+            tally.excluded[TOO_LONG] += 1
+        elif encoder is None:
+            is_read[row] = True
+        elif reading := cast(DocumentEncoder, encoder).read(_joined(notes), study.model.mtsan.features):
+            (means[row], tokens[row]), is_read[row] = inputs_of(reading, study), True
+    return means, is_read
+
+
+def _distinct_notes(values: pl.DataFrame) -> pl.DataFrame:
+    """By window and hour. A note may be in many windows, and to sort or compare the texts would copy it for each."""
+    notes = values.select("window", "hour", "text_value").drop_nulls()
+    keys = notes.with_columns(pl.col("text_value").hash())
+    return notes[keys.with_row_index().unique(keys.columns).sort(keys.columns)["index"]]
+
+
+def _joined(notes: pl.DataFrame) -> str:
+    return "\n\n".join(notes.sort("hour", "text_value")["text_value"])
+
+
+def _present(values: pl.DataFrame, width: int, timeline: Timeline) -> NDArray[np.bool_]:
+    if values["column"].has_nulls():
+        values = values.drop_nulls("column")
+    window, hour, column = (values[name].to_numpy() for name in ("window", "hour", "column"))
+    return timeline.latest(window, hour, column, width) >= 0

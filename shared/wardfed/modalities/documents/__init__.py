@@ -1,0 +1,1 @@
+"""Whole documents, such as mail and reports."""

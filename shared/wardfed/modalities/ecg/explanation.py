@@ -1,0 +1,135 @@
+"""Why a beat gets its class: the network's own sum, term by term. Nothing is approximated."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wardfed.explanation.contributions import Contribution
+from wardfed.explanation.explainer import Explainer, Explanation
+from wardfed.modalities.ecg.danin import DaninReader
+from wardfed.modalities.ecg.measures import MEASURES, RULES, TERMS
+from wardfed.models.heads import predictions
+from wardfed.models.inputs import Examples
+from wardfed.results.model import TrainedModel
+
+Scores = NDArray[np.float64]  # A logit for each class, less their mean.
+
+
+class Part(NamedTuple):
+    key: str
+    title: str
+    value: str  # A rule's strength, or a measure's reading.
+    scores: Scores
+
+
+@dataclass(frozen=True, repr=False)
+class BeatExplanation:
+    """`baseline`, `rules` and `measures` add up to `scores`, whose softmax is `probabilities`. Patient data."""
+
+    id: str
+    classes: list[str]
+    probabilities: NDArray[np.float32]
+    scores: Scores
+    baseline: Scores  # Of a beat with the training beats' mean measures, before any rule.
+    rules: list[Part]  # The strongest first.
+    strengths: list[float]
+    measures: list[Part]  # On the linear path. Those that weigh most for the likeliest class come first.
+    traces: NDArray[np.float32]
+
+    @property
+    def likeliest(self) -> int:
+        return int(self.probabilities.argmax())
+
+    @property
+    def conditions(self) -> list[Part]:
+        """The measures that the rules read."""
+        return [part for name in TERMS for part in self.measures if part.key == name]
+
+    def in_general_form(self) -> Explanation:
+        """For the likeliest class."""
+        at = self.likeliest
+        parts = [
+            Contribution(key, title, float(own[at]), level=value)
+            for key, title, value, own in self.rules + self.measures
+        ]
+        return Explanation(
+            id=self.id,
+            hour=None,
+            class_name=self.classes[at],
+            prediction=float(self.probabilities[at]),
+            scale="centred logit",
+            score=float(self.scores[at]),
+            baseline=float(self.baseline[at]),
+            remainder=0.0,
+            _contributions=lambda: sorted(parts, key=lambda part: -abs(part.contribution)),
+        )
+
+
+class BeatExplainer:
+    def __init__(self, model: TrainedModel) -> None:
+        self._task, self._network = model.study.task, model.scorer
+
+    def explain(self, examples: Examples, rows: Iterable[int] | None = None) -> list[Explanation]:
+        """As `Explainer.explain`."""
+        return [one.in_general_form() for one in self.in_full(examples, rows)]
+
+    def in_full(self, examples: Examples, rows: Iterable[int] | None = None) -> list[BeatExplanation]:
+        return [self._explained(examples, row) for row in (range(len(examples)) if rows is None else rows)]
+
+    @torch.inference_mode()
+    def _explained(self, examples: Examples, row: int) -> BeatExplanation:
+        network = self._network
+        summaries, tokens = (torch.from_numpy(part[row]) for part in (examples.summaries, examples.tokens))
+        outputs = network(summaries[None, None], tokens[None, None])[0, 0]
+        rules, strengths = [], []
+        if isinstance(network.reader, DaninReader) and network.head:
+            features = network.residual_scale * network.reader(summaries[None, None], tokens[None, None])[0, 0]
+            by_rule = _centred((network.head.weight * features).unflatten(1, (len(RULES), -1)).sum(2).T)
+            ordered = network.reader.strengths(summaries).sort(descending=True, stable=True)
+            strengths = ordered.values.tolist()
+            rules = [
+                Part(f"rule_{at + 1}", _condition(at), f"{strength:.0%}", by_rule[at])
+                for at, strength in zip(ordered.indices.tolist(), strengths, strict=True)
+            ]
+        by_measure = _centred((network.wide.weight * network.inputs(summaries)).T)
+        measures = [
+            Part(name, measure.title, measure.written(feature), scores)
+            for (name, measure), feature, scores in zip(MEASURES.items(), summaries.tolist(), by_measure, strict=True)
+        ]
+        likeliest = int(outputs.argmax())
+        return BeatExplanation(
+            id=str(examples.ids[row]),
+            classes=list(map(str, self._task.classes)),
+            probabilities=predictions(self._task, outputs).numpy(),
+            scores=_centred(outputs),
+            baseline=_centred(network.wide.bias + network.logit_offset),
+            rules=rules,
+            strengths=strengths,
+            measures=sorted(measures, key=lambda part: -abs(part.scores[likeliest])),
+            traces=examples.tokens[row],
+        )
+
+
+def explainer_for(model: TrainedModel) -> Explainer | BeatExplainer:
+    return BeatExplainer(model) if model.study.variables.beats else Explainer(model)
+
+
+def in_turns(classes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Positions: each class's first, then each one's second, and so on. Most beats are normal, and all alike."""
+    turns = np.zeros(len(classes), np.intp)
+    for one in np.unique(classes):
+        turns[classes == one] = np.arange(np.count_nonzero(classes == one))
+    return turns.argsort(kind="stable")
+
+
+def _condition(rule: int) -> str:
+    *others, last = RULES[rule]
+    return f"If {', '.join(others)} and {last}"
+
+
+def _centred(logits: torch.Tensor) -> Scores:
+    return (logits.double() - logits.double().mean(-1, keepdim=True)).numpy()

@@ -1,0 +1,1 @@
+"""What a run ends in, and how it is stored."""

@@ -1,0 +1,1 @@
+"""Study files and templates, as a coordinator writes them."""

@@ -1,0 +1,52 @@
+"""A study and the dictionary. What a file leaves out is filled in before the digest is taken."""
+
+from typing import Any
+
+from wardfed.dictionary.lookup import built_in
+from wardfed.errors import UserError
+from wardfed.study.schema import Study
+
+
+def fill_in(table: dict[str, Any]) -> None:
+    """A part of the wrong type is left for the schema to name."""
+    variables = _part(table, "variables")
+    for group in ("series", "static"):
+        for name in _part(variables, group):
+            _fill_in_number(name, _part(variables[group], name))
+    notes = _part(variables, "notes")
+    if isinstance(notes.get("encoder"), str) and not {"digest", "width"} <= notes.keys():
+        from wardfed.modalities.clinical.encoder_files import EncoderFiles
+
+        files = EncoderFiles.fetch(notes["encoder"])
+        notes |= {"digest": files.digest, "width": files.width} | notes
+
+
+def check_against_dictionary(study: Study) -> None:
+    dictionary, variables = built_in(), study.variables
+    by_key = {dictionary.key(study.task.outcome): study.task.outcome}
+    for name in variables.names:
+        if (other := by_key.setdefault(dictionary.key(name), name)) != name:
+            raise UserError(f"In the study {study.name}, {other!r} and {name!r} are one variable. Remove one.")
+    if dictionary.key(study.task.outcome) in map(dictionary.key, study.task.include):
+        raise UserError(f"In the study {study.name}, task.include chooses patients by the outcome. Remove that rule.")
+    for name, number in (variables.series | variables.static).items():
+        known = dictionary.name_of(name)
+        if (
+            (entry := dictionary.variables.get(known))
+            and entry.unit
+            and not dictionary.conversion(known, entry.unit, number.unit)
+        ):
+            raise UserError(
+                f"In the study {study.name}, {name} is in {number.unit!r}, to which {entry.unit} cannot be converted."
+            )
+
+
+def _fill_in_number(name: str, number: dict[str, Any]) -> None:
+    entry = built_in().variables.get(built_in().name_of(name))
+    if entry and number.get("unit", entry.unit) == entry.unit:
+        number |= entry.model_dump(include={"unit", "normal", "plausible", "log"}, exclude_none=True) | number
+
+
+def _part(table: dict[str, Any], key: str) -> dict[str, Any]:
+    part = table.get(key)
+    return part if isinstance(part, dict) else {}

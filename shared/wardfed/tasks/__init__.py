@@ -1,0 +1,1 @@
+"""The kinds of outcome that a study can predict, each behind `Task`."""

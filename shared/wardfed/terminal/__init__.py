@@ -1,0 +1,1 @@
+"""What every member's commands share."""

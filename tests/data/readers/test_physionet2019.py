@@ -1,0 +1,45 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.data.made_up import Read
+from tests.data.record_sets import RECORD_SETS
+from tests.data.sepsis_stays import write_sepsis_stays
+from wardfed.data.formats import read_events
+from wardfed.errors import UserError
+from wardfed.modalities.clinical.features import build_examples
+from wardfed.study_files.loading import load_study
+
+
+def test_every_row_is_an_hour_with_its_label_even_if_nothing_was_measured(tmp_path):
+    stays = write_sepsis_stays(tmp_path, 12)
+    for labelled in (True, False):
+        events = read_events(tmp_path, "physionet-2019", labelled=labelled).frame()
+        examples = build_examples(events, load_study("sepsis"), labelled=labelled)
+        assert examples.ids.tolist() == stays["stay"].to_list()
+        np.testing.assert_array_equal(examples.labels, stays["SepsisLabel"] if labelled else np.nan)
+
+
+def test_a_stay_saved_another_way_reads_the_same_and_a_damaged_one_is_named(tmp_path):
+    write_sepsis_stays(tmp_path, 1)
+    (path,) = tmp_path.glob("*.psv")
+    clean, text = Read(tmp_path, "physionet-2019").events, path.read_text()
+    path.write_text("\ufeffExport\n\n" + text.lower().replace("|", ";").replace(".", ",").replace("nan", ""))
+    assert Read(tmp_path, "physionet-2019").events.equals(clean)
+    for damaged, message in (
+        (text[:-9], "cut short"),
+        (text.replace("NaN", "high", 1), "not a number"),
+        (text.split()[0], "no rows"),
+    ):
+        path.write_text(damaged)
+        with pytest.raises(UserError, match=f"{path.name}.*{message}"):
+            Read(tmp_path, "physionet-2019")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "counts"), [("A", (16_269, 1442, 631_260)), ("B", (16_000, 904, 610_475))])
+def test_the_real_stays_have_their_published_counts(real_stays, name, counts):
+    events = read_events(RECORD_SETS / f"physionet-2019/training_set{name}.tar.xz", "physionet-2019").frame()
+    hours = events.filter(code="sepsis")
+    septic = hours.filter(pl.col("numeric_value") == 1)
+    assert (events["subject_id"].n_unique(), septic["subject_id"].n_unique(), len(hours)) == counts
