@@ -9,7 +9,7 @@ import polars as pl
 
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.settings import read_toml
 from wardfed.study.schema import Study

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from benchmarks.audit_canaries import CANARIES, Canaries
 from benchmarks.secure_sum import agreed_keys
 from wardfed.learning import in_process
+from wardfed.learning.boosted_scores import ScoreCache
 from wardfed.learning.boosting import LeafSums
 from wardfed.learning.fedavg import AveragedUpdate
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
-from wardfed.learning.state import State, Vector
+from wardfed.learning.recipe import initial_state
+from wardfed.learning.state import Vector
 from wardfed.learning.statistics import MeanOfSummaries
 from wardfed.securesum.adding import EncryptedSum
 from wardfed.securesum.view import View
@@ -55,7 +57,7 @@ class _Adversary:
     def __init__(self, canaries: Canaries) -> None:
         study, examples = canaries.plan.study, canaries.examples
         self.scores = np.zeros(CANARIES)
-        self._state, self._first_stays = State.initial(study), np.unique(examples.patients, return_index=True)[1]
+        self._state, self._first_stays = initial_state(study), np.unique(examples.patients, return_index=True)[1]
         self._suspects = LocalData(study, examples, torch.device("cpu"))
 
     def see(self, private_sum: PrivateSum, total: Vector, own: Vector) -> None:
@@ -79,7 +81,7 @@ class _Adversary:
 
     def _in_leaves(self, trees: range, others: Vector) -> Vector:
         """How much each canary's leaves hold beyond half of the canaries who would reach them."""
-        boosted, evidence = self._suspects.boosted(self._state), np.zeros(CANARIES)
+        boosted, evidence = self._suspects.cache(ScoreCache).scores(self._state, self._suspects), np.zeros(CANARIES)
         for tree, (gradients, _) in zip(trees, others.reshape(len(trees), 2, -1), strict=True):
             leaf = boosted.leaves_reached(tree)[self._first_stays]
             evidence += gradients[leaf] - np.bincount(leaf)[leaf] / 2

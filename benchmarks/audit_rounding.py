@@ -16,7 +16,7 @@ from torch import nn
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.weights import get_weights
 from wardfed.study.schema import Study
 

@@ -23,7 +23,7 @@ from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.modalities.clinical.encoder import encoder_for
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples, token_shape
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for
@@ -124,7 +124,7 @@ def _sources(corpus: Corpus, study: Study, private_runs: int) -> dict[str, Any]:
     def scores(predicted: NDArray[np.intp]) -> dict[str, Any]:
         recalls = recall_score(corpus.labels[test], predicted, average=None).round(4).tolist()
         accuracy = round(float(np.mean(predicted == corpus.labels[test])), 4)
-        return {"accuracy": accuracy, "recall": dict(zip(study.task.classes, recalls, strict=True))}
+        return {"accuracy": accuracy, "recall": dict(zip(study.task.class_levels, recalls, strict=True))}
 
     return {
         "train": len(train),

@@ -23,7 +23,7 @@ from benchmarks.spreads import Spread
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.learning.device import choose_device
 from wardfed.learning.local import LocalData
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.models.weights import initial_weights, set_weights
 from wardfed.study_files.loading import load_study

@@ -18,8 +18,8 @@ from sklearn.metrics import precision_recall_fscore_support
 from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
 from wardfed.modalities.ecg.measures import TIMING
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for
@@ -65,7 +65,7 @@ def measure(plan: Plan, training: Examples, tested: Examples) -> dict[str, Any]:
 
 
 def figures_of(study: Study, tested: Examples, predicted: NDArray[np.integer]) -> dict[str, Any]:
-    classes, truth = study.task.classes, tested.labels.astype(int)
+    classes, truth = study.task.class_levels, tested.labels.astype(int)
     found = precision_recall_fscore_support(truth, predicted, labels=range(len(classes)), zero_division=0)
     return {
         "accuracy": round(float(np.mean(predicted == truth)), 4),

@@ -16,7 +16,7 @@ from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import new_holdout_secret
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.results.exact_metrics import exact_figures
 from wardfed_coordinator.simulation.members import load_study_for

@@ -90,7 +90,7 @@ def _measure(side: str, folder: Path) -> Result:
     else:
         from wardfed.data.formats import read_events
         from wardfed.data.ingestion.store import EVENTS_IN_MEMORY
-        from wardfed.modalities.clinical.features import build_examples
+        from wardfed.modalities.examples import build_examples
 
         started = time.perf_counter()
         store = read_events(folder, "mimic-iv")

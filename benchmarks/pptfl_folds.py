@@ -14,7 +14,7 @@ import torch
 from benchmarks.accuracy import FOLDS, dealt
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.results.exact_metrics import figures_for
 from wardfed.results.model import TrainedModel

@@ -4,7 +4,6 @@ A model is either trained privately, with the sites' own noise, or given: its ou
 known slope and shift. A given model's noise is seeded, so its run can be repeated.
 """
 
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -16,11 +15,11 @@ from wardfed.evaluation.measurement import Measurement
 from wardfed.history import History
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models.inputs import Examples, FeatureLayout, token_width
 from wardfed.results.exact_metrics import figures_for
+from wardfed.results.model import as_model
 from wardfed.study.schema import Study
-from wardfed_coordinator.report.page import report_html
 from wardfed_coordinator.runs.outputs import Outcome
 
 SITES, _UNSEEN = 5, 20_000
@@ -54,7 +53,7 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         held_out = random.random(patients) < study.evaluation.holdout
         total = Measurement(study).of(cohort.take(held_out), own[held_out])
         total += random.normal(0, plan.sums[-1].quantizer(SITES).share_deviation * SITES**0.5, len(total))
-        trained = plan.model_from(replace(State.initial(study), scores=total))
+        trained = as_model(plan.result_from(initial_state(study).updated(scores=total)))
     slope, intercept = link.recalibration.tolist() if (link := trained.scorer.link) else (1, 0)
     if model == "trained":
         outputs = (trained.outputs(unseen).astype(np.float64) - intercept) / slope
@@ -69,7 +68,7 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         figures_for(study.task, slope * outputs[rows] + intercept, unseen.labels[rows], trained.threshold or 0.5) or {}
         for rows in groups
     ]
-    page = report_html(Outcome(trained, plan, History.whole(len(plan.sums), study.members), seconds=1))
+    page = Outcome(trained, plan, History.whole(len(plan.sums), study.members), seconds=1).report()
     return Run(Page.read(page), truths, after - before if kind == "binary" else np.nan, best - before)
 
 

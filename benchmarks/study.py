@@ -35,7 +35,7 @@ from wardfed.errors import RunFailed
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import new_holdout_secret
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.results.model import TrainedModel
 from wardfed_coordinator.simulation.members import load_study_for

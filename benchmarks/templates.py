@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for

@@ -6,7 +6,7 @@ from hypothesis import settings
 from tests.browsers import QUIET_CHROMIUM
 from tests.support import REAL_STAYS, study_for, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

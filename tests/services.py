@@ -30,9 +30,9 @@ PLAIN_KERNELS = {
 # Rounds on so few patients would be over before a test could strike.
 PACED = """
 import time
-from wardfed_server.rounds.strategy import BlindSum
-honest = BlindSum.configure_train
-BlindSum.configure_train = lambda *given: time.sleep(0.05) or honest(*given)
+from wardfed_server.rounds.strategy import SecureAggregationStrategy
+honest = SecureAggregationStrategy.configure_train
+SecureAggregationStrategy.configure_train = lambda *given: time.sleep(0.05) or honest(*given)
 """
 
 

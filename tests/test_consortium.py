@@ -62,7 +62,7 @@ def test_reported_bytes_are_what_the_sites_counted(finished):
 def test_the_aggregator_stores_nothing_of_the_model_and_keys_are_owner_only(finished):
     services, outcome = finished
     stored = b"".join(path.read_bytes() for path in services.folder("aggregator").iterdir())
-    assert outcome.model.weights[-32:] not in stored
+    assert outcome.model.arrays[-32:] not in stored
     assert outcome.model.digest not in stored
     assert [path.stat().st_mode & 0o777 for path in services.root.rglob("*key.pem")] == [0o600] * 6
 

@@ -39,15 +39,15 @@ def add_up(grid: Grid, context: Context) -> None:
 def contribute(message: Message, context: Context) -> Message:
     """Flower starts a process for each message, so the state lives in its context."""
     gc.disable()  # Collections would take a quarter of this short process's time.
-    from benchmarks.peers.step import Site, arrays_of  # The server needs no torch.
+    from benchmarks.peers.step import Site  # The server needs no torch.
     from wardfed.learning.state import State
 
     job, task, before = Job.current(), message.content["sum"], None
     keys = ts.context_from((job.folder / "site.tenseal").read_bytes())
     if number := cast(int, task["number"]):
-        kept = State(**{name: part.numpy() for name, part in context.state.array_records["state"].items()})
+        kept = State({name: part.numpy() for name, part in context.state.array_records["state"].items()})
         before = kept, np.array(ts.ckks_vector_from(keys, task["total"]).decrypt())
     state, vector = Site(job, str(context.node_config["site"])).step(number, before)
-    context.state["state"] = ArrayRecord({name: Array(part) for name, part in arrays_of(state).items()})
+    context.state["state"] = ArrayRecord({name: Array(part) for name, part in state.items()})
     upload = ts.ckks_vector(keys, vector.tolist()).serialize()
     return Message(RecordDict({"sum": ConfigRecord({"upload": upload})}), reply_to=message)

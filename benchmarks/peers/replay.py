@@ -8,7 +8,7 @@ import json
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -21,13 +21,15 @@ from benchmarks.peers.job import Job
 from wardfed.errors import UserError
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.plan import Plan
 from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.recipe import initial_state
 from wardfed.learning.state import State, Vector
 from wardfed.learning.statistics import MeanOfSummaries
 from wardfed.models.inputs import Examples
 from wardfed.privacy.clipping import clipped_gradient_sum
-from wardfed.results.model import TrainedModel
+from wardfed.results.model import TrainedModel, as_model
 
 MOST_WEIGHT_ERROR = 0.001  # Of the distance that training moved the weights.
 _MOST_DEVIATIONS = 6
@@ -66,7 +68,7 @@ def write_job(folder: Path, plan: Plan, sites: Sequence[Examples], rounds: int |
 def replayed(job: Job, plan: Plan, sites: Sequence[Examples]) -> Replay:
     study, sums = plan.study, training_sums(plan)[: job.sums]
     local_data = [LocalData(study, site, torch.device("cpu")) for site in sites]
-    state = start = State.initial(study)
+    state = start = initial_state(study)
     sampled, noises = 0, []
     for number, private_sum in enumerate(sums):
         draws = [dict(np.load(job.draws(name, number))) for name in job.sites]
@@ -87,15 +89,15 @@ def replayed(job: Job, plan: Plan, sites: Sequence[Examples]) -> Replay:
         raise AssertionError(f"the peer sampled patients at a rate of {sampled / chances:.3f}, and not {rate}")
 
     models = [dict(np.load(job.model(name))) for name in job.sites]
-    distance = np.linalg.norm(state.weights - start.weights)
-    error = float(np.max([np.linalg.norm(model["weights"] - state.weights) / distance for model in models]))
+    distance = np.linalg.norm(state["weights"] - start["weights"])
+    error = float(np.max([np.linalg.norm(model["weights"] - state["weights"]) / distance for model in models]))
     if not error < MOST_WEIGHT_ERROR:
         raise AssertionError(f"the peer's weights differ from wardfed's by {error:.1e}")
-    return Replay(plan.model_from(replace(state, **models[0])), error, _epsilon(job, plan))
+    return Replay(as_model(plan.result_from(state.updated(**models[0]))), error, _epsilon(job, plan))
 
 
 def _gradient(private_sum: PrivateSum, state: State, local: LocalData, rows: NDArray[np.intp]) -> Vector:
-    network = state.load_into(local.network)
+    network = load_state(state, local.network)
     passes = (partial(local.losses, batch) for batch in local.batches.of(rows))
     return np.sum([clipped_gradient_sum(network, one, private_sum.clip_norm).numpy() for one in passes], axis=0)  # type: ignore[no-any-return]
 

@@ -5,7 +5,6 @@ The network and the update from a total are wardfed's own, so that no side has a
 
 import math
 import warnings
-from dataclasses import fields
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +16,9 @@ from opacus.utils.uniform_sampler import UniformWithReplacementSampler
 from benchmarks.peers.job import Job
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.recipe import initial_state
 from wardfed.learning.state import State, Vector
 from wardfed.learning.statistics import MeanOfSummaries
 from wardfed.models.inputs import Examples, summary_width
@@ -26,10 +27,6 @@ from wardfed.study.schema import Study
 
 # Opacus's hooks warn that the first layer's input needs no gradient.
 warnings.filterwarnings("ignore", "Full backward hook is firing")
-
-
-def arrays_of(state: State) -> dict[str, Vector]:
-    return {part.name: getattr(state, part.name) for part in fields(state)}
 
 
 class Site:
@@ -51,10 +48,10 @@ class Site:
 
     def step(self, number: int, before: tuple[State, Vector] | None) -> tuple[State, Vector]:
         """From the state and the total of the sum before, to the new state and the vector to encrypt."""
-        state = self._sums[number - 1].advance(*before) if before else State.initial(self._study)
+        state = self._sums[number - 1].advance(*before) if before else initial_state(self._study)
         if number == len(self._sums):
             draft = self._job.folder / f"{self._name}.draft.npz"
-            np.savez(draft, weights=state.weights, centre=state.centre)
+            np.savez(draft, weights=state["weights"], centre=state["centre"])
             draft.replace(self._job.model(self._name))
             return state, np.zeros(1)
         private_sum = self._sums[number]
@@ -83,7 +80,7 @@ class Site:
 
     def _gradient(self, state: State) -> tuple[list[int], Vector, Vector]:
         """The batch is gathered in one step, which is far quicker than Opacus's data loader."""
-        optimizer, examples, network = self._optimizer, self._local.frozen, state.load_into(self._local.network)
+        optimizer, examples, network = self._optimizer, self._local.frozen, load_state(state, self._local.network)
         (rows,) = UniformWithReplacementSampler(
             num_samples=len(examples), sample_rate=self._sums[-1].release.sample_rate, steps=1
         )

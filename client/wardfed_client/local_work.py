@@ -19,7 +19,6 @@ class LocalModel:
         """`wanted` is a run's name, or a model folder."""
         folder = (site.models / wanted if (site.models / wanted).is_dir() else Path(wanted)).resolve()
         self.model = TrainedModel.load(folder)
-        self.model.check_trained()
         run = folder.name.partition(".")[0]  # A fine-tuned model's folder is named for its run too.
         is_own = folder.parent in (site.models, site.tuned)
         account = site.ledger.read().accounts.get(run) if is_own else None

@@ -6,11 +6,11 @@ from wardfed.dictionary.lookup import built_in
 from wardfed.errors import Code, Refusal
 from wardfed.identity.signatures import Trust
 from wardfed.models.inputs import values_per_example, values_per_patient
-from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
-from wardfed_client.config import MOST_EXAMPLES_BY_RULE, SiteConfig
+from wardfed_client.config import SiteConfig
 from wardfed_client.ledger.entries import Approved, Reserved
 from wardfed_client.ledger.state import Account, LedgerState
+from wardfed_client.rule import is_plain
 from wardfed_client.work_folder import WorkFolder
 
 # Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
@@ -89,14 +89,7 @@ class AdmissionPolicy:
             not rule
             or self.book.rule_suspended
             or proposed.coordinator not in rule.coordinators
-            or study.privacy.unit != PATIENT
-            or study.exposes_updates
-            or study.task.include
-            or study.task.label == "occurs"  # Its noes rest on follow-up, and only a person may look at that.
-            or (study.task.examples == "each" and study.task.most_examples > MOST_EXAMPLES_BY_RULE)
-            or study.training.init
-            or study.variables.notes
-            or "note" in map(built_in().key, study.codes)
+            or not is_plain(study)
             or any(_may_repeat(study, refused) for refused in self.book.refused_studies())
         ):
             return None

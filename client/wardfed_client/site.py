@@ -12,7 +12,7 @@ from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.device import choose_device
 from wardfed.learning.plan import Plan
 from wardfed.rates import RateLimit
-from wardfed.results.model import TrainedModel
+from wardfed.results.result import Result
 from wardfed_client.folder import SiteFolder
 from wardfed_client.ledger import entries
 from wardfed_client.ledger.state import Account
@@ -108,8 +108,8 @@ class Site:
         if finished is None:
             last = self.participation(request.run).checkpoint(request.position)
             finished = self._keep_model(request.run, _model(_plan(account), last), last.history)
-        weights = TrainedModel.load(self.folder.models / request.run).weights if request.with_content else b""
-        return endorsements.of_model(bytes.fromhex(finished.model_digest), finished.history, weights, recipient)
+        weights = Result.load(self.folder.models / request.run).arrays if request.with_content else b""
+        return endorsements.of_result(bytes.fromhex(finished.model_digest), finished.history, weights, recipient)
 
     def close(self, run: str) -> bool:
         """Ends the run here, and says whether the site would still take its model."""
@@ -125,7 +125,7 @@ class Site:
         book = self.folder.ledger.read()
         if not book.lacks_model(account := book.account(request.run)):
             raise Refusal(Code.OUT_OF_ORDER)
-        model, history, _ = self._endorsements(account).model_in(request.from_sites, _plan(account))
+        model, history, _ = self._endorsements(account).result_in(request.from_sites, _plan(account))
         self._keep_model(request.run, model, history)
 
     def tidy(self) -> None:
@@ -156,7 +156,7 @@ class Site:
                 log.info("Accepted run %s of %s, at ε = %g", run, plan.study.name, account.proposed.cost.epsilon)
         return self._in_hand
 
-    def _keep_model(self, run: str, model: TrainedModel, history: History) -> entries.Finished:
+    def _keep_model(self, run: str, model: Result, history: History) -> entries.Finished:
         finished = entries.Finished(run=run, model_digest=model.digest.hex(), history=history)
         model.save(self.folder.models / run)
         with self.folder.ledger.held():
@@ -178,11 +178,11 @@ class Site:
         return endorsements, recipient
 
 
-def _model(plan: Plan, last: Checkpoint) -> TrainedModel:
+def _model(plan: Plan, last: Checkpoint) -> Result:
     """It is recalibrated only if its evaluation is telling, which the time must not show the aggregator."""
     importlib.import_module("wardfed.evaluation.estimates")
     with taking(_RECALIBRATION_SECONDS):
-        return plan.model_from(last.state, last.history)
+        return plan.result_from(last.state, last.history)
 
 
 def _plan(account: Account) -> Plan:

@@ -21,9 +21,10 @@ from wardfed.data.formats import is_database, read_events
 from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
 from wardfed.errors import RunFailed, UserError
-from wardfed.explanation.explainer import Explainer, Explanation
+from wardfed.explanation.explainer import Explainer
+from wardfed.explanation.explanation import Explanation
 from wardfed.limits import MOST_SITES
-from wardfed.modalities.ecg.explanation import BeatExplainer, explainer_for
+from wardfed.modalities.modality import modality_of
 from wardfed.models.inputs import Examples
 from wardfed.prediction.explanation_rows import rows_to_explain
 from wardfed.prediction.onnx_export import export_onnx
@@ -125,8 +126,8 @@ class Model:
         export_onnx(self._predictor.model, _path(path))
 
     @cached_property
-    def _explainer(self) -> Explainer | BeatExplainer:
-        return explainer_for(self._predictor.model)
+    def _explainer(self) -> Explainer:
+        return modality_of(self.study).explainer(self._predictor.model)
 
     def _rows(self, examples: Examples) -> pl.DataFrame:
         hours = {"hour": examples.hours()} if self.study.task.is_hourly else {}
@@ -159,7 +160,6 @@ class Simulation:
 
     @cached_property
     def model(self) -> Model:
-        self._outcome.model.check_trained()
         with tempfile.TemporaryDirectory(prefix="wardfed-") as folder:
             self._outcome.model.save(Path(folder))
             return load_model(folder)

@@ -6,8 +6,7 @@ import gc
 import typer
 
 from wardfed.exits import clean_exit
-from wardfed.terminal.options import command_group
-from wardfed_client.commands import baseline, ledger, records, setup, studies
+from wardfed_client.commands.group import app as site
 from wardfed_coordinator.commands import (
     consortium,
     demo,
@@ -20,8 +19,8 @@ from wardfed_coordinator.commands import (
     simulate,
     study,
 )
-from wardfed_server import commands
-from wardfed_serving import command
+from wardfed_server.commands import app as server
+from wardfed_serving.command import serve
 
 # A pretty traceback prints local variables, which can hold patient data.
 app = typer.Typer(
@@ -36,29 +35,14 @@ app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(explain.explain)
-app.command()(command.serve)
+app.command()(serve)
 app.command()(export.export)
 app.command()(screen.screen)
 app.add_typer(study.app, name="study")
 app.add_typer(consortium.app, name="consortium")
-app.add_typer(commands.app, name="server")
-app.add_typer(site := command_group("Set up and run a hospital's site, and decide what it does."), name="site")
+app.add_typer(server, name="server")
+app.add_typer(site, name="site")
 app.add_typer(run.app, name="run")
-site.command()(setup.init)
-site.command()(setup.trust)
-site.command()(setup.renew)
-site.command()(records.check)
-site.command()(setup.run)
-site.command()(setup.health)
-site.command()(studies.status)
-site.command()(studies.studies)
-site.command()(studies.approve)
-site.command()(studies.decline)
-site.command()(studies.withdraw)
-site.command()(ledger.budget)
-site.command()(ledger.audit)
-site.command()(baseline.baseline)
-site.command()(records.finetune)
 
 
 def main() -> None:

@@ -13,14 +13,15 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
-from rich.text import Text
 
 from wardfed.history import History
-from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, held_out_noun, model_name, reads_documents, unit_noun
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.reporting.notation import Notation
+from wardfed.results.result import NOT_PRIVATE
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
+from wardfed.terminal.printing import escape_terminal, print_table
 from wardfed_coordinator.report.terminal import show_comparison, show_private
-from wardfed_coordinator.runs.outputs import NOT_PRIVATE, Outcome
+from wardfed_coordinator.runs.outputs import Outcome
 
 if TYPE_CHECKING:
     from wardfed.learning.plan import Plan
@@ -44,16 +45,16 @@ def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
 def show_plan(plan: Plan) -> None:
     study, privacy, sites = plan.study, plan.privacy, len(plan.study.members)
     assert privacy is not None
-    blocks, units = sites * sum(plan.blocks), f"{unit_noun(study)}s"
+    blocks, write = sites * sum(plan.blocks), Notation(study)
     print(f"Study     {study.name}, digest {study.digest.hex()}")
     print(f"Sites     {sites}, of which a round needs {study.least_roster}")
     if study.trains:
-        print(f"Model     {model_name(study)}, {plan.parameters:,} parameters")
+        print(f"Model     {study.model_name}, {plan.parameters:,} parameters")
         trees = f", after {study.trees.rounds} for the trees" if study.trees else ""
         print(f"Training  {study.training.algorithm}, {study.training.rounds} rounds{trees}")
     if study.evaluates:
         share = f"{100 * study.evaluation.holdout:g}%"
-        print(f"Held out  about {share} of the {held_out_noun(study)}s, for the evaluation alone")
+        print(f"Held out  about {share} of the {write.held_out}s, for the evaluation alone")
     print(f"Traffic   about {_traffic(blocks * UPLOAD_BLOCK_BYTES, blocks * SUM_BLOCK_BYTES)}, for all sites")
     print(f"Privacy   ε = {privacy.epsilon:g} and δ = {privacy.delta:g} per {privacy.unit}, for the whole study,")
     print(f"          against the aggregator together with up to {privacy.colluders} of the sites")
@@ -63,9 +64,9 @@ def show_plan(plan: Plan) -> None:
         print("          With so few sites, the others could work out one site's update: only ε protects it.")
     if meaning := SMALLER_UNITS.get(privacy.unit):
         _show_indented(f'{meaning} Each site must list "{privacy.unit}" in policy.units, and a person must approve.')
-    if reads_documents(study):
-        _show_indented(DOCUMENT_AS_UNIT)
-    table = _table("release", units, "count", "sample rate", "multiplier", "clip norm", "noise per site")
+    if caution := write.modality.unit_caution:
+        _show_indented(caution)
+    table = _table("release", write.members, "count", "sample rate", "multiplier", "clip norm", "noise per site")
     sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
     for release in privacy.releases:
         private_sum = sums[release.name]
@@ -76,7 +77,7 @@ def show_plan(plan: Plan) -> None:
 
 
 def show_outcome(outcome: Outcome) -> None:
-    study, privacy = outcome.model.study, outcome.model.privacy
+    study, privacy = outcome.result.study, outcome.result.privacy
     how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
     did = f"trained for {outcome.rounds} rounds" if study.trains else "added up their counts"
     attendance = outcome.attendance
@@ -84,7 +85,7 @@ def show_outcome(outcome: Outcome) -> None:
     for absence in attendance.absences():
         print(absence)
     if not study.trains:
-        _show_estimates(outcome.estimates(), study)
+        _show_findings(outcome.findings, study, len(attendance.sites))
     elif outcome.evaluation:
         show_private(outcome.evaluation, study)
     else:
@@ -115,22 +116,20 @@ def _show_indented(text: str) -> None:
     print(textwrap.indent(textwrap.fill(text, 90), " " * 10))
 
 
-def _show_estimates(estimates: dict[str, Any], study: Study) -> None:
-    table = _table("", "estimate", "95% interval")
+def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> None:
+    from wardfed.analyses.analysis import analysis_of
 
-    def add(name: str, figures: dict[str, float], form: str) -> None:
-        table.add_row(
-            Text(name), f"{figures['estimate']:{form}}", f"{figures['low']:{form}} to {figures['high']:{form}}"
+    write, analysis = Notation(study), analysis_of(study)
+    assert analysis is not None
+    verdict = analysis.verdict(findings, sites, write)
+    print(f"{verdict.headline}. {verdict.reason}", *map(escape_terminal, verdict.cautions), sep="\n")
+    for section in analysis.sections(findings, write):
+        rows = (
+            [escape_terminal(name), write.estimate(section.figure, one), write.ends(section.figure, one)]
+            for name, one in section.rows.items()
         )
-
-    add(f"{unit_noun(study)}s in the cohort", estimates["patients"], ",.0f")
-    for name, figures in (estimates["outcome"] or {}).items():
-        add(f"outcome: {name}", figures, ".3g" if study.task.kind == "regression" else ".1%")
-    for name, figures in (estimates["coverage"] or {}).items():
-        add(f"have {name}", figures, ".0%")
-    Console().print(table)
-    if estimates["coverage"] is None:
-        print("The cohort is too small to tell from the noise, and too small to train on.")
+        print(f"\n{escape_terminal(section.introduction)}")
+        print_table([section.heading.lower(), "estimate", "95% interval"], rows)
 
 
 def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:

@@ -11,7 +11,7 @@ from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed_coordinator.simulation import reference_models
 from wardfed_coordinator.simulation.members import load_study_for

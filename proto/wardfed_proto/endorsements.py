@@ -15,7 +15,8 @@ from wardfed.identity.signatures import Signed, Trust, sign
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.plan import Plan
 from wardfed.limits import MOST_SITES
-from wardfed.results.model import TrainedModel, public_length
+from wardfed.results.model import public_length
+from wardfed.results.result import Result
 from wardfed.study.schema import Study
 from wardfed_proto import calls
 from wardfed_proto.v1 import protocol_pb2 as wire
@@ -37,7 +38,7 @@ class Endorsements:
     def of_state(self, checkpoint: Checkpoint, recipient: Member, with_content: bool) -> wire.Sealed:
         return self._sealed("state", checkpoint.digest, checkpoint.to_bytes() if with_content else b"", recipient)
 
-    def of_model(self, digest: bytes, history: History, weights: bytes, recipient: Member) -> wire.Sealed:
+    def of_result(self, digest: bytes, history: History, weights: bytes, recipient: Member) -> wire.Sealed:
         statement = wire.ModelStatement(model_digest=digest, history=history.to_bytes())
         shortfall = public_length(weights) - len(weights) if weights else 0
         return self._sealed("model", statement.SerializeToString(), weights, recipient, shortfall)
@@ -49,12 +50,12 @@ class Endorsements:
                     return checkpoint
         raise Refusal(Code.UNTRUSTED_SIGNER)
 
-    def model_in(self, parts: Iterable[wire.Sealed], plan: Plan) -> tuple[TrainedModel, History, Mapping[str, Signed]]:
+    def result_in(self, parts: Iterable[wire.Sealed], plan: Plan) -> tuple[Result, History, Mapping[str, Signed]]:
         for body, weights, signatures in self._agreed("model", parts):
             with suppress(ValueError):
                 statement, model = (
                     calls.parse(wire.ModelStatement, body),
-                    TrainedModel(plan.study, plan.privacy, weights),
+                    Result(plan.study, plan.privacy, weights),
                 )
                 if model.digest == statement.model_digest:
                     return model, History.model_validate_json(statement.history), signatures

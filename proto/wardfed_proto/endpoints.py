@@ -13,6 +13,7 @@ from pydantic import AfterValidator
 
 from wardfed.errors import UserError
 from wardfed.identity.certificates import Identity
+from wardfed.terminal.printing import escape_terminal
 
 PROTOCOL_VERSION = 1
 USER_AGENT = "wardfed-protocol/"  # With the version, this goes with every call.
@@ -86,9 +87,9 @@ def binding(address: str) -> Iterator[None]:
         ) from None
 
 
-def printable(remote_text: str | None) -> str:
-    """Text from another party, made safe for a log line or a terminal."""
-    return "".join(filter(str.isprintable, (remote_text or "")[:1000]))
+def remote_text(text: str | None) -> str:
+    """Returns the start of another party's text, made safe for a log line or a terminal."""
+    return escape_terminal((text or "")[:1000])
 
 
 def is_loopback(address: str) -> bool:

@@ -63,7 +63,7 @@ def standing_of(name: str, model: TrainedModel) -> Standing:
         warnings.append("As far as its evaluation shows, this model is no better than chance. Do not act on it.")
     if model.privacy is None:
         warnings.append("This model was trained without privacy: no ε covers it.")
-    figures = (task.kind == "binary" and evaluation.get("figures")) or {}
+    figures = (task.gives_risk and evaluation.get("figures")) or {}
     return Standing(
         model=name,
         outcome=f"days until {task.outcome}" if task.label == "days-until" else task.outcome,
@@ -86,7 +86,7 @@ def description_of(
         result=study.result or None,
         digest=model.digest.hex(),
         epsilon=model.privacy.epsilon if model.privacy else None,
-        classes=list(map(str, study.task.classes)) or None,
+        classes=study.task.class_names or None,
         include=study.task.include,
         variables=[_with_spellings(variable, dictionary) for variable in _variables(study.variables, supported)],
     )

@@ -18,11 +18,12 @@ from wardfed.data.ingestion.ingest import ingest
 from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
-from wardfed.data.readers.fhir import reader
 from wardfed.data.readers.fhir.files import Document, parts
+from wardfed.data.readers.fhir.reader import read as read_fhir
 from wardfed.errors import UserError
-from wardfed.explanation.explainer import Explainer, Explanation
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.explanation.explanation import Explanation
+from wardfed.modalities.examples import build_examples
+from wardfed.modalities.modality import modality_of
 from wardfed.models.inputs import Examples
 from wardfed.prediction.effect_noise import EffectNoise
 from wardfed.prediction.predictor import Predictor
@@ -54,7 +55,7 @@ class ServedModel:
     def __init__(self, name: str, predictor: Predictor, mapping: Mapping, also_known: Collection[str] = ()) -> None:
         self._predictor, self.study, self._mapping = predictor, predictor.study, mapping
         self._reader = RecordReader(self.study, mapping, also_known)
-        self._explainer = Explainer(predictor.model)
+        self._explainer = modality_of(predictor.study).explainer(predictor.model)
         self.reads_notes = predictor.encoder is not None
         self._standing = standing_of(name, predictor.model)
         self.supported = supported_ranges(predictor.model)
@@ -113,7 +114,7 @@ class ServedModel:
         if body["resourceType"] != "Bundle":
             raise Refused("Send a FHIR Bundle that holds the Patient, their Encounter and their Observations.")
         check_count(len(parts(body.get("entry"))), "entries in the bundle")
-        return ingest(partial(reader.read, files=[Document(PurePath(_BUNDLE), body)]), Source(_BUNDLE, self._mapping))
+        return ingest(partial(read_fhir, files=[Document(PurePath(_BUNDLE), body)]), Source(_BUNDLE, self._mapping))
 
     def _embedded(self, notes: Sequence[str]) -> NDArray[np.float32]:
         assert self._predictor.encoder
@@ -151,15 +152,13 @@ class ServedModel:
     def _figures(self, predictions: NDArray[np.float32]) -> dict[str, Any]:
         task, threshold, latest = self.study.task, self._standing.threshold, predictions[-1].tolist()
         hours = {"hour": len(predictions) - 1, "by_hour": predictions.tolist()} if task.is_hourly else {}
-        if task.classes:
-            return hours | {"probabilities": dict(zip(map(str, task.classes), latest, strict=True))}
-        if task.kind == "regression":
-            return hours | {"value": latest}
-        return hours | {"probability": latest, "flagged": None if threshold is None else latest >= threshold}
+        prediction = dict(zip(task.class_names, latest, strict=True)) if task.class_levels else latest
+        flag = {"flagged": None if threshold is None else latest >= threshold} if task.gives_risk else {}
+        return hours | {task.prediction_name: prediction} | flag
 
     def _predictions(self, examples: Examples, explanation: Explanation | None) -> NDArray[np.float32]:
         """An explanation of the only number that is wanted spares a second pass through the network."""
-        if explanation and not (self.study.task.is_hourly or self.study.task.classes):
+        if explanation and not (self.study.task.is_hourly or self.study.task.class_levels):
             return np.array([explanation.prediction], np.float32)
         return self._predictor.predict(examples)
 

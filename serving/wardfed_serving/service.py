@@ -11,6 +11,7 @@ import uvicorn
 
 from wardfed.data.mapping import Mapping
 from wardfed.errors import UserError
+from wardfed.modalities.modality import modality_of
 from wardfed.prediction.predictor import Predictor
 from wardfed.results.model import TrainedModel
 from wardfed_serving.app import build_app
@@ -39,13 +40,8 @@ def load_models(arguments: Sequence[str], mapping: Mapping, encoder: str | None)
 
 def _check_servable(folder: Path) -> None:
     """Before the predictor is made, which may first fetch a text encoder."""
-    study = TrainedModel.load(folder).study
-    if study.variables.beats or study.model.reader:
-        reads, instead = ("ECG recordings", "explain") if study.variables.beats else ("documents", "screen")
-        raise UserError(
-            f"The model in {folder} reads {reads}, which `serve` does not take. "
-            f"Use `wardfed predict` or `wardfed {instead}` on the files."
-        )
+    if reason := modality_of(TrainedModel.load(folder).study).why_not_served:
+        raise UserError(f"The model in {folder} {reason}")
 
 
 def serve(listener: Listener, models: dict[str, ServedModel]) -> None:

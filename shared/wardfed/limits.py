@@ -20,3 +20,6 @@ def most_readmissions(sites: int, sums: int) -> int:
     and `sums` the number of sums in its plan.
     """
     return max(4, sites // 4) + sums // 100
+
+
+MOST_WIDTHS = 3.0  # A value is cut this many widths of its usual range from that range's middle.

@@ -3,15 +3,26 @@
 import difflib
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from wardfed.errors import UserError
 from wardfed.files import decode_text, read_limited, replace_file
+from wardfed.kinds import class_of, known_kind
 from wardfed.limits import MOST_SETTINGS_BYTES
 
 
@@ -32,15 +43,19 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """Returns the keys that the table may have."""
+        return list(cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        known = list(cls.model_fields)
         problems = []
         for key in table:
-            if key not in known:
+            if key not in cls.model_fields and key not in (known := cls.known_keys()):
                 close = difflib.get_close_matches(key.lower(), known, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {', '.join(known)}"
                 problems.append(f"unknown key {key!r} ({hint})")
@@ -76,6 +91,21 @@ class Settings(BaseModel):
 
     def save(self, path: Path, mode: int = 0o600) -> None:
         replace_file(path, self.to_toml(), mode)
+
+
+def by_kind(kinds: Mapping[str, str], default: str) -> BeforeValidator:
+    """Returns a validator that reads a table as the class that its key `kind` names."""
+    name = TypeAdapter(dict[str, Annotated[str, BeforeValidator(partial(known_kind, kinds))]])
+
+    def as_its_kind(table: Any) -> Any:
+        if isinstance(table, Settings):
+            return table
+        if not isinstance(table, dict):
+            raise ValueError("must be a table")
+        tag = name.validate_python({"kind": table.get("kind", default)})
+        return class_of(kinds, tag["kind"]).model_validate(table | tag)
+
+    return BeforeValidator(as_its_kind)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

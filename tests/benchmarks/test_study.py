@@ -17,7 +17,7 @@ from tests.support import ROOT, study_for
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the peers are only run on Linux")

@@ -11,6 +11,7 @@ from tests.client.driver import Driver
 from tests.services import Services
 from tests.support import events_of, refused, study_for, study_of
 from wardfed.errors import Code, UserError
+from wardfed.learning.fedavg import noisy_count
 from wardfed.learning.plan import Plan
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study_files.loading import load_study
@@ -180,5 +181,5 @@ def test_patients_who_opt_out_before_the_run_begins_are_in_none_of_its_counts(tm
     opt_out(driver, *driver.services.shares[0]["subject_id"].unique())
     driver.begin()
     emptied, full = (driver.sites[name].participation("run").local for name in driver.names)
-    assert emptied.noisy_count < 100 < full.noisy_count
+    assert noisy_count(emptied) < 100 < noisy_count(full)
     assert emptied.workloads["train"].rows < 150 < full.workloads["train"].rows

@@ -11,7 +11,7 @@ from wardfed.errors import Code
 from wardfed.history import History
 from wardfed.identity.certificates import Role
 from wardfed.learning.checkpoint import Checkpoint
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed_proto import calls
 from wardfed_proto.endorsements import Endorsements
 
@@ -45,7 +45,7 @@ def test_a_site_catches_up_and_takes_part_again(behind):
 
 def test_a_forged_catch_up_state_is_refused(behind):
     late, true = behind.identity(LAST), behind.held(FIRST)[3]
-    forged = replace(true, state=replace(true.state, weights=true.state.weights + 1))
+    forged = replace(true, state=true.state.updated(weights=true.state["weights"] + 1))
     colluder = side_of(behind, behind.identity(FIRST))
     invented = side_of(behind, behind.services.registry.authority().enrol(SECOND, Role.SITE))
     coordinator = side_of(behind, behind.services.registry.identity())
@@ -95,13 +95,13 @@ def test_the_model_reaches_the_coordinator_sealed_and_a_late_site_afterwards(beh
     behind.sum(4)
     coordinator = behind.services.registry.identity()
     sealed = behind.endorse(calls.FINISH, NAMES[:3], coordinator, 4)
-    model, history, signatures = side_of(behind, coordinator).model_in(sealed, behind.plan)
+    model, history, signatures = side_of(behind, coordinator).result_in(sealed, behind.plan)
     assert (history.position, sorted(signatures)) == (4, NAMES[:3])
-    assert model.weights[-32:] not in sealed[0].content
+    assert model.arrays[-32:] not in sealed[0].content
     assert model.digest not in sealed[0].content
     for too_few in (sealed[:1], sealed[1:], [sealed[0], sealed[0]]):
         with refused(Code.UNTRUSTED_SIGNER):
-            side_of(behind, coordinator).model_in(too_few, behind.plan)
+            side_of(behind, coordinator).result_in(too_few, behind.plan)
 
     behind.restart(*NAMES)
     assert behind.ask(LAST, calls.CLOSE).lacks_model
@@ -113,7 +113,7 @@ def test_the_model_reaches_the_coordinator_sealed_and_a_late_site_afterwards(beh
     assert list(behind.services.root.glob("sites/*/work/run")) == []
 
 
-STORED = Checkpoint(State.initial(study_for(3)), History().with_attempt(1, NAMES)).to_bytes()
+STORED = Checkpoint(initial_state(study_for(3)), History().with_attempt(1, NAMES)).to_bytes()
 
 
 @settings(max_examples=400)

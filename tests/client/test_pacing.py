@@ -11,7 +11,7 @@ from wardfed.errors import Code
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
 from wardfed.learning.passes import Passes
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.privacy import workload
 from wardfed_client import pacing, site
 from wardfed_client.records.data_set import Records

@@ -10,6 +10,7 @@ from tests.services import Services
 from tests.support import refused, study_for
 from wardfed.errors import CannotWrite, Code, UserError
 from wardfed.identity.enrolment import install_members
+from wardfed.learning.fedavg import Optimizers
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.limits import most_readmissions
 from wardfed_client import outgoing
@@ -84,13 +85,13 @@ def test_after_a_restart_the_same_attempt_gives_the_same_total_and_costs_nothing
     driver.agree()
     for number in (1, 2, 3):
         driver.sum(number)
-    before, count = driver.held(FIRST)[3].digest, driver.sites[FIRST].participation("run").local.noisy_count
+    before, draws = driver.held(FIRST)[3].digest, driver.sites[FIRST].participation("run").local.draws
     driver.restart(*driver.names)
     assert [list(standing.positions) for standing in driver.begin()] == [[2, 3]] * 3
     driver.agree()
     driver.sum(3)
     assert driver.held(FIRST)[3].digest == before
-    assert driver.sites[FIRST].participation("run").local.noisy_count == count
+    assert driver.sites[FIRST].participation("run").local.draws == draws
     assert len(driver.events(FIRST, "charged")) == 3
 
 
@@ -121,7 +122,7 @@ def test_local_steps_that_were_not_charged_leave_no_trace(tmp_path, events, monk
     monkeypatch.setattr(Workspace, "keep_vector", full)
     with refused(Code.CANNOT_STORE):
         driver.gather(3, 0)
-    assert driver.sites[FIRST].participation("run").local.optimizer is None
+    assert driver.sites[FIRST].participation("run").local.cache(Optimizers).paid_for is None
 
 
 def fail_a_check(driver):

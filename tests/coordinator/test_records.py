@@ -13,7 +13,7 @@ from tests.services import Services
 from tests.support import assert_mistake, study_for, wardfed
 from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.results.model import TrainedModel
 from wardfed_client.config import DataSet
 from wardfed_client.records.data_set import Records
@@ -117,7 +117,7 @@ def test_one_study_runs_across_five_formats(tmp_path, events, real):
 
 def test_fine_tuning_stays_at_the_site_and_says_that_it_is_not_private(tmp_path, events):
     services = Services(tmp_path, study := study_for(3), events)
-    Plan.of(study).model_from(State.initial(study)).save(services.site("site-1").models / "first")
+    Plan.of(study).result_from(initial_state(study)).save(services.site("site-1").models / "first")
     result = services.command("site-1", "site", "finetune", "first")
     assert "not covered by ε" in result.stdout, result.stderr
     (folder,) = (tuned := services.site("site-1").tuned).iterdir()
@@ -146,7 +146,7 @@ def test_feasibility_runs_through_services_and_gives_findings_but_no_model(tmp_p
     assert (summary["study"], summary["rounds"]) == ("feasibility of length-of-stay", 0)
     assert summary["feasibility"]["patients"]["estimate"] == pytest.approx(600, abs=20)
     assert summary["feasibility"]["outcome"]["hospital_discharge"]["estimate"] == pytest.approx(5, rel=0.2)
-    assert "have heart_rate" in shown.stdout
+    assert "heart_rate" in shown.stdout
     assert_mistake(
         wardfed("predict", tmp_path / "run/model", "--data", stays_folder, "--out", tmp_path / "x"), "no model"
     )

@@ -14,8 +14,7 @@ from wardfed.evaluation.subgroups import group_title, level_names, levels_of
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.learning.scoring import evaluated_model
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.results.exact_metrics import figures_for
 from wardfed.results.model import TrainedModel
@@ -164,13 +163,9 @@ def test_the_saved_model_carries_its_recalibration_threshold_and_figures(example
     plan = Plan.of(study := study_for(3, "training.rounds=3", "evaluation.holdout=0", "model.fusion=4"))
     plain = train_in_process(plan, [examples] * 3)
     network, random = plain.network(), np.random.default_rng(4)
-    weights = np.concatenate([parameter.detach().numpy().ravel() for parameter in network.parameters()])
     outputs, labels = scored("binary", 5000, random)
     total = noised(study, outputs / 2 - 2, labels, random)
-    state = State(
-        **vars(State.initial(study)) | {"weights": weights, "centre": network.centre.numpy(), "scores": total}
-    )
-    evaluated_model(study, plan.privacy, state, DEVIATION).save(tmp_path)
+    evaluated_model(network, plan.privacy, total, DEVIATION).save(tmp_path)
     model = TrainedModel.load(tmp_path)
     slope, intercept, threshold = recalibration_of(study, total)
     assert slope == pytest.approx(2, abs=0.3)

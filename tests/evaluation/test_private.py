@@ -16,8 +16,8 @@ from wardfed.learning.device import choose_device
 from wardfed.learning.in_process import noised_total
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
@@ -56,7 +56,7 @@ def test_each_sum_reads_only_the_population_that_it_is_charged_to(examples, algo
 
     def vectors(*populations):
         local = plan.prepare(LocalData(study, populations[0], choose_device("cpu"), populations[1]))
-        return [private_sum.contribute(State.initial(study), local) for private_sum in plan.sums]
+        return [private_sum.contribute(initial_state(study), local) for private_sum in plan.sums]
 
     whole = vectors(training, held_out)
     for population, fewer in (
@@ -137,12 +137,12 @@ def test_a_lone_patient_uses_the_whole_bound():
 
 def test_empty_sites_send_the_planned_noise_and_the_model_knows_how_much(examples):
     plan = Plan.of(study := study_for(3, "evaluation.subgroups={icu_type={}, gender={}, age={cuts=[40, 60, 80]}}"))
-    last, state = plan.sums[-1], State.initial(study)
+    last, state = plan.sums[-1], initial_state(study)
     vector = last.contribute(state, LocalData(study, examples, choose_device("cpu")))
     total = noised_total(last, [vector] * 3)
     planned = last.release.noise_multiplier * (3 / 2) ** 0.5
     assert total.std() == pytest.approx(planned, rel=0.1)
-    model = plan.model_from(last.advance(state, total))
+    model = plan.result_from(last.advance(state, total))
     assert model._evaluation["deviation"] == pytest.approx(planned, rel=0.002)
 
 

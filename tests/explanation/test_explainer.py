@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.prediction.small_models import KINDS, NOTES, TASKS, busy_model, examples_of, small_events, small_study
 from tests.support import events_of
 from wardfed.explanation import attribution
-from wardfed.explanation.explainer import Explainer
+from wardfed.modalities.clinical.explainer import ClinicalExplainer
 from wardfed.models.inputs import TOTALLED_SUMMARIES, FeatureLayout
 from wardfed.models.network import Network
 from wardfed.results.model import TrainedModel
@@ -18,7 +18,7 @@ from wardfed.results.model import TrainedModel
 
 def scores(model, examples):
     outputs = model.outputs(examples).astype(float)
-    return outputs.max(1) - outputs.mean(1) if model.study.task.classes else outputs[:, 0]
+    return outputs.max(1) - outputs.mean(1) if model.study.task.class_levels else outputs[:, 0]
 
 
 def by_variable(explanation):
@@ -26,7 +26,7 @@ def by_variable(explanation):
 
 
 def assert_adds_up(model, examples):
-    explanations = Explainer(model).explain(examples)
+    explanations = ClinicalExplainer(model).explain(examples)
     assert [one.id for one in explanations] == list(examples.ids)
     predicted = model.predict(examples).reshape(len(examples), -1).max(1)
     for explanation, score, prediction in zip(explanations, scores(model, examples), predicted, strict=True):
@@ -63,7 +63,7 @@ def test_in_a_linear_model_a_variable_adds_what_deleting_its_events_takes_away()
     """The totals mix all series, so this holds only if they go back to the right ones."""
     study, events = small_study("binary", "linear", NOTES | {"scaling": "min-max"}), small_events(6, notes=True)
     model, examples = busy_model(study), examples_of(study, events)
-    explanations = list(map(by_variable, Explainer(model).explain(examples)))
+    explanations = list(map(by_variable, ClinicalExplainer(model).explain(examples)))
     for name in study.variables.names:
         lost = scores(model, examples) - scores(model, examples_of(study, events.filter(events["code"] != name)))
         assert np.abs(lost).max() > 0.01
@@ -81,7 +81,7 @@ def test_shares_by_time_match_finite_differences_in_float64(task, kind):
     line = ((torch.arange(steps) + 0.5) / steps).view(-1, 1, 1, 1) * tokens
     found, expected = [], []
     for at, name in enumerate(study.variables.series):
-        for period in by_variable(Explainer(model).explain(examples, [-1])[0])[name].by_time[2:]:
+        for period in by_variable(ClinicalExplainer(model).explain(examples, [-1])[0])[name].by_time[2:]:
             place = (0, period.to_hour, 0) if task == "hourly" else (0, 0, period.from_hour // 3)
             nudge = torch.zeros_like(tokens)
             nudge[place][at::3] = 1e-6 * tokens[place][at::3]
@@ -97,10 +97,12 @@ def test_a_model_that_reads_only_late_lactate_blames_that():
     network = Network(study).requires_grad_(False)
     for parameter in network.parameters():
         parameter.zero_()
-    network.sequence[0].weight[0, 1] = 1  # Lactate's mean,
+    network.backbone.sequence[0].weight[0, 1] = 1  # Lactate's mean,
     network.head.weight[0, study.model.width] = 5  # in the last token.
     rows = [(1, 0, "start"), (1, 0, "age", 90), (1, 1, "lactate", 12), (1, 11, "lactate", 4), (1, 11, "ph", 7.2)]
-    (explanation,) = Explainer(TrainedModel.of(study, None, network)).explain(examples_of(study, events_of(*rows)))
+    (explanation,) = ClinicalExplainer(TrainedModel.of(study, None, network)).explain(
+        examples_of(study, events_of(*rows))
+    )
     lactate, *rest = explanation.contributions
     (period,) = (one for one in lactate.by_time if one.contribution)
     assert (lactate.name, str(period), lactate.from_measuring) == ("Lactate", "hours 9 to 12", 0)
@@ -113,7 +115,7 @@ def only_total(study, total):
     for parameter in network.parameters():
         parameter.zero_()
     network.wide.weight[0, FeatureLayout(study).totals.start + TOTALLED_SUMMARIES.index(total)] = 1
-    return Explainer(TrainedModel.of(study, None, network))
+    return ClinicalExplainer(TrainedModel.of(study, None, network))
 
 
 def test_a_total_goes_to_its_variable_and_its_time():
@@ -139,7 +141,7 @@ def test_values_are_in_their_units_and_a_cut_one_is_shown_as_a_bound():
     study = small_study()
     rows = [(1, 0, "start"), (1, 0, "age", 0), (1, 0, "gender", 0), (1, 1, "diagnosis", "N17.9")]
     rows += [(1, 1, "ph", 6.8), (1, 2, "ph", 7.31), (1, 2, "lactate", 6.3), (1, 2, "heart_rate", 250)]
-    found = by_variable(Explainer(busy_model(study)).explain(examples_of(study, events_of(*rows)))[0])
+    found = by_variable(ClinicalExplainer(busy_model(study)).explain(examples_of(study, events_of(*rows)))[0])
     told = {name: [str(reading) for _, reading in one.readings] for name, one in found.items() if one.readings}
     assert told == {"ph": ["7.31", "<= 7.1", "7.31"], "lactate": ["6.3"] * 3, "heart_rate": [">= 200"] * 3} | {
         "age": ["<= 5"]
@@ -150,7 +152,7 @@ def test_values_are_in_their_units_and_a_cut_one_is_shown_as_a_bound():
 
 def test_an_hour_is_explained_without_the_hours_after_it():
     study = small_study("hourly", "transformer")
-    explainer, examples = Explainer(busy_model(study)), examples_of(study, small_events(1, seed=3))
+    explainer, examples = ClinicalExplainer(busy_model(study)), examples_of(study, small_events(1, seed=3))
     is_later = (np.arange(len(examples)) > 4)[:, None, None]
     changed = replace(examples, tokens=np.where(is_later, np.float32(2), examples.tokens))
     before, after = (explainer.explain(one, [4])[0] for one in (examples, changed))
@@ -165,7 +167,7 @@ def test_a_rough_integral_is_taken_again_and_small_passes_change_nothing(monkeyp
     def explained(**settings):
         for name, value in settings.items():
             monkeypatch.setattr(attribution, name, value)
-        found = Explainer(model).explain(examples)
+        found = ClinicalExplainer(model).explain(examples)
         shares = [part.contribution for one in found for _, part in sorted(by_variable(one).items())]
         return np.mean([abs(one.remainder) for one in found]), shares
 

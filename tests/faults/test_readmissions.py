@@ -15,9 +15,9 @@ MOST = 4  # For four sites and under 100 sums.
 # Rounds are slow until the test makes a file.
 HELD_BACK = """
 import pathlib, sys, time
-from wardfed_server.rounds.strategy import BlindSum
-honest, go = BlindSum.configure_train, pathlib.Path(sys.argv[-1]) / "go"
-BlindSum.configure_train = lambda *given: time.sleep(0 if go.exists() else 0.4) or honest(*given)
+from wardfed_server.rounds.strategy import SecureAggregationStrategy
+honest, go = SecureAggregationStrategy.configure_train, pathlib.Path(sys.argv[-1]) / "go"
+SecureAggregationStrategy.configure_train = lambda *given: time.sleep(0 if go.exists() else 0.4) or honest(*given)
 """
 
 

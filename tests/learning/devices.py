@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models.inputs import Examples, summary_width, token_width
 from wardfed.study.schema import Study
 
@@ -54,10 +54,10 @@ def random_examples(study, patients, lengths=(1, 2, 9)):
 
 def last_sum(study):
     """With the study's clip norm and no noise, from a state in which every layer has a gradient."""
-    state = State.initial(study)
-    weights = state.weights + np.random.default_rng(0).normal(0, 0.1, len(state.weights))
+    state = initial_state(study)
+    weights = state["weights"] + np.random.default_rng(0).normal(0, 0.1, len(state["weights"]))
     private_sum = replace(Plan.without_privacy(study).sums[-2], clip_norm=study.training.clip_norm)
-    return private_sum, replace(state, weights=weights, patients=np.ones(1))
+    return private_sum, state.updated(weights=weights, patients=np.ones(1))
 
 
 def tensors_in(*values):

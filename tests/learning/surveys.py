@@ -7,7 +7,7 @@ import torch
 from tests.support import study_of
 from wardfed.data.events import NOMINAL_ADMISSION, as_events
 from wardfed.learning.local import LocalData
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 
 NUMBER = {"normal": [40, 60], "plausible": [-100, 200]}
 LEVELS = ["never", "once", "still"]
@@ -36,11 +36,11 @@ def survey_study(variables=None, **tables):
 
 def trained(plan, examples, seed=0):
     """On one site's examples, with seeded noise and no evaluation. The study must not sample."""
-    state, random = State.initial(plan.study), np.random.default_rng(seed)
+    state, random = initial_state(plan.study), np.random.default_rng(seed)
     local = LocalData(plan.study, examples, torch.device("cpu"))
     for one in plan.sums[: -1 if plan.study.evaluates else None]:
         state = one.advance(state, one.contribute(state, local) + random.normal(0, one.largest_deviation, one.length))
-    return plan.model_from(state)
+    return plan.result_from(state)
 
 
 def survey_events(people, seed=0, patient=None):

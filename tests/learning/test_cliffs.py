@@ -14,9 +14,9 @@ from wardfed.errors import UserError
 from wardfed.learning.cliffs import OutcomeHistograms
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.learning.recipe import initial_state
 from wardfed.learning.splits import NEVER
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.privacy.accounting import epsilon_of
 from wardfed_coordinator.simulation.members import load_study_for
 
@@ -53,9 +53,9 @@ def histograms_of(plan):
 
 
 def cliffs_in(plan, examples, seed=0):
-    one, state = histograms_of(plan), State.initial(STUDY)
+    one, state = histograms_of(plan), initial_state(STUDY)
     noise = np.random.default_rng(seed).normal(0, one.largest_deviation, one.length)
-    cliffs = one.advance(state, one.contribute(state, LocalData(STUDY, examples, CPU)) + noise).cliffs.reshape(-1, 3)
+    cliffs = one.advance(state, one.contribute(state, LocalData(STUDY, examples, CPU)) + noise)["cliffs"].reshape(-1, 3)
     static = list(STUDY.variables.static.items())
     return {static[int(at)][0]: static[int(at)][1].unscaled(value) for at, value, _ in cliffs if value < NEVER}
 
@@ -81,7 +81,7 @@ def test_the_leaves_beyond_a_cliff_take_one_step_at_either_end(end):
     study = survey_study(trees={"depth": 2, "cliffs": 1, "per_round": 1})
     one = next(one for one in Plan.of(study).sums if one.release.name == "leaves")
     total = one.full_deviation * np.concatenate([np.linspace(-1, 1, 8), np.full(8, 30)])
-    leaves = one.advance(replace(State.initial(study), cliffs=np.array([0.0, 0.0, end])), total).leaves
+    leaves = one.advance(initial_state(study).updated(cliffs=np.array([0.0, 0.0, end])), total)["leaves"]
     before, beyond = leaves[:8].reshape(2, 4)[::end]
     assert (len(set(before)), len(set(beyond))) == (4, 1)
 
@@ -121,7 +121,7 @@ def test_one_patient_moves_the_histograms_by_at_most_their_norm(rows):
         events = survey_events(rows, seed, "frequent")
         events = events.with_columns(pl.col("numeric_value") * pl.when(code="outcome").then(1).otherwise(1 + seed % 3))
         cohorts = others, others.joined([others, build_examples(events, study)])
-        without, with_patient = (one.contribute(State.initial(study), LocalData(study, some, CPU)) for some in cohorts)
+        without, with_patient = (one.contribute(initial_state(study), LocalData(study, some, CPU)) for some in cohorts)
         moves.append(np.linalg.norm(with_patient - without))
     assert max(moves) == one.clip_norm == np.sqrt(2)
 

@@ -12,8 +12,9 @@ from wardfed.learning.device import choose_device
 from wardfed.learning.fine_tuning import fine_tune
 from wardfed.learning.in_process import noised_total
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models import batches
 from wardfed.privacy.clipping import clipped_gradient_sum
 
@@ -27,7 +28,8 @@ def device(request):
 
 def contribution(study, examples, device):
     private_sum, state = last_sum(study)
-    return private_sum.contribute(state, LocalData(study, examples, device))
+    Plan.without_privacy(study).prepare(local := LocalData(study, examples, device))
+    return private_sum.contribute(state, local)
 
 
 def looped_sum(network, losses, clip_norm):
@@ -53,7 +55,7 @@ def test_the_clipped_sum_equals_a_float64_loop_on_the_cpu(device, case):
     study = study_with(*CASES[case], clip_norm=1.0)
     examples = random_examples(study, 12)
     exact = LocalData(study, examples, CPU)
-    last_sum(study)[1].load_into(exact.network).double()
+    load_state(last_sum(study)[1], exact.network).double()
     alone = (batch for patient in np.arange(12)[:, None] for batch in exact.batches.of(patient))
     doubled = (batch._make(part.double() for part in batch) for batch in alone)
     expected = looped_sum(exact.network, map(exact.losses, doubled), last_sum(study)[0].gradient_norm)
@@ -157,23 +159,23 @@ def test_sites_on_different_devices_end_with_the_same_bits(device, algorithm):
         plan.prepare(LocalData(study, examples.take(examples.patients % 3 == site), own))
         for site, own in enumerate([device, CPU, device])
     ]
-    states = [State.initial(study) for _ in sites]
+    states = [initial_state(study) for _ in sites]
     for private_sum in plan.sums:
         total = noised_total(private_sum, list(map(private_sum.contribute, states, sites)))
         states = [private_sum.advance(state, total.copy()) for state in states]
-    models = [plan.model_from(state) for state in states]
+    models = [plan.result_from(state) for state in states]
     # The networks that the sites trained with must come to those bits too.
     models += [
-        models[0].of(study, plan.privacy, state.load_into(site.network), models[0]._evaluation)
+        models[0].of(study, plan.privacy, load_state(state, site.network), models[0]._evaluation)
         for state, site in zip(states, sites, strict=True)
     ]
-    assert len({model.weights for model in models}) == 1
+    assert len({model.arrays for model in models}) == 1
     assert np.corrcoef(models[0].predict(examples), examples.labels)[0, 1] > 0.4
 
 
 def test_fine_tuning_agrees_with_the_cpu(device):
     study = study_with({}, {})
-    model, examples = Plan.without_privacy(study).model_from(last_sum(study)[1]), random_examples(study, 300)
+    model, examples = Plan.without_privacy(study).result_from(last_sum(study)[1]), random_examples(study, 300)
     tuned, expected = (fine_tune(model, examples, one, most_epochs=2) for one in (device, CPU))
     assert tuned.loss_after < tuned.loss_before
     assert_near(tuned.model.predict(examples), expected.model.predict(examples), tolerance=1e-3)

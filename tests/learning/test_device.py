@@ -67,6 +67,7 @@ def test_features_are_sent_once_and_then_only_the_state_indices_and_noise(gpu, a
     examples, (private_sum, state) = random_examples(study, 100), last_sum(study)
     with gpu:
         local = LocalData(study, examples, META)
+        Plan.without_privacy(study).prepare(local)
         for earlier in Plan.without_privacy(study).sums[: -study.training.rounds - 1]:
             earlier.contribute(state, local)
         assert not gpu.sent
@@ -74,9 +75,9 @@ def test_features_are_sent_once_and_then_only_the_state_indices_and_noise(gpu, a
         assert gpu.sent.count(examples.summaries.size) == 1
         gpu.sent, gpu.fetched = [], []
         private_sum.contribute(state, local)
-    weights, noise = len(state.weights), [len(state.weights)] * (algorithm == "fedavg")
+    weights, noise = len(state["weights"]), [len(state["weights"])] * (algorithm == "fedavg")
     # The 100 patients fill two tiles.
-    assert gpu.sent == [weights, len(state.scales), len(state.centre), *[128, 128, *noise] * steps]
+    assert gpu.sent == [weights, len(state["scales"]), len(state["centre"]), *[128, 128, *noise] * steps]
     assert gpu.fetched == [weights, *noise]
 
 
@@ -91,7 +92,7 @@ def test_the_way_through_opacus_mixes_no_devices(gpu):
 @pytest.mark.filterwarnings("ignore:for .* copying from a non-meta parameter")
 def test_fine_tuning_mixes_no_devices(gpu):
     study = study_with({}, {})
-    model = Plan.without_privacy(study).model_from(last_sum(study)[1])
+    model = Plan.without_privacy(study).result_from(last_sum(study)[1])
     with gpu:
         tuned = fine_tune(model, random_examples(study, 50), META, most_epochs=1)
     assert (tuned.model.network().wide.weight == 1).all()

@@ -14,7 +14,7 @@ from tests.support import study_of
 from wardfed.learning.local import LocalData
 from wardfed.learning.passes import Passes
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models import batches
 from wardfed.models.batches import Batches
 from wardfed.privacy.workload import Workload
@@ -68,7 +68,7 @@ def test_on_a_device_whose_slots_disagree_wholly_one_patient_still_counts_for_on
 
     monkeypatch.setattr(LocalData, "losses", uneven)
     plan, one = Plan.of(STUDY), random_examples(STUDY, 1, [1])
-    gradient, state = plan.sums[1], State.initial(STUDY)
+    gradient, state = plan.sums[1], initial_state(STUDY)
 
     def mean(patients):
         local = plan.prepare(LocalData(STUDY, type(one).joined([one] * patients), CPU))

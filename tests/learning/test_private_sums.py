@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -11,11 +10,12 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.secure_sum import agreed_keys
 from tests.support import busy_weights, study_for
 from wardfed.data.synthetic import synthetic_icu_events
+from wardfed.learning.fedavg import NOISY_COUNT, Optimizers, noisy_count
 from wardfed.learning.in_process import noised_total, train_in_process
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.examples import build_examples
 from wardfed.models import batches
 from wardfed.securesum.adding import EncryptedSum
 from wardfed.securesum.view import View
@@ -25,7 +25,7 @@ NOBODY = np.arange(0)
 
 
 def busy_state(study):
-    return replace(State.initial(study), weights=busy_weights(study))
+    return initial_state(study).updated(weights=busy_weights(study))
 
 
 @pytest.mark.parametrize("clip_norm", [0.1, 10])
@@ -66,7 +66,7 @@ def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, posi
         sites, "training.clip_norm=0.25", "privacy.statistics_norm=0.25", f"privacy.colluders={colluders}"
     )
     plan, keys = Plan.of(study), agreed_keys(study.members)
-    private_sum, state = plan.sums[position], State.initial(study)
+    private_sum, state = plan.sums[position], initial_state(study)
     grid, empty_site = private_sum.quantizer(sites), LocalData(study, examples.take(NOBODY), CPU)
     totals = []
     for attempt in range(40_000 // private_sum.length):
@@ -81,11 +81,13 @@ def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, posi
 
 def test_fedavg_takes_its_accounted_steps_each_with_the_full_noise(examples):
     study = study_for(5, "training.algorithm=fedavg", "training.clip_norm=0.25", "training.local_epochs=3")
-    update, state = Plan.of(study).sums[2], replace(State.initial(study), patients=np.array([500.0]))
+    update, state = Plan.of(study).sums[2], initial_state(study).updated(patients=np.array([500.0]))
     local, steps = LocalData(study, examples.take(NOBODY), CPU), []
-    local.noisy_count = 100
+    local.draws[NOISY_COUNT] = np.array([100.0])
     update.contribute(state, local)
-    local.optimizer.attach_step_hook(lambda dp: steps.append(torch.cat([p.grad.flatten() for p in dp.params])))
+    update.charged(local)
+    optimizer = local.cache(Optimizers).paid_for
+    optimizer.attach_step_hook(lambda dp: steps.append(torch.cat([p.grad.flatten() for p in dp.params])))
     vector = update.contribute(state, local)
     assert len(steps) == update.release.count == round(3 / study.training.sample_rate)
     expected = update.release.noise_multiplier * 0.25 / (study.training.sample_rate * 100)
@@ -93,31 +95,47 @@ def test_fedavg_takes_its_accounted_steps_each_with_the_full_noise(examples):
     assert vector[-1] == 100 / 500
 
 
+def test_fedavg_keeps_its_optimizer_only_after_a_round_that_was_charged(examples):
+    study = study_for(5, "training.algorithm=fedavg")
+    update, state, local = Plan.of(study).sums[2], initial_state(study), LocalData(study, examples, CPU)
+    local.draws[NOISY_COUNT] = np.array([100.0])
+
+    def optimizer_of_a_round():
+        update.contribute(state, local)
+        return local.cache(Optimizers).in_use
+
+    first = optimizer_of_a_round()
+    update.charged(local)
+    assert optimizer_of_a_round() is first
+    assert optimizer_of_a_round() is not first
+
+
 def test_fedavg_clips_each_local_step(examples):
     study = study_for(5, "training.algorithm=fedavg", "training.clip_norm=0.1", "training.sample_rate=1")
-    update, state = Plan.of(study).sums[2], replace(busy_state(study), patients=np.array([500.0]))
+    update, state = Plan.of(study).sums[2], busy_state(study).updated(patients=np.array([500.0]))
     sums = []
     for rows in (np.arange(20), np.arange(21)):
         local = LocalData(study, examples.take(rows), CPU)
+        local.draws[NOISY_COUNT] = np.array([20.0])
         update.contribute(state, local)
-        sums.append(torch.cat([parameter.summed_grad.flatten() for parameter in local.optimizer.params]))
+        sums.append(torch.cat([parameter.summed_grad.flatten() for parameter in local.cache(Optimizers).in_use.params]))
     assert 0.01 < (sums[0] - sums[1]).norm() <= 0.10001
 
 
 def test_fedavgs_count_has_its_full_noise(examples):
     study = study_for(5, "training.algorithm=fedavg")
-    count, state, local = Plan.of(study).sums[1], State.initial(study), LocalData(study, examples, CPU)
+    count, state, local = Plan.of(study).sums[1], initial_state(study), LocalData(study, examples, CPU)
     draws = [count.prepare(local) or count.contribute(state, local)[0] for _ in range(5000)]
     assert np.std(draws) == pytest.approx(count.release.noise_multiplier, rel=0.06)
-    assert local.noisy_count == count.contribute(state, local)[0] == draws[-1]
+    assert noisy_count(local) == count.contribute(state, local)[0] == draws[-1]
 
 
 def test_fedavg_trains_on_when_the_count_was_lost(examples):
     study = study_for(2, "training.algorithm=fedavg")
-    plan, state = Plan.of(study), State.initial(study)
+    plan, state = Plan.of(study), initial_state(study)
     update = plan.sums[2]
     vectors = [update.contribute(state, plan.prepare(LocalData(study, examples, CPU))) for _ in range(2)]
-    change = update.advance(state, noised_total(update, vectors)).weights - state.weights
+    change = update.advance(state, noised_total(update, vectors))["weights"] - state["weights"]
     np.testing.assert_allclose(change, np.sum(vectors, axis=0)[:-1] / (vectors[0][-1] + vectors[1][-1]), atol=1e-4)
 
 
@@ -126,7 +144,7 @@ def test_a_proximal_term_holds_local_steps_near_the_shared_model(examples):
     for proximal in (0, 30):
         overrides = "training.algorithm=fedavg", "training.local_epochs=10", "training.learning_rate=0.01"
         study = study_for(2, *overrides, f"training.proximal={proximal}")
-        plan, state = Plan.without_privacy(study), replace(State.initial(study), patients=np.ones(1))
+        plan, state = Plan.without_privacy(study), initial_state(study).updated(patients=np.ones(1))
         update = plan.sums[2].contribute(state, plan.prepare(LocalData(study, examples, CPU)))
         distances.append(np.linalg.norm(update[:-1]))
     assert 0 < distances[1] < distances[0] / 3
@@ -136,7 +154,7 @@ def test_a_proximal_term_holds_local_steps_near_the_shared_model(examples):
 def test_configured_observed_and_accounted_sample_rates_agree(examples, patients, monkeypatch):
     study = study_for(3, "training.sample_rate=0.1")
     plan, local, seen = Plan.of(study), LocalData(study, examples.take(np.arange(patients)), CPU), []
-    losses, state = local.losses, State.initial(study)
+    losses, state = local.losses, initial_state(study)
     monkeypatch.setattr(local, "losses", lambda batch: seen.append(int(batch.is_real.sum())) or losses(batch))
     for _ in range(100):
         plan.sums[1].contribute(state, local)
@@ -155,8 +173,8 @@ def test_the_size_of_a_pass_does_not_change_the_sum(examples, monkeypatch):
 def test_the_private_mean_is_near_the_true_one():
     study = study_for(3)
     cohort = build_examples(synthetic_icu_events(6000), study)
-    mean, state = Plan.of(study).sums[0], State.initial(study)
-    centre = mean.advance(state, mean.contribute(state, LocalData(study, cohort, CPU))).centre
+    mean, state = Plan.of(study).sums[0], initial_state(study)
+    centre = mean.advance(state, mean.contribute(state, LocalData(study, cohort, CPU)))["centre"]
     np.testing.assert_allclose(centre, cohort.summaries.mean(0), atol=0.03)
 
 

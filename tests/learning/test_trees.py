@@ -1,6 +1,5 @@
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -15,15 +14,16 @@ from tests.learning.surveys import TREES, declaring, survey_events, survey_study
 from tests.services import PLAIN_KERNELS, Services
 from tests.support import busy_weights, events_of
 from wardfed.errors import UserError
-from wardfed.explanation.explainer import Explainer
 from wardfed.explanation.tree_shares import TreeShares
 from wardfed.learning.boosting import LeafSums
 from wardfed.learning.correlations import Correlations
 from wardfed.learning.fine_tuning import fine_tune
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.clinical.explainer import ClinicalExplainer
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import FeatureLayout
 from wardfed.models.network import Network
 from wardfed.prediction.onnx_export import export_onnx
@@ -49,14 +49,14 @@ def states(people):
         itertools.accumulate(
             Plan.without_privacy(STUDY).sums,
             lambda state, one: one.advance(state, one.contribute(state, local)),
-            initial=State.initial(STUDY),
+            initial=initial_state(STUDY),
         )
     )
 
 
 @pytest.fixture(scope="module")
 def model(states):
-    return TrainedModel.of(STUDY, None, states[-1].load_into(Network(STUDY)))
+    return TrainedModel.of(STUDY, None, load_state(states[-1], Network(STUDY)))
 
 
 def test_the_vote_follows_a_cliff_that_the_network_alone_misses(model):
@@ -74,7 +74,7 @@ def test_statistics_trees_and_network_share_one_epsilon():
 
 def test_what_is_missing_reads_as_the_mean_of_those_who_have_it(people, states):
     study = survey_study()
-    network = states[1].load_into(Network(study))
+    network = load_state(states[1], Network(study))
     inputs = network.inputs(torch.from_numpy(people.summaries)).numpy()
     presence = LAYOUT.presence(people.summaries)
     years, smoker = LAYOUT.static["first"].start + 1, LAYOUT.levels["smoker"]
@@ -88,27 +88,27 @@ def test_what_is_missing_reads_as_the_mean_of_those_who_have_it(people, states):
 
 
 def test_correlations_are_pearsons_and_leave_out_what_is_unrelated(people, states, model):
-    inputs = states[1].load_into(Network(STUDY)).inputs(torch.from_numpy(people.summaries)).numpy()
+    inputs = load_state(states[1], Network(STUDY)).inputs(torch.from_numpy(people.summaries)).numpy()
     varying = np.flatnonzero(inputs.std(0) > 1e-3)
     exact = [np.corrcoef(inputs[:, column], people.labels)[0, 1] for column in varying]
-    np.testing.assert_allclose(states[2].correlations[varying], exact, atol=1e-4)
-    np.testing.assert_allclose(states[2].spreads[varying], inputs.std(0)[varying], rtol=1e-3)
+    np.testing.assert_allclose(states[2]["correlations"][varying], exact, atol=1e-4)
+    np.testing.assert_allclose(states[2]["spreads"][varying], inputs.std(0)[varying], rtol=1e-3)
     shoes, network = LAYOUT.static["first"].start + 2, model.network()
     assert network.selected[LAYOUT.static["first"]].tolist() == [1, 1, 0]
     assert shoes not in network.forest.columns
 
 
 def test_without_the_mean_no_feature_is_preferred(people):
-    state, correlations = State.initial(STUDY), Plan.without_privacy(STUDY).sums[1]
+    state, correlations = initial_state(STUDY), Plan.without_privacy(STUDY).sums[1]
     total = correlations.contribute(state, LocalData(STUDY, people, CPU))
-    assert set(correlations.advance(state, total).correlations) == {1}
+    assert set(correlations.advance(state, total)["correlations"]) == {1}
 
 
 def test_leaf_sums_equal_a_loop_over_single_rows_whatever_the_site_did_before(people, states):
     few, sums = people.take(np.arange(60)), Plan.without_privacy(STUDY).sums
     local = LocalData(STUDY, few, CPU)
     for position in (5, 9, 3):
-        network = states[position].load_into(Network(STUDY))
+        network = load_state(states[position], Network(STUDY))
         forest, expected = network.forest, np.zeros((TREES["per_round"], 2, 2 ** TREES["depth"]))
         for row, label in zip(network.inputs(torch.from_numpy(few.summaries)), few.labels, strict=True):
             risk = float(forest(row).sigmoid())
@@ -127,7 +127,7 @@ def bounded_sums():
 
 @given(st.integers(1, 64), st.integers(0, 99), st.sampled_from([1, 3]), st.sampled_from([0, 1, 4]))
 def test_one_patient_moves_each_new_sum_by_at_most_its_norm(people, states, bounded_sums, rows, seed, stretch, boost):
-    others, state = people.take(np.arange(200)), replace(states[8], leaves=boost * states[8].leaves)
+    others, state = people.take(np.arange(200)), states[8].updated(leaves=boost * states[8]["leaves"])
     value = pl.col("numeric_value")
     events = survey_events(rows, seed, "frequent").with_columns(
         value * pl.when(code="outcome").then(1).otherwise(stretch)
@@ -139,16 +139,16 @@ def test_one_patient_moves_each_new_sum_by_at_most_its_norm(people, states, boun
 
 
 def test_a_site_without_patients_sends_zeros_and_pure_noise_gives_a_usable_model(people):
-    plan, state, random = Plan.of(STUDY), State.initial(STUDY), np.random.default_rng(0)
+    plan, state, random = Plan.of(STUDY), initial_state(STUDY), np.random.default_rng(0)
     nobody = LocalData(STUDY, people.take(np.arange(0)), CPU)
     for one in plan.sums:
         np.testing.assert_array_equal(one.contribute(state, nobody), np.zeros(one.length), strict=True)
         state = one.advance(state, random.normal(0, one.full_deviation, one.length))
-    assert np.isfinite(plan.model_from(state).predict(people)).all()
+    assert np.isfinite(plan.result_from(state).predict(people)).all()
 
 
 def test_until_a_tree_is_grown_the_network_decides_alone(people):
-    network = replace(State.initial(STUDY), weights=busy_weights(STUDY)).load_into(Network(STUDY))
+    network = load_state(initial_state(STUDY).updated(weights=busy_weights(STUDY)), Network(STUDY))
     inputs = torch.from_numpy(people.summaries), torch.empty(0)
     assert torch.equal(network(*inputs), network(*inputs, with_trees=False))
 
@@ -170,7 +170,7 @@ def test_the_trees_shares_are_shapley_values(people, model):
 
 def test_explanations_add_up_to_the_vote(people, model):
     few = people.take(np.arange(50))
-    for explanation, risk in zip(Explainer(model).explain(few), model.predict(few), strict=True):
+    for explanation, risk in zip(ClinicalExplainer(model).explain(few), model.predict(few), strict=True):
         assert explanation.prediction == pytest.approx(risk, abs=1e-5)
         total = explanation.baseline + sum(one.contribution for one in explanation.contributions)
         assert total == pytest.approx(explanation.score, abs=1e-4)

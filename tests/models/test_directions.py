@@ -10,12 +10,13 @@ from sklearn.metrics import roc_auc_score
 from tests.learning.surveys import LEVELS, NUMBER, declaring, survey_events, survey_study, trained
 from tests.support import busy_weights, events_of, study_of
 from wardfed.errors import UserError
-from wardfed.explanation.explainer import Explainer
 from wardfed.learning.fine_tuning import fine_tune
+from wardfed.learning.model_state import load_state
 from wardfed.learning.monotone_leaves import monotone_leaves
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.clinical.explainer import ClinicalExplainer
+from wardfed.modalities.examples import build_examples
 from wardfed.models.directions import Directions
 from wardfed.models.inputs import FeatureLayout
 from wardfed.models.network import Network
@@ -57,11 +58,11 @@ def assert_held(model, scores=TrainedModel.outputs):
 
 def from_noise(study, seed):
     """Every total is pure noise, which pulls each weight and leaf the wrong way half of the time."""
-    plan, state, random = Plan.of(study), State.initial(study), np.random.default_rng(seed)
+    plan, state, random = Plan.of(study), initial_state(study), np.random.default_rng(seed)
     for one in plan.sums[: -1 if study.evaluates else None]:
         total = random.normal(0, 5 * one.full_deviation, one.length)
         state = one.advance(state, np.append(total[:-1], abs(total[-1])))
-    return TrainedModel.of(study, None, state.load_into(Network(study)))
+    return TrainedModel.of(study, None, load_state(state, Network(study)))
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +83,10 @@ def test_a_direction_holds_even_against_the_data(against_the_data):
 
 
 def test_explanations_and_fine_tuning_keep_to_it(against_the_data, people):
-    assert_held(against_the_data, lambda model, examples: [one.score for one in Explainer(model).explain(examples)])
-    untrained = TrainedModel.of(study := against_the_data.study, None, State.initial(study).load_into(Network(study)))
+    assert_held(
+        against_the_data, lambda model, examples: [one.score for one in ClinicalExplainer(model).explain(examples)]
+    )
+    untrained = TrainedModel.of(study := against_the_data.study, None, load_state(initial_state(study), Network(study)))
     tuned = fine_tune(untrained, people.take(np.arange(1000)), torch.device("cpu"), 2)
     assert tuned.epochs
     assert_held(tuned.model)
@@ -122,7 +125,7 @@ def test_a_regression_and_its_warm_start_keep_to_it():
     assert_held(from_noise(study, 1))
     start = WarmStart.of(bytes(32), -busy_weights(study))
     study = study_of(task, declaring(), model={"kind": "dense"}, training={"init": start.model_dump()})
-    assert_held(TrainedModel.of(study, None, State.initial(study).load_into(Network(study))))
+    assert_held(TrainedModel.of(study, None, load_state(initial_state(study), Network(study))))
 
 
 def test_a_model_without_directions_can_start_a_study_with_them(tmp_path):

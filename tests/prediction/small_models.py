@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 from tests.support import busy_weights, events_of, study_of
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.network import Network
 from wardfed.models.scaling import public_scales
 from wardfed.models.weights import set_weights
 from wardfed.results.model import TrainedModel
+from wardfed.study.format_1 import without_foreign_keys
 
 KINDS = ["linear", "transformer", "cnn", "lstm"]
 TASKS = {
@@ -33,7 +34,9 @@ NOTES = {"notes": {"encoder": "unused", "digest": "0" * 64, "width": 3}}
 
 
 def small_study(task="binary", kind="transformer", variables=None, **model):
+    """Sizes that the kind of model does not have are left out."""
     model = {"kind": kind, "width": 8, "layers": 2, "heads": 2, "logit_offset": -0.5} | model
+    model = without_foreign_keys({"model": model})["model"]
     return study_of({"window_hours": 12} | TASKS[task], VARIABLES | (variables or {}), model=model)
 
 

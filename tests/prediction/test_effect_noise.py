@@ -6,7 +6,7 @@ import pytest
 from tests.learning.surveys import LEVELS, survey_events, survey_study, trained
 from tests.support import events_of
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.prediction.effect_noise import EffectNoise
 from wardfed.results.model import TrainedModel
 

@@ -1,7 +1,5 @@
 """The aggregator sees how long each sealed endorsement is."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -13,7 +11,7 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.signatures import Trust
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed_proto.endorsements import Endorsements
 
 TRIES = 30  # A signature's length is random.
@@ -29,16 +27,16 @@ def sides(study):
 def test_a_sealed_model_does_not_show_whether_it_was_recalibrated():
     outcome = outcome_of("binary")
     plan, (first, second, recipient) = outcome.plan, sides(outcome.plan.study)
-    nobody_held_out = plan.model_from(replace(State.initial(plan.study), scores=np.zeros(plan.sums[-1].length)))
+    nobody_held_out = plan.result_from(initial_state(plan.study).updated(scores=np.zeros(plan.sums[-1].length)))
     assert (nobody_held_out.threshold, outcome.model.threshold is None) == (None, False)
 
     def sealed(side, model):
-        return side.of_model(model.digest, outcome.history, model.weights, recipient.identity.member)
+        return side.of_result(model.digest, outcome.history, model.arrays, recipient.identity.member)
 
     models = outcome.model, nobody_held_out
     assert len({sealed(first, model).ByteSize() for model in models * TRIES}) == 1
     for model in models:
-        assert recipient.model_in([sealed(first, model), sealed(second, model)], plan)[0] == model
+        assert recipient.result_in([sealed(first, model), sealed(second, model)], plan)[0].digest == model.digest
 
 
 @pytest.mark.parametrize("with_content", [False, True])
@@ -47,9 +45,9 @@ def test_every_kind_of_endorsement_has_one_length(purpose, with_content):
     plan = Plan.without_privacy(study_for(3, f"purpose={purpose}"))
     side = sides(plan.study)[0]
     recipient = side.identity.member
-    initial = State.initial(plan.study)
-    states = [replace(initial, weights=np.full(plan.parameters, n / 7)) for n in range(TRIES)]
-    models = list(map(plan.model_from, states))
+    initial = initial_state(plan.study)
+    states = [initial.updated(weights=np.full(plan.parameters, n / 7)) for n in range(TRIES)]
+    models = list(map(plan.result_from, states))
     of_states = (side.of_state(Checkpoint(state, History()), recipient, with_content) for state in states)
-    of_models = (side.of_model(one.digest, History(), one.weights * with_content, recipient) for one in models)
+    of_models = (side.of_result(one.digest, History(), one.arrays * with_content, recipient) for one in models)
     assert [len({sealed.ByteSize() for sealed in kind}) for kind in (of_states, of_models)] == [1, 1]

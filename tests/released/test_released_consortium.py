@@ -122,7 +122,7 @@ def test_an_unfinished_run_goes_on_to_its_end(resumed, run):
     for model in (TrainedModel.load(resumed.root / site / "models" / run) for site in SITES):
         assert (model.digest.hex(), model.study.digest.hex()) == (summary["model_digest"], AT_NORTH[run]["digest"])
     if centre := EXPECTED["centres"].get(run):
-        np.testing.assert_allclose(safetensors.numpy.load(model.weights)["centre"], centre, rtol=1e-6)
+        np.testing.assert_allclose(safetensors.numpy.load(model.arrays)["centre"], centre, rtol=1e-6)
 
 
 def test_each_run_and_each_upload_is_charged_once(resumed):

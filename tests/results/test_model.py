@@ -8,7 +8,7 @@ import pytest
 from tests.support import busy_weights, study_for
 from wardfed.errors import UserError
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
 
@@ -16,7 +16,7 @@ from wardfed.study.schema import Study
 @pytest.fixture(scope="module")
 def model():
     study = study_for(3)
-    return Plan.of(study).model_from(replace(State.initial(study), weights=busy_weights(study) / 3))
+    return Plan.of(study).result_from(initial_state(study).updated(weights=busy_weights(study) / 3))
 
 
 def test_a_saved_model_loads_whole(model, tmp_path):

@@ -11,7 +11,7 @@ from tests.support import busy_weights, study_for, study_of
 from wardfed.errors import UserError
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models.inputs import Examples
 from wardfed.models.weights import get_weights, set_weights
 from wardfed.study.schema import Study
@@ -30,7 +30,7 @@ def test_a_study_carries_its_start_and_finds_it_beside_its_file(models):
     text = template_path("icu-mortality").read_text().replace("[training]", '[training]\ninit = "private"')
     (models / "study.toml").write_text(text)
     study = Study.from_bytes(load_study(str(models / "study.toml")).to_bytes())
-    np.testing.assert_allclose(State.initial(study).weights, busy_weights(study_for(3)), atol=1e-6)
+    np.testing.assert_allclose(initial_state(study)["weights"], busy_weights(study_for(3)), atol=1e-6)
     assert study.digest != load_study("icu-mortality").digest
 
 

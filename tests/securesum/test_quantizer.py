@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from wardfed.analyses.feasibility import estimates
+from wardfed.analyses.analysis import findings_in
 from wardfed.errors import UserError
-from wardfed.learning.in_process import noised_total, train_in_process
+from wardfed.learning.in_process import noised_total, run_in_process
 from wardfed.learning.plan import Plan
 from wardfed.models.inputs import Examples, summary_width, token_shape
 from wardfed.privacy.randomness import LARGEST_NORMAL
@@ -72,6 +72,6 @@ def test_feasibility_counts_a_site_that_is_larger_than_its_study_expects(tmp_pat
         np.zeros((len(patients), *shape), np.float32) for shape in ([summary_width(study)], token_shape(study))
     )
     large = Examples(patients.astype(object), patients, summaries, tokens, (patients % 1000 < 85).astype(np.float32))
-    found = estimates(train_in_process(Plan.of(study), [large, *[large.take(patients[:0])] * 2]), 3)
+    found = findings_in(run_in_process(Plan.of(study), [large, *[large.take(patients[:0])] * 2]), 3)
     assert found["patients"]["estimate"] == pytest.approx(290_000, abs=500)
     assert found["outcome"]["death_in_hospital"]["estimate"] == pytest.approx(0.085, abs=0.002)

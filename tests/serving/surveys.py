@@ -10,7 +10,7 @@ from tests.serving.running import save_untrained
 from tests.support import events_of, study_of
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 MG_IN_A_MMOL = 18.016
 REGIONS = [*HOSTILE, "North", "South", "East", "West"]

@@ -16,9 +16,9 @@ from tests.serving.running import save_untrained, serving
 from tests.support import events_of, wardfed
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.modalities.clinical.encoder import encoder_for
-from wardfed.modalities.clinical.encoder_files import EncoderFiles
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.results.model import TrainedModel
+from wardfed.study_files.encoder_files import EncoderFiles
 
 PULSE = {"heart_rate": {"value": 110, "hour": 1}}
 

@@ -71,4 +71,4 @@ def test_the_signed_bytes_reach_every_ledger_and_model(tmp_path, events):
     model = outcome_of(results, RunStatus(run=driver.run), services.registry).model
     digest = digest_of("study", EARLIER)
     assert [driver.events(name, "proposed")[0].study_digest for name in driver.names] == [digest.hex()] * 3
-    assert services.model_digests() == [model.digest] * 3 == [digest_of("model", digest, model.weights)] * 3
+    assert services.model_digests() == [model.digest] * 3 == [digest_of("model", digest, model.arrays)] * 3

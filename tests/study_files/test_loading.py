@@ -44,7 +44,7 @@ def test_the_digest_follows_the_meaning_and_not_the_spelling(tmp_path):
         ("members=['a']", "at least 2 sites"),
         ("members=['a', 'a']", "named twice"),
         ("members=['a', '../b']", "members.1"),
-        ("format_version=2", "format_version"),
+        ("format_version=3", "format_version"),
         ("epsilon", "KEY=VALUE"),
         ("name.first=x", "is a value"),
     ],

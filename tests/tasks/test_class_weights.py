@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from tests.support import events_of, study_of
-from wardfed.explanation.explainer import Explainer
 from wardfed.learning.fine_tuning import fine_tune
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
-from wardfed.metrics.histograms import placed
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.clinical.explainer import ClinicalExplainer
+from wardfed.modalities.examples import build_examples
 
 CLASSES, WEIGHTS = ["home", "ward", "died"], [1, 4, 8]
 SHARES = {0: [0.8, 0.15, 0.05], 1: [0.5, 0.3, 0.2]}  # By gender. Left in, the weights would make "died" likeliest of 1.
@@ -57,14 +56,14 @@ def test_clipping_takes_no_more_from_a_weighted_class_than_it_would_without_weig
 
 def test_an_explanation_has_the_same_class_and_probability(trained):
     model, examples, expected = trained
-    explanations = Explainer(model).explain(examples)
+    explanations = ClinicalExplainer(model).explain(examples)
     assert {one.class_name for one in explanations} == {"home"}
     np.testing.assert_allclose([one.prediction for one in explanations], expected[:, 0], atol=0.01)
 
 
 def test_the_evaluation_counts_the_same_odds_and_class(trained):
     model, examples, expected = trained
-    *against_rest, (_, predicted) = placed(model.study.task, model.outputs(examples).astype(float), examples.labels)
+    *against_rest, (_, predicted) = model.study.task.placed(model.outputs(examples).astype(float), examples.labels)
     logits = np.column_stack([values for _, values in against_rest])
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), expected, atol=0.01)
     assert len(set(predicted)) == 1

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -7,14 +5,15 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from tests.support import busy_weights, events_of, study_of
-from wardfed.analyses.feasibility import estimates
+from wardfed.analyses.analysis import findings_in
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.learning.fine_tuning import fine_tune
-from wardfed.learning.in_process import noised_total, train_in_process
+from wardfed.learning.in_process import noised_total, run_in_process, train_in_process
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import FeatureLayout
 from wardfed.models.network import Network
 from wardfed.models.weights import get_weights
@@ -42,7 +41,7 @@ def pairs(label, patients=3000):
 def trained(task, events, private=True, **tables):
     study = study_of({"window_hours": 0} | task, {"static": {"x": X, "y": X}}, **tables)
     examples = build_examples(events, study)
-    model = train_in_process(Plan.of(study) if private else Plan.without_privacy(study), split(examples))
+    model = run_in_process(Plan.of(study) if private else Plan.without_privacy(study), split(examples))
     return model, examples
 
 
@@ -102,9 +101,9 @@ def ragged(study, patients=12):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_hours_prediction_ignores_later_hours_and_other_patients(kind):
-    study = study_of(HOURLY, {"series": {"x": X}}, model={"kind": kind, "layers": 2})
+    study = study_of(HOURLY, {"series": {"x": X}}, model={"kind": kind} | ({} if kind == "linear" else {"layers": 2}))
     model, examples = (
-        Plan.of(study).model_from(replace(State.initial(study), weights=busy_weights(study))),
+        Plan.of(study).result_from(initial_state(study).updated(weights=busy_weights(study))),
         ragged(study),
     )
     early = np.flatnonzero(examples.patients == 8)[:4]
@@ -116,9 +115,9 @@ def test_patients_of_unequal_length_are_each_clipped_whole(kind):
     study = study_of(
         HOURLY, {"series": {"x": X}}, model={"kind": kind}, training={"sample_rate": 1.0, "clip_norm": 1.5}
     )
-    state, examples = replace(State.initial(study), weights=busy_weights(study)), ragged(study)
+    state, examples = initial_state(study).updated(weights=busy_weights(study)), ragged(study)
     private_sum = Plan.of(study).sums[1]
-    network, expected, norms = state.load_into(Network(study)), 0, []
+    network, expected, norms = load_state(state, Network(study)), 0, []
     for own in split(examples, 12):
         summaries, tokens, labels = (torch.from_numpy(part)[None] for part in (own.summaries, own.tokens, own.labels))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
@@ -144,11 +143,11 @@ def test_a_long_stay_does_not_change_how_other_patients_are_clipped():
         return [(patient, at, *event) for at in range(count) for event in [("start",), ("x", 1), ("outcome", at % 2)]]
 
     others = [row for patient in range(500) for row in stays(patient, 2)]
-    state = replace(State.initial(study), weights=busy_weights(study))
-    network, one = state.load_into(Network(study)), build_examples(events_of(*stays(0, 2)), study)
+    state = initial_state(study).updated(weights=busy_weights(study))
+    network, one = load_state(state, Network(study)), build_examples(events_of(*stays(0, 2)), study)
     network.head.weight.data *= 30
     network.wide.bias.data += 0.01 - network(torch.from_numpy(one.summaries), torch.from_numpy(one.tokens))[0].data
-    state, gradient = replace(state, weights=get_weights(network)), Plan.of(study).sums[1]
+    state, gradient = state.updated(weights=get_weights(network)), Plan.of(study).sums[1]
     without, with_patient = (
         gradient.contribute(state, LocalData(study, build_examples(events_of(*others, *extra), study), CPU))
         for extra in ([], stays(500, 20))
@@ -171,10 +170,10 @@ def test_numbers_are_scaled_by_public_or_private_statistics(scaling, statistics,
     study = study_of({"window_hours": 0}, variables)
     events = pairs(lambda x, y: 0, 12_000).filter(pl.col("code") != "y")
     examples = build_examples(events.with_columns(pl.col("numeric_value") + (pl.col("code") == "x")), study)
-    plan, state = Plan.of(study), State.initial(study)
+    plan, state = Plan.of(study), initial_state(study)
     assert plan.privacy.releases[0].name == ("scales" if statistics == "private" else "statistics")
     vectors = [plan.sums[0].contribute(state, LocalData(study, share, CPU)) for share in split(examples)]
-    scaler = plan.sums[0].advance(state, noised_total(plan.sums[0], vectors)).load_into(Network(study)).scaling
+    scaler = load_state(plan.sums[0].advance(state, noised_total(plan.sums[0], vectors)), Network(study)).scaling
     summaries, layout = scaler.of_summaries(torch.from_numpy(examples.summaries)).numpy(), FeatureLayout(study)
     for values in (
         summaries[:, layout.series["last"]] / 2,
@@ -192,7 +191,7 @@ def test_feasibilitys_intervals_cover_the_truth_and_are_narrow_enough_to_use():
     has_albumin = FeatureLayout(study).presence(examples.summaries)[:, study.variables.names.index("albumin")]
     truths = 8000, examples.labels.mean(), has_albumin.mean()
     assert 0.3 < truths[2] < 0.6
-    results = [estimates(train_in_process(plan, split(examples, 5)), 5) for _ in range(200)]
+    results = [findings_in(run_in_process(plan, split(examples, 5)), 5) for _ in range(200)]
     picked = [(one["patients"], one["outcome"]["death_in_hospital"], one["coverage"]["albumin"]) for one in results]
     for truth, found, widest in zip(truths, zip(*picked, strict=True), (250, 0.025, 0.11), strict=True):
         assert np.mean([one["low"] <= truth <= one["high"] for one in found]) > 0.87
@@ -209,10 +208,10 @@ def test_feasibilitys_intervals_cover_the_truth_and_are_narrow_enough_to_use():
 )
 def test_feasibility_of_other_kinds_of_task_and_of_nobody(task, label, expected):
     result, examples = trained(task, pairs(label), private=False, purpose="feasibility")
-    found = {name: one["estimate"] for name, one in estimates(result, 3)["outcome"].items()}
+    found = {name: one["estimate"] for name, one in findings_in(result, 3)["outcome"].items()}
     assert found == pytest.approx(expected, abs=0.03)
-    empty = train_in_process(Plan.without_privacy(result.study), split(examples.take(np.arange(0))))
-    assert estimates(empty, 3)["coverage"] is None
+    empty = run_in_process(Plan.without_privacy(result.study), split(examples.take(np.arange(0))))
+    assert findings_in(empty, 3)["coverage"] is None
 
 
 def test_fine_tuning_fits_a_site_that_is_unlike_the_rest_and_is_not_private():

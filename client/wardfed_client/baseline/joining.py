@@ -49,9 +49,9 @@ def compare(
     trees: int = TREES,
 ) -> Joining:
     task = model.study.task
-    if task.kind == "regression":
+    if task.is_numeric:
         raise UserError(f"{model.study.name} predicts a number, and the baseline is a stack of classifiers.")
-    classes = [str(name) for name in task.classes] or [f"no {task.outcome}", task.outcome]
+    classes = task.class_names or [f"no {task.outcome}", task.outcome]
     own, unseen = _labelled(training, classes), _labelled(held_out, classes)
     training_patients = len(np.unique(own.groups))
     own = replace(own, groups=groups_of(own.features, own.groups, []))

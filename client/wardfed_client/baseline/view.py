@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wardfed.terminal.printing import print_table
+from wardfed.terminal.printing import escape_terminal, print_table
 from wardfed_client.baseline.cross_validation import CrossValidation, Plan, Repeated
 from wardfed_client.baseline.labelled_table import LabelledTable
 from wardfed_client.baseline.members import MEMBERS
 from wardfed_client.baseline.metrics import Figures
 from wardfed_client.baseline.stack import STACK
-from wardfed_proto.endpoints import printable
 
 if TYPE_CHECKING:  # It imports torch, which a table does not need.
     from wardfed_client.baseline.joining import Joining
@@ -64,7 +63,7 @@ def show_table(table: LabelledTable) -> None:
     print(f"{len(rows):,} rows in {groups:,} groups, and {len(table.columns):,} columns to learn from.")
     print(f"Classes: {counts}.")
     for remark in table.remarks:
-        print(printable(remark))
+        print(escape_terminal(remark))
     print(flush=True)
 
 

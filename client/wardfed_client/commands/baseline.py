@@ -56,7 +56,7 @@ def baseline(
         if as_json:
             print_json(joining_json(joining))
         else:
-            show_joining(joining, is_binary=len(model.study.task.classes) <= 2)
+            show_joining(joining, is_binary=model.study.task.outputs <= 2)
     elif data and label and not any((wanted, data_set, encoder)):
         deadline = Deadline.after(seconds)
         from wardfed.data.mapping import Mapping

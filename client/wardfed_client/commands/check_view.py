@@ -4,8 +4,7 @@ from collections import Counter
 
 from wardfed.checking.check import Check
 from wardfed.checking.problems import listed
-from wardfed.terminal.printing import print_table
-from wardfed_proto.endpoints import printable
+from wardfed.terminal.printing import escape_terminal, print_table
 
 
 def show_check(check: Check) -> None:
@@ -13,7 +12,7 @@ def show_check(check: Check) -> None:
     print(f"The records, as {check.study.name} sees them. These figures do not leave the site.\n")
     print(f"In the records  {result['patients_in_records']:,} patients")
     print(f"In the cohort   {result['patients']:,} patients, with {result['examples']:,} examples")
-    outcome = ", ".join(f"{printable(name)} {round(figure, 2):,}" for name, figure in result["outcome"].items())
+    outcome = ", ".join(f"{escape_terminal(name)} {round(figure, 2):,}" for name, figure in result["outcome"].items())
     print(f"Outcome         {task.outcome}: {outcome or 'none'}")
     exclusions = {f"patients have no {task.index_event}": result["patients_without_index_event"]}
     exclusions |= {f"examples: {reason}": count for reason, count in result["excluded"].items()}

@@ -3,14 +3,15 @@
 import textwrap
 from collections.abc import Mapping
 
-from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, example_noun, held_out_noun, reads_documents, unit_noun
+from wardfed.analyses.analysis import analysis_of
+from wardfed.modalities.modality import modality_of
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
+from wardfed.terminal.printing import escape_terminal
 from wardfed_client.config import DataSet
 from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.records.data_set import Cohort
-from wardfed_proto.endpoints import printable
 
 _INDENT = 14
 
@@ -18,7 +19,7 @@ _INDENT = 14
 def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState, cohort: Cohort, runs: int) -> str:
     proposed, study = account.proposed, account.study
     cost, task, privacy = proposed.cost, study.task, study.privacy
-    units = f"{unit_noun(study)}s"
+    units = f"{modality_of(study).unit_noun}s"
     protection = f"It holds against the aggregator together with up to {privacy.colluders} of the other sites."
     if privacy.colluders == 0:
         protection = "It does NOT hold against the other sites, each of which knows its own share of the noise."
@@ -28,12 +29,12 @@ def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState
         )
     whose = f", of {len(set(cohort.examples.patient_ids)):,} patients" * (cost.unit != PATIENT)
     result = f"The model, of {proposed.parameters:,} parameters,"
-    if not study.trains:
-        result = "No model is trained. The noised total of all sites' cohort sizes, outcomes and coverage"
+    if analysis := analysis_of(study):
+        result = f"No model is trained. The noised total of all sites' {analysis.contents}"
     return _paragraphs(
         {
             "Study": f"{study.name}, proposed by {proposed.coordinator} as run {proposed.run}.",
-            "Its words": printable(study.description) or "None.",
+            "Its words": escape_terminal(study.description) or "None.",
             "Digest": proposed.study_digest,
             "Predicts" if study.trains else "Asks about": _task_in_words(study),
             "Includes": "; ".join(_rule_in_words(name, study) for name in task.include) or "Everyone.",
@@ -60,8 +61,8 @@ def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) ->
     if meaning := SMALLER_UNITS.get(unit):
         warnings["Unit"] = f"The unit is the {unit}, NOT the patient. {meaning}"
         warnings["No bound"] = "Once this study sends anything, patients have no bound in this data set, for good."
-    elif reads_documents(study):
-        warnings["Unit"] = DOCUMENT_AS_UNIT
+    elif caution := modality_of(study).unit_caution:
+        warnings["Unit"] = caution
     if study.training.init:
         warnings["Start"] = "It starts from weights that the coordinator chose. This site cannot check their origin."
     if len(cohort.examples.starts()) > (most := study.privacy.most_patients_per_site):
@@ -84,14 +85,15 @@ def _budget_in_words(unit: str, data_set: str, limits: DataSet, book: LedgerStat
 
 def _task_in_words(study: Study) -> str:
     task = study.task
-    levels = task.classes or [*task.positive, *task.negative]
+    groups = list(task.label_levels.values())
+    levels = [level for group in (groups[::-1] if task.gives_risk else groups) for level in group]
     what = {
-        "value": task.outcome + (f" ({', '.join(map(repr, levels))})" if task.kind != "regression" else ""),
+        "value": task.outcome + (f" ({', '.join(map(repr, levels))})" if levels else ""),
         "occurs": f"Whether {task.outcome} occurs",
         "days-until": f"The days until {task.outcome}",
     }[task.label]
-    if study.variables.beats:
-        return f"{what}, for each {example_noun(study)}."
+    if study.variables.signal:
+        return f"{what}, for each {modality_of(study).example_noun}."
     event = f"{'each' if task.examples == 'each' else 'the first'} {task.index_event}"
     if _has_no_follow_up(task):
         return f"{what}, as recorded at {event} of a patient."
@@ -121,7 +123,7 @@ def _has_no_follow_up(task: Task) -> bool:
 def _evaluation_in_words(study: Study) -> str:
     subgroups = f", overall and by {', '.join(study.evaluation.subgroups)}" * bool(study.evaluation.subgroups)
     return (
-        f"About {100 * study.evaluation.holdout:g}% of the {held_out_noun(study)}s are not trained on. "
+        f"About {100 * study.evaluation.holdout:g}% of the {modality_of(study).held_out_noun}s are not trained on. "
         f"The model is judged on those, by noised histograms of its scores and their outcomes{subgroups}. "
         "The sites' total goes out with the model."
     )

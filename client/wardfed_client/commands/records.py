@@ -82,9 +82,9 @@ def finetune(
     from wardfed.files import make_private_folder
     from wardfed.learning.device import choose_device
     from wardfed.learning.fine_tuning import fine_tune
+    from wardfed.results.result import NOT_PRIVATE
     from wardfed_client.folder import SiteFolder
     from wardfed_client.local_work import LocalModel
-    from wardfed_coordinator.runs.outputs import NOT_PRIVATE
 
     local = LocalModel(site := SiteFolder(folder), wanted, data_set)
     training, _ = local.populations(encoder)  # Those held out stay unseen, for `evaluate`.

@@ -18,8 +18,8 @@ from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 from wardfed.files import replace_file
-from wardfed.modalities.clinical.features import build_examples
-from wardfed.modalities.clinical.words import Encoder
+from wardfed.modalities.examples import build_examples
+from wardfed.modalities.modality import Encoder
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
 from wardfed.tasks.task import MOST_TOKENS
@@ -62,19 +62,8 @@ class Records:
         self._screen = NoteScreen(folder, data_set.screen) if data_set.screen else None
         mapping = Mapping.at(folder / data_set.mapping if data_set.mapping else None)
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
-        if self._events.findings.patients_are_guessed and data_set.format.lower() == "documents":
-            raise UserError(
-                "Nothing says whose each document is, so one person's documents could count as several people, and ε "
-                "would not hold. In the mapping file's [table], set patient to the column that says it, or to "
-                '"folder" if each file is in a folder named for its patient; or set one_row_per_patient = true if '
-                "nobody has two documents."
-            )
         if self._events.findings.patients_are_guessed:
-            raise UserError(
-                "No column is known to name the patient, so one person's rows could count as several people, and ε "
-                "would not hold. In the mapping file's [table], set patient to that column, or "
-                "one_row_per_patient = true if nobody has two rows."
-            )
+            raise UserError(self._events.findings.how_to_name_patients)
         self._opt_outs = OptOutList(folder, data_set).ids()
         self._reading_seconds = time.monotonic() - began
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wardfed.modalities.clinical.encoder_files import EncoderFiles
 from wardfed.study.schema import Study
 from wardfed.study.variables import Notes
+from wardfed.study_files.encoder_files import EncoderFiles
 from wardfed_client.config import DataSet
 
 if TYPE_CHECKING:  # It brings torch, which a check of records without notes must not wait for.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.encoder_files import EncoderFiles
 from wardfed.study.variables import Notes
+from wardfed.study_files.encoder_files import EncoderFiles
 from wardfed_client.config import DataSet, ScreenSettings
 from wardfed_client.records.encoders import encoder_folder, install_copy
 
@@ -65,7 +65,6 @@ def _pinned_model(site: Path, settings: ScreenSettings) -> tuple[TrainedModel, N
     from wardfed.results.model import TrainedModel
 
     model = TrainedModel.load(folder := site / settings.model)
-    model.check_trained()
     classes = screening_classes(model.study)
     if model.digest.hex() != settings.digest:
         raise UserError(

@@ -129,26 +129,23 @@ class Participation:
     def _draw(self, view: View, start: Checkpoint) -> NDArray[np.int32]:
         """The vector is stored, then charged. Until the charge is on disk, nothing of it may remain or leave."""
         private_sum = self._plan.sums[view.attempt - 1]
-        try:
-            with metrics.PHASES.labels("train").time():
-                contribution = self._patients.contribution(private_sum, start.state)
-                noised = private_sum.quantizer(len(view.roster)).encode(contribution)
-            charge = Charged(
-                run=self.run,
-                attempt=view.attempt,
-                roster=list(view.roster),
-                release=private_sum.release,
-                state_digest=view.state_digest.hex(),
-                vector_digest=self._workspace.keep_vector(noised),
-            )
-            with self._ledger.held() as book:
-                last = book.running(self.run).last_charge
-                if last and last.attempt >= view.attempt:
-                    raise Refusal(Code.OUT_OF_ORDER)
-                self._ledger.append(charge)
-        except BaseException:
-            self.local.optimizer = None  # Its moments hold steps that may not have been charged.
-            raise
+        with metrics.PHASES.labels("train").time():
+            contribution = self._patients.contribution(private_sum, start.state)
+            noised = private_sum.quantizer(len(view.roster)).encode(contribution)
+        charge = Charged(
+            run=self.run,
+            attempt=view.attempt,
+            roster=list(view.roster),
+            release=private_sum.release,
+            state_digest=view.state_digest.hex(),
+            vector_digest=self._workspace.keep_vector(noised),
+        )
+        with self._ledger.held() as book:
+            last = book.running(self.run).last_charge
+            if last and last.attempt >= view.attempt:
+                raise Refusal(Code.OUT_OF_ORDER)
+            self._ledger.append(charge)
+        private_sum.charged(self.local)
         self._drop_all_but(start)
         return noised
 

@@ -2,15 +2,18 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 
 from wardfed.errors import Code, Refusal, UserError
 from wardfed.evaluation.secret import keep_holdout_secret, new_holdout_secret, read_holdout_secret
 from wardfed.history import History
 from wardfed.learning.checkpoint import Checkpoint
+from wardfed.learning.fedavg import NOISY_COUNT
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.recipe import initial_state
 from wardfed.learning.state import State, Vector
 from wardfed.models.inputs import values_per_example
 from wardfed.privacy.workload import ROW_VALUES, seconds_for
@@ -80,7 +83,7 @@ class RunPatients:
     def _freeze(self, allowance: Allowance) -> None:
         account, study, data_set = self._account, self._plan.study, self._data_set()
         self._folder.work.make()
-        self._workspace.begin(Checkpoint(State.initial(study), History()))
+        self._workspace.begin(Checkpoint(initial_state(study), History()))
         if account.approval and account.approval.cohort:
             self._workspace.link_cohort(self._folder.work.approved_cohort(account.approval.cohort, data_set))
             return
@@ -107,7 +110,7 @@ class RunPatients:
         self._leave_out(opt_outs)
         self._plan.prepare(self.local)
         if isinstance(self._cohort, CohortWithoutIds):  # Its count was drawn before the upgrade.
-            self.local.noisy_count = self._cohort.noisy_count
+            self.local.draws[NOISY_COUNT] = np.array([self._cohort.noisy_count])
         self._workspace.keep_draws(self.local)
 
     def _seconds_to_load(self) -> float:

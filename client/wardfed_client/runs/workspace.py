@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.arrays import pack, unpack
+from wardfed.arrays import pack, unpack, unpack_all
 from wardfed.digests import digest_of
 from wardfed.errors import Code, Refusal
 from wardfed.files import link_file, make_private_folder, replace_file
@@ -61,12 +61,12 @@ class Workspace:
         """What was noised once for the whole run."""
         workloads = {name: local.workloads.get(name, Workload(())) for name in _POPULATIONS}
         arrays = {str(name): np.array(workload.patients, np.int64) for name, workload in workloads.items()}
-        replace_file(self._draws, pack({**arrays, "noisy_count": np.array([local.noisy_count])}))
+        replace_file(self._draws, pack({**local.draws, **arrays}))
 
     def restore_draws(self, local: LocalData) -> None:
         with _reading():
-            count, *bounds = unpack(self._draws.read_bytes(), "noisy_count", *_POPULATIONS)
-        local.noisy_count = float(count[0])
+            bounds = unpack(content := self._draws.read_bytes(), *_POPULATIONS)
+        local.draws = {name: draw for name, draw in unpack_all(content).items() if name not in _POPULATIONS}
         local.workloads = {name: Workload(tuple(one.tolist())) for name, one in zip(_POPULATIONS, bounds, strict=True)}
 
     def checkpoints(self) -> dict[int, Checkpoint]:

@@ -13,7 +13,7 @@ from wardfed.errors import UserError
 from wardfed.identity.certificates import is_current
 from wardfed_client.folder import SiteFolder
 from wardfed_client.transport.presence import Presence
-from wardfed_proto.endpoints import dial, printable
+from wardfed_proto.endpoints import dial, remote_text
 from wardfed_proto.framing import FramingError, Parcel, from_frames, to_frames
 from wardfed_proto.v1.transport_pb2 import Frame
 from wardfed_proto.v1.transport_pb2_grpc import SitesStub
@@ -78,7 +78,7 @@ def answer_calls(
             while not sent.acquire(timeout=_FIRST_PAUSE_SECONDS) and stream.is_active():
                 pass
     except grpc.RpcError as error:
-        return printable(error.details())
+        return remote_text(error.details())
     except FramingError as error:
         return str(error)
     finally:

@@ -64,7 +64,7 @@ def _with_records(
     from wardfed.data.cohort.tally import Tally
     from wardfed.data.formats import read_events
     from wardfed.data.mapping import Mapping
-    from wardfed.modalities.clinical.features import build_examples
+    from wardfed.modalities.examples import build_examples
     from wardfed.prediction.predictor import Predictor
     from wardfed_coordinator.display import show_left_out, show_notes
 

@@ -14,7 +14,7 @@ def export(
     """Write a trained model as ONNX."""
     from wardfed.prediction.onnx_export import export_onnx
     from wardfed.results.model import TrainedModel
-    from wardfed_coordinator.runs.outputs import NOT_PRIVATE
+    from wardfed.results.result import NOT_PRIVATE
 
     model = TrainedModel.load(model_folder)
     difference = export_onnx(model, out)

@@ -9,6 +9,7 @@ import typer
 
 from wardfed.errors import UserError
 from wardfed.terminal.options import EncoderFolder
+from wardfed.terminal.printing import escape_terminal
 
 
 def screen(
@@ -23,7 +24,7 @@ def screen(
     """Label documents as public, private or confidential, with the sentences that weighed most."""
     from wardfed.data.files.discovery import files_under
     from wardfed.modalities.clinical.encoder import encoder_for
-    from wardfed.modalities.documents.screened_files import ScreenedFile, check_replaceable, inert, write_screened
+    from wardfed.modalities.documents.screened_files import ScreenedFile, check_replaceable, write_screened
     from wardfed.modalities.documents.screening import Screen, screening_classes
     from wardfed.results.model import TrainedModel
 
@@ -46,7 +47,10 @@ def screen(
     if out:
         write_screened(out, files, classes, sentences)
     counts = Counter(file.label for file in files)
-    print(inert(", ".join(f"{count:,} {label}" for label, count in counts.most_common())) + ".", file=sys.stderr)
+    print(
+    by_label = ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
+    print(f"{escape_terminal(by_label)}.", file=sys.stderr)
+    )
     if model.privacy is None:
         print("This model was trained without privacy: no ε covers it.", file=sys.stderr)
     if not any(file.verdict for file in files):

@@ -8,10 +8,10 @@ from typing import IO
 import polars as pl
 import polars.selectors as cs
 
+from wardfed.data.spreadsheets import as_inert_text
 from wardfed.errors import UserError
-from wardfed.explanation.explainer import Explanation
+from wardfed.explanation.explanation import Explanation
 from wardfed.files import refuse_to_replace, writing_to
-from wardfed_coordinator.predictions.prediction_file import as_inert_text
 
 _READINGS = ("value", "lowest", "highest")
 _SCHEMA = pl.Schema(

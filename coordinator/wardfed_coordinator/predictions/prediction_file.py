@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wardfed.data.ingestion.findings import Findings
 from wardfed.data.row_order import in_order_of_rows
+from wardfed.data.spreadsheets import as_inert_text
 from wardfed.files import refuse_to_replace, writing_to
 from wardfed.models.inputs import Examples
 from wardfed.tasks.task import Task
@@ -35,11 +36,6 @@ def write_predictions(
 def headings_of(task: Task) -> list[str]:
     keys = ["id", "hour"] if task.is_hourly else ["id"]
     classes = as_inert_text(
-        pl.Series([f"class {level}" if level in keys else str(level) for level in task.classes], dtype=pl.String)
+        pl.Series([f"class {level}" if level in keys else str(level) for level in task.class_levels], dtype=pl.String)
     )
-    return [*keys, *(classes.to_list() or ["value" if task.kind == "regression" else "probability"])]
-
-
-def as_inert_text(cells: pl.Series) -> pl.Series:
-    """A spreadsheet would run a text such as =A1 as a formula."""
-    return cells.str.replace(r"^([=+\-@\t\r])", "'$1")
+    return [*keys, *(classes.to_list() or [task.prediction_name])]

@@ -8,7 +8,7 @@ from wardfed.data.ingestion.findings import EXPECTED, OUTSIDE_SITE_RANGE, UNKNOW
 from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.prediction.predictor import Predictor
 
 _MOST_NAMED = 20

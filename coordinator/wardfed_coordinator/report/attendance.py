@@ -19,7 +19,7 @@ class Attendance:
 
     @property
     def sites(self) -> list[str]:
-        """Those that trained in at least one round, or that are counted in a feasibility study."""
+        """Those that trained in at least one round, or that are counted in an analysis."""
         study = self.plan.study
         return [site for site in study.members if (self.rounds_of(site) if study.trains else self._entries_of(site))]
 

@@ -1,35 +1,34 @@
 """One page that needs no other file, runs no script and makes no request."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from typing import Any
 
-from typing import TYPE_CHECKING
-
-from wardfed.modalities.nouns import DOCUMENT_AS_UNIT, model_name, reads_documents
+from wardfed.analyses.analysis import analysis_of
 from wardfed.pages import Pages
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.reporting.notation import Notation, counted, in_decimals
+from wardfed.results.result import Result
 from wardfed_coordinator.report import guarantee, plots
-from wardfed_coordinator.report.notation import Notation, counted, in_decimals
+from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.verdict import verdict_on
-
-if TYPE_CHECKING:
-    from wardfed_coordinator.runs.outputs import Outcome
 
 _PAGES = Pages(__package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, plots=plots)
 
 
-def report_html(outcome: Outcome) -> str:
-    study, summary = outcome.model.study, outcome.summary()
+def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendance) -> str:
+    """Returns the report on a run that has this `summary.json`."""
+    study, write, analysis = result.study, Notation(result.study), analysis_of(result.study)
     return _PAGES.render(
         "page.html",
         study=study,
-        model_name=model_name(study),
         summary=summary,
-        privacy=outcome.model.privacy,
+        privacy=result.privacy,
         evaluation=summary.get("evaluation"),
-        comparison=outcome.comparison,
+        sections=analysis.sections(summary[study.purpose], write) if analysis else [],
+        comparison=summary.get("comparison"),
         verdict=verdict_on(study, summary),
-        attendance=outcome.attendance,
-        write=Notation(study),
+        attendance=attendance,
+        contents={one.release.name: one.contents for one in attendance.plan.sums},
+        write=write,
         smaller_unit=SMALLER_UNITS.get(study.privacy.unit),
-        document_as_unit=reads_documents(study) and DOCUMENT_AS_UNIT,
     )

@@ -3,38 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from wardfed.modalities.nouns import BEATS_ARE_ALIKE, example_noun, unit_noun
+from wardfed.reporting.notation import NAMES, WITHHELD, Notation, name_of
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
-from wardfed.terminal.printing import print_table
-from wardfed_proto.endpoints import printable
+from wardfed.terminal.printing import escape_terminal, print_table
 
-WITHHELD = "withheld"
 _GOOD_AUROC = 0.75
-NAMES = {
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "accuracy": "accuracy",
-    "majority_accuracy": "accuracy of always giving the commonest outcome",
-    "recall": "recall",
-    "precision": "precision",
-    "f1": "F1",
-    "prevalence": "share with the outcome",
-    "mean_risk": "mean predicted risk",
-    "calibration_error": "calibration error",
-    "mean_absolute_error": "mean absolute error",
-    "baseline_absolute_error": "mean absolute error of always giving the median",
-    "root_mean_squared_error": "root mean squared error",
-    "bias": "mean error",
-}
-_OVER_CLASSES = ("auroc", "auprc", "recall", "precision", "f1")
 _OF_CLASSES = ("prevalence", "recall", "precision", "f1")
 _OF_GROUPS = ("auroc", "precision", "recall", "prevalence", "mean_absolute_error")
-
-
-def name_of(figure: str, task: Task) -> str:
-    """For all of a task's classes together."""
-    return "macro " * (task.kind == "multi-class" and figure in _OVER_CLASSES) + NAMES[figure]
 
 
 def classes_left_out(found: Mapping[str, Any]) -> str:
@@ -48,16 +24,6 @@ def classes_left_out(found: Mapping[str, Any]) -> str:
     )
 
 
-def weight_of_a_patient(study: Study) -> str:
-    """A note, if a patient can have more examples than count in the private figures."""
-    most, examples = study.most_scored_examples, f"{example_noun(study)}s"
-    if most == study.task.examples_per_patient:
-        return ""
-    if most == 1:
-        return f"One patient's {examples} count as one together."
-    return f"A patient with more than {most:,} {examples} counts as {most:,}."
-
-
 def show_exact(found: Mapping[str, Any], task: Task) -> None:
     print(f"{found['examples']:,} examples, of {found['patients']:,} patients.")
     if not (figures := found["figures"]):
@@ -65,10 +31,11 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
         return
     rows = ([name_of(name, task), f"{figures[name]:.3f}"] for name in NAMES if name in figures)
     print_table(["figure", "value"], rows)
-    if task.kind == "binary":
+    if task.gives_risk:
         print(f"A risk of {found['threshold']:.1%} or more counts as a yes.")
-    if task.kind == "regression":
-        print(f"AUROC is for telling high values from low. {'Errors are in natural logarithms.' * task.log}".strip())
+    if task.is_numeric:
+        errors = " Errors are in natural logarithms." * task.errors_are_factors
+        print(f"AUROC is for telling high values from low.{errors}")
     _show_classes(found, "{:.3f}".format)
     if groups := [(f"{one['title']} ({one['examples']:,})", one["figures"]) for one in found["subgroups"]]:
         names = {name: name_of(name, task) for name in _OF_GROUPS if any(name in (own or ()) for _, own in groups)}
@@ -77,15 +44,16 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
 
 def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
     """The main figures. The report has the rest."""
-    task, units = study.task, f"{unit_noun(study)}s"
+    write = Notation(study)
+    task, units = study.task, write.members
     if not (figures := evaluation["figures"]) or not figures["auroc"]:
         print(f"Too few {units} were held out to say how good the model is.")
         return
     auroc, examples, title = figures["auroc"], evaluation["examples"]["estimate"], name_of("auroc", task)
     print(
         f"{title[0].upper()}{title[1:]} {auroc['estimate']:.3f} (95% interval {auroc['low']:.3f} to "
-        f"{auroc['high']:.3f}), on about {examples:,.0f} held-out {example_noun(study)}s. "
-        f"{weight_of_a_patient(study)}".strip()
+        f"{auroc['high']:.3f}), on about {examples:,.0f} held-out {write.example}s. "
+        f"{write.weight_of_a_patient}".strip()
     )
     if not evaluation["better_than_chance"]:
         if looks_promising(auroc):
@@ -102,12 +70,12 @@ def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
     _show_classes(evaluation, _with_interval)
     if any(own["figures"] and own["withheld"] for own in (evaluation, *evaluation.get("classes", []))):
         print("A figure is withheld where its interval is too wide to say anything.")
-    if study.variables.beats:
-        print(BEATS_ARE_ALIKE)
+    if caution := write.modality.interval_caution:
+        print(caution)
 
 
 def show_comparison(comparison: Mapping[str, Any], study: Study) -> None:
-    names, units = [name for name in NAMES if name in comparison["rows"][0]], f"{unit_noun(study)}s"
+    names, units = [name for name in NAMES if name in comparison["rows"][0]], Notation(study).members
     rows = (
         [row["model"], f"{row['patients']:,}", *("too few" if row[one] is None else f"{row[one]:.3f}" for one in names)]
         for row in comparison["rows"]
@@ -129,7 +97,7 @@ def _show_classes(found: Mapping[str, Any], written: Callable[[Any], str]) -> No
 def _show_groups(
     heading: str, groups: Sequence[tuple[str, Any]], names: Mapping[str, str], written: Callable[[Any], str]
 ) -> None:
-    rows = ([printable(title), *(written(own[name]) if own else "" for name in names)] for title, own in groups)
+    rows = ([escape_terminal(title), *(written(own[name]) if own else "" for name in names)] for title, own in groups)
     print()
     print_table([heading, *names.values()], rows)
 

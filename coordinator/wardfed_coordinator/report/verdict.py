@@ -1,30 +1,22 @@
 """What a run comes to, in a few sentences."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from wardfed.modalities.nouns import BEATS_ARE_ALIKE
+from wardfed.analyses.analysis import analysis_of
+from wardfed.reporting.notation import Interval, Notation, Verdict
 from wardfed.study.schema import Study
-from wardfed_coordinator.report.notation import Interval, Notation
 from wardfed_coordinator.report.terminal import classes_left_out, looks_promising
 
 CHANCE = 0.5
 _LEAST_USEFUL_AUROC = 0.6
-_SCARCE_COVERAGE = 0.1
 _MORE_DATA = "More data, a larger evaluation.holdout or a larger ε would help, but a new run spends ε again."
-
-
-class Verdict(NamedTuple):
-    tone: Literal["good", "unsure", "bad", "plain"]
-    headline: str
-    reason: str
-    cautions: Sequence[str] = ()
 
 
 def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
     write = Notation(study)
-    if not study.trains:
-        return _on_cohort(summary["feasibility"], summary["sites"], write)
+    if analysis := analysis_of(study):
+        return analysis.verdict(summary[study.purpose], summary["sites"], write)
     evaluation = summary["evaluation"]
     cautions = []
     if summary["rounds"] < summary["rounds_planned"]:
@@ -42,8 +34,8 @@ def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
             cautions += _on_figures_by_chance(evaluation, write)
         reason = f"The count of held-out {write.example}s is {count}. {why} {_MORE_DATA}"
         return Verdict("unsure", f"Too few {write.members} were held out to judge the model", reason, cautions)
-    if study.variables.beats:
-        cautions.append(BEATS_ARE_ALIKE)
+    if caution := write.modality.interval_caution:
+        cautions.append(caution)
     if not evaluation["better_than_chance"]:
         cautions += _on_figures_by_chance(evaluation, write)
         return _on_chance(evaluation["figures"]["auroc"], write)._replace(cautions=cautions)
@@ -70,9 +62,9 @@ def _on_chance(auroc: Interval, write: Notation) -> Verdict:
 
 
 def _on_skill(auroc: Interval, write: Notation) -> Verdict:
-    if write.task.kind == "regression":
+    if write.middle:
         pair = f"one {write.example} above {write.middle} and one below"
-    elif write.task.kind == "multi-class":
+    elif write.task.class_levels:
         pair = f"one {write.example} in a class and one outside it"
     else:
         pair = f"one {write.example} with the outcome and one without"
@@ -135,16 +127,3 @@ def _on_groups(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
             yield f"It misses most of {name}: its recall there is {write.estimate('recall', own['recall'])}."
     if unmeasured := [name for name, auroc in aurocs if not auroc]:
         yield f"Too few were held out to judge it for {'; '.join(unmeasured)}."
-
-
-def _on_cohort(found: Mapping[str, Any], sites: int, write: Notation) -> Verdict:
-    count = write.in_full("count", found["patients"])
-    size = f"Over the {sites} sites that took part, the count of {write.members} in the study's cohort is {count}."
-    if found["coverage"] is None:
-        reason = f"{size} That cannot be told from the noise, so the outcome and the variables are not estimated."
-        return Verdict("bad", "The cohort is too small to train on", reason)
-    cautions = []
-    if scarce := [name for name, share in found["coverage"].items() if share["high"] < _SCARCE_COVERAGE]:
-        cautions.append(f"Fewer than {_SCARCE_COVERAGE:.0%} of them have {', '.join(scarce)}.")
-    headline = f"The cohort has about {write.estimate('count', found['patients'])} {write.members}"
-    return Verdict("plain", headline, f"{size} A feasibility study trains no model.", cautions)

@@ -16,7 +16,7 @@ from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.identity.signatures import sign
 from wardfed_coordinator.authority.registry import CaughtUp, Registry
 from wardfed_proto import calls
-from wardfed_proto.endpoints import dial, printable
+from wardfed_proto.endpoints import dial, remote_text
 from wardfed_proto.framing import FramingError, Parcel, from_frames
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.control_pb2 import Members, MembersHeld, Resume, RunStatus
@@ -133,7 +133,7 @@ class Control(AbstractContextManager["Control"]):
             except FramingError as error:
                 raise RunFailed(f"The aggregator's answer is damaged: {error}.") from None
             except grpc.RpcError as error:
-                cause = printable(error.details()).rstrip(".")
+                cause = remote_text(error.details()).rstrip(".")
                 if error.code() in _MISTAKES:
                     raise UserError(f"The aggregator says: {cause}.") from None
                 if error.code() not in _NO_LINK or time.monotonic() > deadline:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from wardfed.errors import RunFailed, UserError
 from wardfed.files import replace_file, writing_to
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.results.result import NOT_PRIVATE, Result
 from wardfed_coordinator.report.attendance import Attendance
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 SUMMARY_FORMAT_VERSION = 2
 SIGNATURES_FORMAT_VERSION = 1
 REPORT = "report.html"
-NOT_PRIVATE = "Trained without privacy: not covered by ε. Treat the model as patient data."
 
 
 def check_run_folder(folder: Path) -> None:
@@ -54,7 +54,9 @@ class Signatures:
 
 @dataclass(frozen=True)
 class Outcome:
-    model: TrainedModel
+    """A finished run: what it ended in, who took part, and what it took."""
+
+    result: Result
     plan: Plan
     history: History
     seconds: float
@@ -62,6 +64,13 @@ class Outcome:
     bytes_down: int = 0
     signatures: Signatures | None = None
     comparison: dict[str, Any] | None = None  # Exact, from a simulation.
+
+    @property
+    def model(self) -> TrainedModel:
+        """The result, if it is a model. Otherwise this raises UserError."""
+        from wardfed.results.model import as_model
+
+        return as_model(self.result)
 
     @cached_property
     def evaluation(self) -> dict[str, Any] | None:
@@ -77,22 +86,23 @@ class Outcome:
         numbers = (number for span in self.history.spans for number in range(span.first, span.last + 1))
         return sum(not self.plan.sums[number - 1].one_off for number in numbers)
 
-    def estimates(self) -> dict[str, Any]:
-        """Of a feasibility study."""
-        from wardfed.analyses.feasibility import estimates
+    @cached_property
+    def findings(self) -> Mapping[str, Any]:
+        """What an analysis found."""
+        from wardfed.analyses.analysis import findings_in
 
-        if not self.history.spans:
-            raise RunFailed("The feasibility study's one sum was lost, so it has no findings. Start it again.")
-        return estimates(self.model, len(self.history.spans[0].roster))
+        if self.history.sums < len(self.plan.sums):
+            raise RunFailed("A sum of this study was lost, so it has no findings. Start it again.")
+        return findings_in(self.result, len(self.history.spans[-1].roster))
 
     def whereabouts(self, folder: Path) -> str:
         result = f"model is in {folder / 'model'}"
-        if not self.model.study.trains:
+        if not self.result.study.trains:
             result = f"findings are in {folder / 'summary.json'}"
         return f"Open {folder / REPORT} for the report. The {result}"
 
     def summary(self) -> dict[str, Any]:
-        study, attendance = self.model.study, self.attendance
+        study, attendance = self.result.study, self.attendance
         return {
             "format_version": SUMMARY_FORMAT_VERSION,
             "wardfed_version": version("wardfed"),
@@ -106,25 +116,29 @@ class Outcome:
             "seconds": round(self.seconds, 1),
             "bytes_up": self.bytes_up,
             "bytes_down": self.bytes_down,
-            "model_digest": self.model.digest.hex(),
+            "model_digest": self.result.digest.hex(),
             "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
             "participation": attendance.participation,
-            **({"evaluation": self.evaluation} if study.trains else {"feasibility": self.estimates()}),
+            **({"evaluation": self.evaluation} if study.trains else {study.purpose: self.findings}),
             **({"comparison": self.comparison} if self.comparison else {}),
             "privacy": self._privacy(),
         }
 
-    def save(self, folder: Path) -> None:
+    def report(self) -> str:
+        """Returns the page `report.html`."""
         from wardfed_coordinator.report.page import report_html
 
-        self.model.save(folder / "model")
+        return report_html(self.result, self.summary(), self.attendance)
+
+    def save(self, folder: Path) -> None:
+        self.result.save(folder / "model")
         if self.signatures:
             _write_json(folder / "signatures.json", self.signatures.as_json())
         _write_json(folder / "summary.json", self.summary())
-        replace_file(folder / REPORT, report_html(self).encode(), 0o666)
+        replace_file(folder / REPORT, self.report().encode(), 0o666)
 
     def _privacy(self) -> dict[str, Any]:
-        if not (privacy := self.model.privacy):
+        if not (privacy := self.result.privacy):
             return {"epsilon": None, "delta": None, "releases": [], "note": NOT_PRIVATE}
         meaning = SMALLER_UNITS.get(privacy.unit)
         return privacy.model_dump() | ({"note": meaning} if meaning else {})

@@ -27,7 +27,7 @@ def outcome_of(results: bytes, status: RunStatus, registry: Registry, plan: Plan
             raise Refusal(Code.UNKNOWN_RUN)
         plan = plan or Plan.of(Study.from_bytes(proposal.study))
         endorsements = Endorsements(plan.study, status.run, registry.identity(), trust)
-        model, history, signed = endorsements.model_in(parsed.from_sites, plan)
+        model, history, signed = endorsements.result_in(parsed.from_sites, plan)
     except Refusal:
         raise RunFailed("The aggregator returned a model that too few of the study's sites have signed.") from None
     return Outcome(

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from wardfed.errors import Code, RunFailed
-from wardfed_proto.endpoints import printable
+from wardfed_proto.endpoints import remote_text
 from wardfed_proto.statuses import round_of, state_of
 from wardfed_proto.v1.control_pb2 import RunStatus
 
@@ -24,11 +24,11 @@ class RunView:
 
     @property
     def run(self) -> str:
-        return printable(self.status.run)
+        return remote_text(self.status.run)
 
     @property
     def study(self) -> str:
-        return printable(self.status.title)
+        return remote_text(self.status.title)
 
     @property
     def state(self) -> str:
@@ -36,7 +36,7 @@ class RunView:
 
     @property
     def reason(self) -> str:
-        return printable(self.status.reason)
+        return remote_text(self.status.reason)
 
     @property
     def rounds(self) -> int:
@@ -54,7 +54,7 @@ class RunView:
     @property
     def answers(self) -> dict[str, str]:
         refusals = self.refusals
-        return {printable(name): self._answer(name, refusals.get(name)) for name in sorted(self.status.sites)}
+        return {remote_text(name): self._answer(name, refusals.get(name)) for name in sorted(self.status.sites)}
 
     def check_finished(self) -> None:
         if self.status.state != RunStatus.FINISHED:

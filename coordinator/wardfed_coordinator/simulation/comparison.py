@@ -13,7 +13,7 @@ from wardfed.evaluation.estimates import TOO_FEW, estimates
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.measurement import Measurement
 from wardfed.modalities.clinical.encoder import encoder_for
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import Examples
 from wardfed.results.exact_metrics import figures_for
 from wardfed.results.model import TrainedModel
@@ -93,5 +93,5 @@ def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: 
 def _scores(task: Task, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, float | None]:
     known = ~np.isnan(unseen.labels)
     found = outputs is not None and figures_for(task, outputs[known].astype(np.float64), unseen.labels[known])
-    names = "auroc", "mean_absolute_error" if task.kind == "regression" else "auprc"
+    names = "auroc", "mean_absolute_error" if task.is_numeric else "auprc"
     return {name: round(found[name], 4) if found else None for name in names}

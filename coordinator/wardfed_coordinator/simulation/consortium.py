@@ -10,10 +10,10 @@ from wardfed.identity.certificates import Role
 from wardfed.identity.enrolment import accept_invitation, install_members, write_request
 from wardfed.identity.members import MEMBERS_FILE, MemberList
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.modalities.clinical.encoder_files import EncoderFiles
 from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.privacy.units import PATIENT
 from wardfed.study.schema import Study
+from wardfed.study_files.encoder_files import EncoderFiles
 from wardfed_client.config import DataSet, Policy, SiteConfig
 from wardfed_client.decisions import change_trust, keep_approval, present_cohort
 from wardfed_client.folder import SiteFolder

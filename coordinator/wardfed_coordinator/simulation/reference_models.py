@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -11,7 +10,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedGroupKFold
 from threadpoolctl import threadpool_limits
 
-from wardfed.models.heads import scaled_labels
 from wardfed.models.inputs import Examples
 from wardfed.tasks.task import Task
 
@@ -24,14 +22,14 @@ _PENALTIES = [0.003, 0.01, 0.03, 0.1]
 
 def linear(task: Task) -> BaseEstimator:
     """With its penalty tuned on the patients that it is given."""
-    if task.kind == "regression":
+    if task.is_numeric:
         return GridSearchCV(Ridge(), {"alpha": [1 / penalty for penalty in _PENALTIES]}, cv=GroupKFold(_FOLDS))
     folds = StratifiedGroupKFold(_FOLDS)
     return GridSearchCV(LogisticRegression(max_iter=1000), {"C": _PENALTIES}, scoring="neg_log_loss", cv=folds)
 
 
 def trees(task: Task) -> BaseEstimator:
-    kind = HistGradientBoostingRegressor if task.kind == "regression" else HistGradientBoostingClassifier
+    kind = HistGradientBoostingRegressor if task.is_numeric else HistGradientBoostingClassifier
     return kind(learning_rate=0.05, max_iter=200, max_depth=4, min_samples_leaf=50, max_features=0.3, random_state=0)
 
 
@@ -39,8 +37,8 @@ def outputs_of(yardstick: Yardstick, task: Task, own: Examples, unseen: Examples
     """None if there are too few patients to fit it."""
     rows = np.flatnonzero(~np.isnan(own.labels))
     own = own.take(np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]))
-    if task.kind == "regression":
-        labels, outcomes = scaled_labels(task, torch.from_numpy(own.labels)).numpy(), [np.ones(len(own), bool)]
+    if task.is_numeric:
+        labels, outcomes = task.targets(own.labels), [np.ones(len(own), bool)]
     else:
         labels, outcomes = own.labels, [own.labels == one for one in range(max(2, task.outputs))]
     if min(len(np.unique(own.patients[has])) for has in outcomes) < 2 * _FOLDS:
@@ -48,9 +46,9 @@ def outputs_of(yardstick: Yardstick, task: Task, own: Examples, unseen: Examples
     model = yardstick(task)
     with threadpool_limits(1):  # The BLAS pools of NumPy and SciPy contend, which can be thirty times slower.
         model.fit(own.summaries, labels, **({"groups": own.patients} if isinstance(model, GridSearchCV) else {}))
-    if task.kind == "regression":
+    if task.is_numeric:
         outputs = model.predict(unseen.summaries)
     else:
         logs = np.log(model.predict_proba(unseen.summaries).astype(np.float64).clip(1e-30))
-        outputs = logs[:, 1] - logs[:, 0] if task.kind == "binary" else logs
+        outputs = logs[:, 1] - logs[:, 0] if task.gives_risk else logs
     return np.asarray(outputs, np.float64).reshape(len(unseen), -1)

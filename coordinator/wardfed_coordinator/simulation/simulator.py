@@ -74,16 +74,16 @@ def simulator(
 
 
 def _in_process(study: Study, secret: bytes, private: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
-    from wardfed.learning.in_process import train_in_process
+    from wardfed.learning.in_process import run_in_process
     from wardfed.learning.plan import Plan
     from wardfed.modalities.clinical.encoder import encoder_for
-    from wardfed.modalities.clinical.features import build_examples
+    from wardfed.modalities.examples import build_examples
     from wardfed_coordinator.display import progress_bar
 
     plan, encoder = Plan.of(study) if private else Plan.without_privacy(study), encoder_for(study)
     with progress_bar(len(plan.sums)) as on_progress:
         sites = [build_examples(share, study, encoder=encoder) for share in shares]
-        model = train_in_process(plan, sites, on_progress, secret)
+        model = run_in_process(plan, sites, on_progress, secret)
     return Outcome(model, plan, History.whole(len(plan.sums), study.members), seconds=0)
 
 

@@ -4,26 +4,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wardfed.data.cohort.selection import select_cohort
-from wardfed.data.cohort.study_events import StudyEvents
 from wardfed.data.cohort.tally import Tally
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
-from wardfed.modalities.ecg.features import beat_cohort
+from wardfed.modalities.modality import modality_of
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.split_rule import SplitRule
 
 
 def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) -> pl.DataFrame:
     """Each patient of the cohort, with their highest label. Measured labels become quartiles."""
-    tally = tally or Tally()
-    if study.variables.beats:
-        cohort = beat_cohort(events, study, tally)
-    else:
-        cohort = select_cohort(StudyEvents(events, study, tally), study, tally, labelled=True)
+    cohort = modality_of(study).labels(events, tally or Tally())
     patients = cohort.group_by("subject_id", maintain_order=True).agg(pl.col("label").max())
     quartile = (pl.col("label").rank("min") - 1) * 4 // pl.len()
-    return patients.with_columns(quartile) if study.task.kind == "regression" else patients
+    return patients.with_columns(quartile) if study.task.is_numeric else patients
 
 
 def split_events(

@@ -3,7 +3,7 @@
 import time
 
 from wardfed_proto import flower
-from wardfed_proto.endpoints import printable
+from wardfed_proto.endpoints import remote_text
 from wardfed_proto.flower import Grid, Message
 
 _LEAST_PAUSE_SECONDS, _POLLS_PER_SECOND = 0.2, 50
@@ -36,7 +36,7 @@ class Post:
             raise
         except Exception as error:  # Whatever a node sends must cost only its own link.
             raise Undelivered(f"the exchange ended in a {type(error).__name__}") from None
-        raise Undelivered(printable(reply.error.reason))
+        raise Undelivered(remote_text(reply.error.reason))
 
     def _reply(self, message: Message) -> Message:
         due, ids = time.monotonic() + self._deadline, list(filter(None, self._grid.push_messages([message])))

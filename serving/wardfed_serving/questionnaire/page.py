@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from wardfed.explanation.values import title_of
+from wardfed.dictionary.titles import title_of
 from wardfed.pages import Pages
 from wardfed_serving.body import form_fields
 from wardfed_serving.questionnaire.alerts import Advice, advice_on

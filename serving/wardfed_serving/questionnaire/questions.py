@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wardfed.dictionary.lookup import Conversion, built_in
-from wardfed.explanation.values import level_title, title_of
+from wardfed.dictionary.titles import level_title, title_of
 from wardfed.study.schema import Study
 from wardfed.study.variables import Category, Static
 from wardfed.tasks.task import Level
@@ -126,7 +126,7 @@ def can_be_asked(study: Study) -> bool:
     task, variables = study.task, study.variables
     uses = [Use(name, variable) for name, variable in _variables(study)]
     return (
-        task.kind == "binary"
+        task.gives_risk
         and not task.is_hourly
         and len(uses) == len(variables.names) <= _MOST_QUESTIONS
         and task.include.keys() <= set(variables.names)

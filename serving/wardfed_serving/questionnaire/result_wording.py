@@ -1,6 +1,6 @@
 """What a model's figure is the chance of, and when, in words that follow "The chance that"."""
 
-from wardfed.explanation.values import title_of
+from wardfed.dictionary.titles import title_of
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 

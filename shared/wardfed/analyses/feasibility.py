@@ -1,95 +1,109 @@
 """One cheap sum that tells whether a study is worth its budget: cohort size, outcome and coverage."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import safetensors.numpy
-import torch
-from numpy.typing import NDArray
 
+from wardfed.analyses.analysis import Analysis, Findings, Section
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
-from wardfed.models.heads import scaled_labels, unscaled_labels
-from wardfed.models.inputs import Examples, FeatureLayout
+from wardfed.models.inputs import FeatureLayout
 from wardfed.privacy.clipping import clipped_row_sum
-from wardfed.results.model import TrainedModel
-from wardfed.study.schema import Study
-from wardfed.study.variables import MOST_WIDTHS
-from wardfed.tasks.task import Task
+from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.reporting.notation import Interval, Notation, Verdict
 
 # A row is a 1, then the outcome, then the coverage. Each of the three parts has a norm of at most 1.
 NORM = math.sqrt(3) * (1 + 2**-16)
 _LEAST_COUNT_DEVIATIONS = 3
+_SCARCE_COVERAGE = 0.1
 _Z95 = 1.96
 
 
-def totals_length(study: Study) -> int:
-    return 1 + study.task.outputs + len(study.variables.names)
+class CohortCounts(PrivateSum):
+    """Counts the patients, their outcomes, and who has each variable."""
 
-
-class Feasibility(PrivateSum):
+    contents = "The size of the cohort, and how many in it have each outcome and variable"
     one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         examples = local.examples
         is_covered = np.logical_or.reduceat(FeatureLayout(self.study).presence(examples.summaries), examples.starts())
         signs = (2.0 * is_covered - 1) / math.sqrt(is_covered.shape[1])
-        rows = np.column_stack([np.ones(len(signs)), _outcomes(self.study.task, examples), signs])
-        return clipped_row_sum(rows, self.clip_norm)
+        outcomes = self.study.task.patient_outcomes(examples.labels, examples.starts())
+        return clipped_row_sum(np.column_stack([np.ones(len(signs)), outcomes, signs]), self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:
-        return replace(state, weights=total)
+        return state.updated(totals=total)
 
 
-def _outcomes(task: Task, examples: Examples) -> NDArray[np.float64]:
-    """For each patient: ±1 for ever having the outcome, the share of each class, or the mean scaled label."""
-    labels = examples.labels[:, None]
-    if task.kind == "binary":
-        return 2.0 * np.logical_or.reduceat(labels == 1, examples.starts()) - 1
-    if task.kind == "regression":
-        values = np.nan_to_num(scaled_labels(task, torch.from_numpy(labels)).numpy()) / np.float32(MOST_WIDTHS)
-    else:
-        values = (labels == np.arange(task.outputs)).astype(np.float32)
-    return examples.patient_means(values) / examples.patient_means((~np.isnan(labels)).astype(np.float32))
+class Feasibility(Analysis):
+    """Each finding has a 95% interval for the noise. Shares are None where the cohort drowns in it."""
 
+    contents = "cohort sizes, outcomes and coverage"
 
-def estimates(result: TrainedModel, sites: int) -> dict[str, Any]:
-    """Each as a value with a 95% interval for the noise. Shares are None where the cohort drowns in it."""
-    study, task = result.study, result.study.task
-    deviation = 0.0
-    if result.privacy:
-        deviation = (
-            NORM * result.privacy.releases[0].noise_multiplier * math.sqrt(sites / (sites - result.privacy.colluders))
-        )
-    count, *totals = safetensors.numpy.load(result.weights)["totals"].tolist()
+    @property
+    def parameters(self) -> int:
+        return 1 + self.study.task.outputs + len(self.study.variables.names)
 
-    def interval(value: float, error: float, low: float, high: float) -> dict[str, float]:
-        ends = {"estimate": value, "low": value - _Z95 * error, "high": value + _Z95 * error}
-        return {name: min(max(end, low), high) for name, end in ends.items()}
+    def sums(self, multipliers: Mapping[str, float], chief: float) -> list[PrivateSum]:
+        return [CohortCounts(self.study, Release(name="feasibility", noise_multiplier=chief), self.parameters, NORM)]
 
-    def mean(total: float, times: float, plus: float, low: float = 0, high: float = 1) -> dict[str, float]:
-        ratio = total / count
-        return interval(plus + times * ratio, times * deviation * math.hypot(1, ratio) / count, low, high)
+    def totals(self, state: State) -> dict[str, Vector]:
+        # A state of format 1 has them under `weights`. If the sum was lost, there are none.
+        return {"totals": state.get("totals", state.get("weights", np.zeros(0)))}
 
-    patients = interval(count, deviation, 0, math.inf)
-    if count <= max(0.5, _LEAST_COUNT_DEVIATIONS * deviation):
-        return {"patients": patients, "outcome": None, "coverage": None}
-    if task.kind == "binary":
-        outcome = {task.outcome: mean(totals[0], 0.5, 0.5)}
-    elif task.kind == "regression":
-        scaled = mean(totals[0], MOST_WIDTHS, 0, -MOST_WIDTHS, MOST_WIDTHS)
-        outcome = {
-            task.outcome: {name: float(unscaled_labels(task, torch.tensor(end))) for name, end in scaled.items()}
+    def findings(self, totals: Mapping[str, Vector], privacy: PrivacyStatement | None, sites: int) -> Findings:
+        task, names, deviation = self.study.task, self.study.variables.names, 0.0
+        if privacy:
+            deviation = NORM * privacy.releases[0].noise_multiplier * math.sqrt(sites / (sites - privacy.colluders))
+        count, *sums = totals["totals"].tolist()
+
+        def interval(value: float, error: float, written: Callable[[float], float]) -> Interval:
+            ends = {"estimate": value, "low": value - _Z95 * error, "high": value + _Z95 * error}
+            return {name: written(end) for name, end in ends.items()}
+
+        def mean(total: float, written: Callable[[float], float]) -> Interval:
+            return interval(total / count, deviation * math.hypot(1, total / count) / count, written)
+
+        def covered(mean_sign: float) -> float:
+            return min(max((1 + math.sqrt(len(names)) * mean_sign) / 2, 0), 1)
+
+        patients = interval(count, deviation, lambda end: max(end, 0))
+        if count <= max(0.5, _LEAST_COUNT_DEVIATIONS * deviation):
+            return {"patients": patients, "outcome": None, "coverage": None}
+        outcomes = zip(task.class_names or [task.outcome], sums[: task.outputs], strict=True)
+        return {
+            "patients": patients,
+            "outcome": {name: mean(total, task.mean_outcome) for name, total in outcomes},
+            "coverage": {name: mean(total, covered) for name, total in zip(names, sums[task.outputs :], strict=True)},
         }
-    else:
-        outcome = {str(level): mean(total, 1, 0) for level, total in zip(task.classes, totals, strict=False)}
-    names = study.variables.names
-    coverage = zip(names, totals[task.outputs :], strict=True)
-    return {
-        "patients": patients,
-        "outcome": outcome,
-        "coverage": {name: mean(total, math.sqrt(len(names)) / 2, 0.5) for name, total in coverage},
-    }
+
+    def verdict(self, findings: Findings, sites: int, write: Notation) -> Verdict:
+        count = write.in_full("count", findings["patients"])
+        size = f"Over the {sites} sites that took part, the count of {write.members} in the study's cohort is {count}."
+        if findings["coverage"] is None:
+            reason = f"{size} That cannot be told from the noise, so the outcome and the variables are not estimated."
+            return Verdict("bad", "The cohort is too small to train on", reason)
+        cautions = []
+        if scarce := [name for name, share in findings["coverage"].items() if share["high"] < _SCARCE_COVERAGE]:
+            cautions.append(f"Fewer than {_SCARCE_COVERAGE:.0%} of them have {', '.join(scarce)}.")
+        headline = f"The cohort has about {write.estimate('count', findings['patients'])} {write.members}"
+        return Verdict("plain", headline, f"{size} A feasibility study trains no model.", cautions)
+
+    def sections(self, findings: Findings, write: Notation) -> list[Section]:
+        if findings["coverage"] is None:
+            return []
+        task, members = self.study.task, write.members
+        figure, of_outcome = "prevalence", f"The share of {members} that ever have it."
+        if task.class_levels:
+            of_outcome = f"The share of {members} in each class."
+        if task.is_numeric:
+            figure = "label"
+            of_outcome = f"Its {'geometric ' * task.errors_are_factors}mean over {members}, in {write.unit}."
+        of_coverage = f"The share of {members} that have each variable."
+        return [
+            Section("outcome", "The outcome", of_outcome, "Outcome", figure, findings["outcome"]),
+            Section("coverage", "What is recorded", of_coverage, "Variable", "share", findings["coverage"]),
+        ]

@@ -26,7 +26,7 @@ class Check:
 
     @property
     def grave_problems(self) -> list[str]:
-        """A feasibility study has none, since it is there to find such things."""
+        """An analysis has none, since it is there to find such things."""
         return grave_problems(self.study, self.tally, self.findings) if self.study.trains else []
 
     def as_json(self) -> dict[str, Any]:
@@ -36,16 +36,15 @@ class Check:
             0
         )
         patients = len(examples.starts())
-        if task.kind == "regression":
+        if task.is_numeric:
             outcome = {"median": float(np.median(labels))} if len(labels) else {}
         else:
-            classes = map(str, task.classes or ["negative", "positive"])
-            outcome = {level: int((labels == at).sum()) for at, level in enumerate(classes)}
+            outcome = {level: int((labels == at).sum()) for at, level in enumerate(task.label_levels)}
         return {
             "study": self.study.name,
             "patients_in_records": tally.patients,
             "patients_without_index_event": tally.without_index,
-            "patients": len(set(examples.patient_ids)) if self.study.variables.beats else patients,
+            "patients": len(set(examples.patient_ids)),
             "examples": len(labels),
             "outcome": outcome,
             "excluded": dict(tally.excluded.most_common()),

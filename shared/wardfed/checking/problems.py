@@ -8,8 +8,7 @@ from wardfed.data.cohort.tally import Tally
 from wardfed.data.ingestion.findings import EXPECTED, UNKNOWN_UNIT, Findings
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
 from wardfed.dictionary.lookup import built_in
-from wardfed.modalities.ecg.events import lead_code
-from wardfed.modalities.ecg.features import NO_LEAD
+from wardfed.modalities.modality import modality_of
 from wardfed.study.schema import Study
 
 _SUSPECT_SHARE = 0.2  # Of implausible values. Recording errors stay far below it.
@@ -155,25 +154,21 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
         hint = f" The study does not use these codes, which a mapping could tie to them: {listed(spare, 8)}."
         found.append(f"No record has these variables: {', '.join(absent)}.{hint if spare else ''}")
     unseen = [name for name in study.variables.names if tally.recorded[name] and not tally.seen[name]]
-    if unseen and tally.labelled and not study.variables.beats:
+    if unseen and tally.labelled:
         found.append(
             f"These variables are in the records, but in no example's window: {', '.join(unseen)}. Check their times, "
             "and task.lookback_hours. A wide table's cells have the time of their row, which the mapping can name as "
             "table.time."
         )
     task = study.task
-    read = [*(() if study.variables.beats else study.variables.names), *task.include]
+    read = [*(() if study.variables.signal else study.variables.names), *task.include]
     read += [task.outcome] * (task.label == "value" or tally.hidden_negatives > 0)
     if ids := [name for name in dict.fromkeys(read) if built_in().key(name) in tally.ids]:
         found.append(
             f"The values of {', '.join(ids)} count as ids, which no study may read. If they are not ids, list the "
             "column under the names of another variable in the mapping, and have the study read that."
         )
-    if (beats := study.variables.beats) and (count := tally.excluded[NO_LEAD]):
-        found.append(
-            f"{count:,} beats are in records that have no lead {' or '.join(beats.leads)}. If yours has another "
-            f"name, tie it to {lead_code(beats.leads[0])} in the mapping."
-        )
+    found += modality_of(study).problems(tally)
     for (table, reason), count in findings.dropped.items():
         if reason not in (*EXPECTED, UNKNOWN_UNIT):
             found.append(f"{table}: {count:,} of {findings.read[table]:,} values were dropped: {reason}.")

@@ -13,7 +13,7 @@ from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Measurement
 from wardfed.evaluation.recalibration import Recalibration
 from wardfed.evaluation.subgroups import group_title
 from wardfed.metrics import scores
-from wardfed.metrics.histograms import BINS, Floats, Histogram, parts_of
+from wardfed.metrics.histograms import BINS, Floats, Histogram
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 
@@ -82,14 +82,14 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
             "calibration_error_from_noise": round(overall.error_from_noise(), 4),
             "curves": overall.curves(0, found["figures"]),
         }
-    if found["figures"] and task.kind == "multi-class":
+    if found["figures"] and task.class_levels:
         result["classes"] = [overall.of_class(one, one in telling) for one in range(task.outputs)]
     return result
 
 
 def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[Noised]]) -> Iterator[Floats]:
     """The one estimate from which every figure follows: for each group, the counts in all rows of all parts."""
-    denoiser = Denoiser(parts_of(task))
+    denoiser = Denoiser(task.parts())
     yield (everyone := denoiser.of_everyone(_counts(opened[0]), _deviations(opened[0])))
     for _, numbers in groupby(range(1, len(opened)), lambda number: measurement.groups[number].variable):
         levels = [opened[number] for number in numbers]
@@ -111,7 +111,7 @@ class _Group:
     def __init__(self, task: Task, noised: Sequence[Noised], denoised: Floats, recalibration: Recalibration | None):
         self._task, self._noised, self._recalibration = task, noised, recalibration
         self._random = np.random.default_rng(0)  # So that everyone who holds the model gets the same intervals.
-        self._denoiser = Denoiser(parts_of(task))
+        self._denoiser = Denoiser(task.parts())
         self._estimate = self._histograms(denoised, is_noised=False)
         self._unbiased = self._denoiser.agreed(_counts(noised) + self._noise())
         # One more patient, anywhere, keeps a figure of 0% or 100% from looking certain.
@@ -126,13 +126,13 @@ class _Group:
         if not classes:
             return {}
         threshold = self._recalibration.threshold if self._recalibration else 0.5
-        found, draws = (scores.figures_of(self._task, one, threshold, classes) for one in (self._estimate, self._draws))
-        if self._task.kind == "multi-class":  # The classes' parts were drawn apart, but hold the same patients.
+        found, draws = (self._task.metrics(one, threshold, classes) for one in (self._estimate, self._draws))
+        if self._task.class_levels:  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
-            wider = scores.figures_of(self._task, together, threshold, classes)
+            wider = self._task.metrics(together, threshold, classes)
             draws |= {name: wider[name] for name in ("auroc", "auprc")}
         intervals = {name: Interval.around(found[name], draws[name]) for name in found}
-        if self._task.kind == "binary":  # Noise moves it by no more than the error that it would make on its own.
+        if self._task.gives_risk:  # Noise moves it by no more than the error that it would make on its own.
             error, reach = float(found["calibration_error"]), np.quantile(self._errors(self._if_calibrated()), 0.95)
             intervals["calibration_error"] = Interval(error, error - float(reach), error + float(reach))
         return intervals
@@ -142,7 +142,7 @@ class _Group:
         intervals = {name: Interval.around(found[name], draws[name]) for name in found if is_measured}
         shown = _shown(intervals, widest_intervals(intervals))
         curves = shown["figures"] and self.curves(one, shown["figures"])
-        return {"class": str(self._task.classes[one]), **shown, "curves": curves}
+        return {"class": self._task.class_names[one], **shown, "curves": curves}
 
     def curves(self, part: int, shown: Mapping[str, Any]) -> dict[str, Any]:
         """A curve is withheld with the area under it, and a band of risk by its own interval."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wardfed.evaluation.subgroups import level_names, levels_of
-from wardfed.metrics.histograms import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram, parts_of, placed
+from wardfed.metrics.histograms import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 
@@ -38,7 +38,7 @@ class Noised(NamedTuple):
 
 class Measurement:
     def __init__(self, study: Study) -> None:
-        self._study, self._parts, subgroups = study, parts_of(study.task), study.evaluation.subgroups
+        self._study, self._parts, subgroups = study, study.task.parts(), study.evaluation.subgroups
         self.groups = [Group(None, "", _OVERALL_SHARE if subgroups else 1.0)] + [
             Group(variable, level, (1 - _OVERALL_SHARE) / len(subgroups))
             for variable in subgroups
@@ -46,7 +46,7 @@ class Measurement:
         ]
         self._first_rows = np.cumsum([0, *(part.rows for part in self._parts)])
         self._caps = np.full(self._first_rows[-1], float(study.most_scored_examples))
-        if study.task.kind == "binary":
+        if study.task.gives_risk:
             self._caps[1] = study.evaluation.most_positives or self._caps[1]
         row_shares = np.repeat([part.share for part in self._parts], [part.rows for part in self._parts])
         self._scales = np.sqrt(np.outer([group.share for group in self.groups], row_shares)) / self._caps
@@ -61,7 +61,7 @@ class Measurement:
     def of(self, examples: Examples, outputs: Floats, *, clipped: bool = True) -> Floats:
         """An example's own vector has a norm of at most 1 over its row's cap, so their sum bounds a patient's."""
         usable = np.isfinite(outputs).all(1) & ~np.isnan(examples.labels)
-        places = placed(self._study.task, outputs[usable], examples.labels[usable])
+        places = self._study.task.placed(outputs[usable], examples.labels[usable])
         _, patients = np.unique(examples.patients[usable], return_inverse=True)
         norms = np.bincount(patients, 1 / self._caps[places[0][0]])
         weights = 1 / norms.clip(1)[patients] if clipped else np.ones(len(patients))

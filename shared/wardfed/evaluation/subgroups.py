@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.explanation.values import level_title, title_of
+from wardfed.dictionary.titles import level_title, title_of
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 

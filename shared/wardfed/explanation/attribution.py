@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from wardfed.explanation.tree_shares import TreeShares
-from wardfed.models.inputs import Examples, activations_per_example, values_per_example
+from wardfed.models.inputs import Examples, activations_per_example, token_width, values_per_example
 from wardfed.models.link import Link
 from wardfed.results.model import TrainedModel
 
@@ -41,7 +41,7 @@ class Shares(NamedTuple):
 class Attributor:
     def __init__(self, model: TrainedModel) -> None:
         self._study, network = model.study, model.network().requires_grad_(False)
-        self._reads_earlier_rows = model.study.task.is_hourly and network.sequence is not None
+        self._reads_earlier_rows = model.study.task.is_hourly and token_width(model.study) > 0
         with torch.inference_mode(False):
             slopes = torch.autograd.functional.jacobian(
                 lambda summaries: network.wide(network.inputs(summaries)), torch.zeros_like(network.centre)

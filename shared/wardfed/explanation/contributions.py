@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wardfed.dictionary.titles import level_title, title_of
 from wardfed.explanation.attribution import Doubles
-from wardfed.explanation.values import Reading, Scale, level_title, title_of
+from wardfed.explanation.values import Reading, Scale
 from wardfed.models.inputs import TOTALLED_SUMMARIES, FeatureLayout
 from wardfed.study.schema import Study
 

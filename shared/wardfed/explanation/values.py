@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-from wardfed.dictionary.lookup import built_in
-from wardfed.dictionary.schema import Entry
-from wardfed.study.variables import MOST_WIDTHS, Number
-from wardfed.tasks.task import Level
+from wardfed.limits import MOST_WIDTHS
+from wardfed.study.variables import Number
 
 _DIGITS = 5  # Float32 features carry a little more.
 _ROUNDING = 1e-6
@@ -43,15 +41,3 @@ class Scale:
         if self._number.log:
             return float(f"{value:.{_DIGITS}g}")
         return round(value, self._decimals) + 0.0  # No negative zero.
-
-
-def title_of(name: str) -> str:
-    return _entry(name).title or name.replace("_", " ").capitalize()
-
-
-def level_title(name: str, level: Level) -> str:
-    return _entry(name).level_titles.get(str(level), str(level))
-
-
-def _entry(name: str) -> Entry:
-    return built_in().variables.get(built_in().name_of(name)) or Entry()

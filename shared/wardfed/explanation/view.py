@@ -1,10 +1,10 @@
 """An explanation on a terminal."""
 
+from wardfed.dictionary.titles import title_of
 from wardfed.explanation.contributions import Contribution
-from wardfed.explanation.explainer import Explanation
-from wardfed.explanation.values import title_of
+from wardfed.explanation.explanation import Explanation
 from wardfed.results.model import TrainedModel
-from wardfed.terminal.printing import print_table
+from wardfed.terminal.printing import escape_terminal, print_table
 
 CAUTION = "These say what the model responds to. They are not causes, and not advice on treatment."
 
@@ -19,10 +19,10 @@ def show_explanation(explanation: Explanation, model: TrainedModel) -> None:
     if rest:
         rows.append((sum(one.contribution for one in rest), f"{len(rest)} more", "", ""))
     rows += [(explanation.baseline, "Baseline", "nothing recorded", ""), (explanation.score, "Total", "", "")]
-    print(printable(_headline(explanation, model)))
+    print(escape_terminal(_headline(explanation, model)))
     print_table(
         [explanation.scale, "variable", "value", "largest part"],
-        ([f"{share:+.2f}".rjust(len(explanation.scale)), *map(printable, words)] for share, *words in rows),
+        ([f"{share:+.2f}".rjust(len(explanation.scale)), *map(escape_terminal, words)] for share, *words in rows),
     )
     print()
 
@@ -31,9 +31,9 @@ def _headline(explanation: Explanation, model: TrainedModel) -> str:
     task, predicted = model.study.task, explanation.prediction
     whose = explanation.id + (f", hour {explanation.hour}" if task.is_hourly else "")
     outcome = title_of(task.outcome)
-    if task.kind == "regression":
+    if task.is_numeric:
         return f"{whose}. {outcome}: {predicted:.3g}{' days after the start' * (task.label == 'days-until')}"
-    if task.classes:
+    if task.class_levels:
         return f"{whose}. {outcome}: {explanation.class_name}, {percent(predicted)}"
     if (threshold := model.threshold) is None:
         return f"{whose}. {outcome}: {percent(predicted)}"
@@ -63,8 +63,3 @@ def _source(one: Contribution) -> str:
     if not one.by_time:
         return ""
     return str(max(one.by_time, key=lambda period: period.contribution * one.contribution))
-
-
-def printable(text: str) -> str:
-    """Ids come from records, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

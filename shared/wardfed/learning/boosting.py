@@ -1,13 +1,15 @@
 """Boosting: each round sums the gradient and curvature in the leaves of a few trees, and takes a Newton step."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from scipy.special import expit
 
+from wardfed.learning.boosted_scores import ScoreCache
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import tree_splits
 from wardfed.learning.monotone_leaves import monotone_leaves
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.splits import NEVER
@@ -25,11 +27,19 @@ _ROWS_OF_OVERHEAD = 2000  # To ask a question at all takes as long as for this m
 
 @dataclass(frozen=True)
 class LeafSums(PrivateSum):
+    """One round of boosting, which grows or refits `trees`."""
+
     trees: range
+
+    contents = "Sums over each leaf of the boosted trees, from which its value comes"
+
+    def initial_entries(self) -> dict[str, Vector]:
+        assert self.study.trees is not None
+        return {"leaves": np.zeros(self.study.trees.count * self.study.trees.leaves)}
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         """A patient adds at most 1 to each tree, with all their rows, and so √trees in all."""
-        examples, boosted = local.frozen, local.boosted(state)
+        examples, boosted = local.frozen, local.cache(ScoreCache).scores(state, local)
         risks, is_known = expit(boosted.scores), local.is_present & ~np.isnan(examples.labels)
         pairs = np.where(is_known, [examples.labels - risks, _CURVATURE * risks * (1 - risks)], 0)
         if math.isfinite(self.clip_norm) and len(examples):
@@ -41,8 +51,8 @@ class LeafSums(PrivateSum):
     def seconds(self, state: State, local: LocalData) -> float:
         """After a restart or an absence, earlier trees must be walked too."""
         assert self.study.trees is not None
-        ahead, rows = local.trees_ahead(state), local.workloads["train"].rows
-        grown = int(state.leaves.reshape(self.study.trees.count, -1).any(1).sum())
+        ahead, rows = local.cache(ScoreCache).trees_ahead(state), local.workloads["train"].rows
+        grown = int(state["leaves"].reshape(self.study.trees.count, -1).any(1).sum())
         walks = len(self.trees) + (grown if ahead is None else ahead)
         walking = seconds_for(walks * self.study.trees.levels * (rows + _ROWS_OF_OVERHEAD))
         return walking + super().seconds(state, local) * (ahead is None)
@@ -55,18 +65,18 @@ class LeafSums(PrivateSum):
         steps = gradients / self._damped(curvatures)
         if self.study.trees.cliffs:
             # A cliff at a low end has its patients on the side of "no". So the leaves before all cliffs come first.
-            depth, is_low = self.study.trees.depth, state.cliffs[2::3] < 0
+            depth, is_low = self.study.trees.depth, state["cliffs"][2::3] < 0
             order = np.arange(steps.shape[1]) ^ sum(1 << depth + at for at in np.flatnonzero(is_low).tolist())
             sides = (part[:, order].reshape(-1, 1 << depth) for part in (gradients, curvatures))
             steps[:, order[1 << depth :]] = self._shared_steps(*sides).reshape(steps.shape)[:, 1 << depth :]
-        leaves = state.leaves.reshape(self.study.trees.count, -1).copy()
+        leaves = state["leaves"].reshape(self.study.trees.count, -1).copy()
         rate = self.study.trees.learning_rate / len(self.trees)
         leaves[own] += rate * steps.clip(-_LONGEST_STEP, _LONGEST_STEP)
         if self.study.variables.directions:
-            columns, thresholds = state.splits(self.study)
+            columns, thresholds = tree_splits(self.study, state)
             signs = np.where(thresholds[own] < NEVER, Directions(self.study).signs[columns[own]], 0.0)
             leaves[own] = monotone_leaves(leaves[own], self._damped(curvatures), signs)
-        return replace(state, leaves=leaves.ravel())
+        return state.updated(leaves=leaves.ravel())
 
     def _damped(self, curvatures: Vector) -> Vector:
         return curvatures + _DAMPING_DEVIATIONS * self.full_deviation + 1

@@ -5,29 +5,36 @@ from functools import cached_property
 
 import numpy as np
 
-from wardfed.arrays import pack, unpack
+from wardfed.arrays import pack, unpack_all
 from wardfed.digests import digest_of
 from wardfed.history import History
-from wardfed.learning.state import OPTIONAL_PARTS, PARTS, State
+from wardfed.learning.state import State
+
+_FORMAT_VERSION = 2  # Format 1 has a fixed set of entries, and is read in the same way.
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """A state, and the sums that went into it."""
+
     state: State
     history: History
 
     @cached_property
     def digest(self) -> bytes:
+        """Sites compare it after each sum, and sign it for one that is behind."""
         return digest_of("checkpoint", self.state.digest, self.history.to_bytes())
 
     def to_bytes(self) -> bytes:
+        """Returns it in the form in which it is stored and sent."""
         history = np.frombuffer(self.history.to_bytes(), np.uint8)
-        return pack(self.state.parts | {"history": history})
+        return pack({**self.state, "history": history}, _FORMAT_VERSION)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
-        """Raises ValueError. Shapes and types are fixed here, since the digest covers only the values."""
-        history, *parts = unpack(content, "history", *PARTS, *OPTIONAL_PARTS, optional=OPTIONAL_PARTS)
-        if any(part.ndim != 1 or part.dtype != np.float64 for part in parts):
+        """Raises ValueError if it is damaged. Shapes and types are fixed here, since the digest does not cover them."""
+        entries = unpack_all(content, _FORMAT_VERSION)
+        history = entries.pop("history", np.zeros(0))
+        if any(entry.ndim != 1 or entry.dtype != np.float64 for entry in entries.values()):
             raise ValueError("a state is made of float64 vectors")
-        return cls(State(*parts), History.model_validate_json(history.tobytes()))
+        return cls(State(entries), History.model_validate_json(history.tobytes()))

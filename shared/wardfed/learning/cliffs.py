@@ -6,15 +6,15 @@ normal glucose would outweigh a diabetic HbA1c, since no patient has both to sho
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from wardfed.learning.local import LocalData
+from wardfed.learning.splits import NO_CLIFF
 from wardfed.learning.state import State, Vector
 from wardfed.learning.statistics import SumOfBins, latest_bins
-from wardfed.study.variables import MOST_WIDTHS
+from wardfed.limits import MOST_WIDTHS
 
 CLIFF_BINS = 96
 _BIN_WIDTH = 2 * MOST_WIDTHS / CLIFF_BINS
@@ -25,6 +25,13 @@ _LEAST_EXCESS = 20
 
 class OutcomeHistograms(SumOfBins):
     """Adds 1 for the outcome, or −1 for none, to one bin of each static number. A patient weighs at most √numbers."""
+
+    contents = "Histograms of each measurement by outcome, to find values beyond which most have it"
+
+    def initial_entries(self) -> dict[str, Vector]:
+        """Each cliff has a static number's position, a value, and 1 or −1 for its high or its low end."""
+        assert self.study.trees is not None
+        return {"cliffs": np.tile(NO_CLIFF, self.study.trees.cliffs)}
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         examples, series = local.examples, len(self.study.variables.series)
@@ -37,10 +44,10 @@ class OutcomeHistograms(SumOfBins):
         """Keeps the cliffs that have the most patients beyond them."""
         histograms = enumerate(total.reshape(-1, CLIFF_BINS).tolist())
         found = [(excess, number, *cut) for number, votes in histograms for excess, *cut in self._cliffs(votes)]
-        cliffs = state.cliffs.reshape(-1, 3).copy()
+        cliffs = state["cliffs"].reshape(-1, 3).copy()
         for at, (_, number, cut, end) in enumerate(sorted(found, reverse=True)[: len(cliffs)]):
             cliffs[at] = number, cut - _BELOW_EDGE, end
-        return replace(state, cliffs=cliffs.ravel())
+        return state.updated(cliffs=cliffs.ravel())
 
     def _cliffs(self, votes: list[float]) -> Iterator[tuple[float, float, float]]:
         """From either end: by how many the rarer outcome leads beyond the best cut, that cut in widths, and the end."""

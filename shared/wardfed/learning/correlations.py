@@ -1,13 +1,13 @@
 """Each feature's spread and its correlation with a binary outcome. They select features, and guide the trees."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
+from wardfed.models.inputs import summary_width
 from wardfed.privacy.clipping import clipped_row_sum
 from wardfed.study.schema import Study
 
@@ -24,7 +24,11 @@ def norm_for(study: Study) -> float:
 class Correlations(PrivateSum):
     """Sums the centred features of patients with the outcome, all patients' squares, and a count for each."""
 
+    contents = "How each input goes with the outcome, to choose among them"
     one_off = True
+
+    def initial_entries(self) -> dict[str, Vector]:
+        return dict.fromkeys(["spreads", "correlations"], np.ones(summary_width(self.study)))
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         examples, inputs, total = local.examples, local.inputs(state).numpy(), np.zeros(self.length)
@@ -36,7 +40,7 @@ class Correlations(PrivateSum):
         return total
 
     def advance(self, state: State, total: Vector) -> State:
-        if not state.centre.any():  # The mean was lost, and without it every flag would seem correlated.
+        if not state["centre"].any():  # The mean was lost, and without it every flag would seem correlated.
             return state
         least = max(_LEAST_DEVIATIONS * self.full_deviation, 1e-6)
         (*of_positives, positives), (*squares, patients) = total.reshape(2, -1)
@@ -44,4 +48,4 @@ class Correlations(PrivateSum):
         patients = max(patients, positives + least)
         spreads = np.sqrt(np.maximum(squares, least) / (_SQUARES * patients))
         correlations = np.array(of_positives) / (spreads * math.sqrt(positives * (patients - positives)))
-        return replace(state, spreads=spreads, correlations=correlations.clip(-1, 1))
+        return state.updated(spreads=spreads, correlations=correlations.clip(-1, 1))

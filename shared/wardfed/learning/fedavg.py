@@ -4,7 +4,7 @@ A local step builds on the site's earlier steps, which only its own noise protec
 the full noise, and the secure sum adds no share.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 
 from wardfed.learning.adam import BETA2, adam_epsilon
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.private_sum import PrivateSum, SumOfGradients
 from wardfed.learning.state import State, Vector
 from wardfed.models.directions import Directions
@@ -24,27 +25,45 @@ if TYPE_CHECKING:
 # Far beyond any useful change of one weight in one round.
 _MOST_CHANGE = 64.0
 _MANY_PATIENTS = 100_000
+NOISY_COUNT = "noisy_count"
+
+
+@dataclass
+class Optimizers:
+    """A site's optimizer between rounds. Its moments hold noised steps, which are free only once they are paid for."""
+
+    paid_for: "SecureNoiseOptimizer | None" = None
+    in_use: "SecureNoiseOptimizer | None" = None
+
+
+def noisy_count(local: LocalData) -> float:
+    """Returns the site's size as `NoisyCount` drew it."""
+    return float(local.draws[NOISY_COUNT][0])
 
 
 class NoisyCount(PrivateSum):
     """Gives each site a size that it may use as a divisor and as its weight in the average."""
 
+    contents = "The size of the cohort, to weigh the sites"
     one_off = True
     shared_deviation = 0.0
+
+    def initial_entries(self) -> dict[str, Vector]:
+        return {"patients": np.zeros(1)}
 
     @property
     def bound(self) -> float:
         return float(self.study.privacy.most_patients_per_site)
 
     def prepare(self, local: LocalData) -> None:
-        noised = len(local.examples.starts()) + gaussian_noise(self.full_deviation, 1)[0]
-        local.noisy_count = float(np.clip(np.rint(noised), 1, self.bound))
+        noised = len(local.examples.starts()) + gaussian_noise(self.full_deviation, 1)
+        local.draws[NOISY_COUNT] = np.clip(np.rint(noised), 1, self.bound)
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        return np.array([local.noisy_count])
+        return np.array([noisy_count(local)])
 
     def advance(self, state: State, total: Vector) -> State:
-        return replace(state, patients=np.maximum(total, 1.0))
+        return state.updated(patients=np.maximum(total, 1.0))
 
 
 class AveragedUpdate(SumOfGradients):
@@ -54,9 +73,11 @@ class AveragedUpdate(SumOfGradients):
     bound = _MOST_CHANGE
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        state.load_into(local.network)
+        load_state(state, local.network)
         start = get_weights(local.network)
-        optimizer = local.optimizer = local.optimizer or self._new_optimizer(local)
+        kept = local.cache(Optimizers)
+        optimizer = kept.paid_for or self._new_optimizer(local)
+        kept.paid_for, kept.in_use = None, optimizer
         parameters = list(local.network.parameters())
         anchors = [parameter.detach().clone() for parameter in parameters]
         for _ in range(self.release.count):
@@ -71,21 +92,24 @@ class AveragedUpdate(SumOfGradients):
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.training.proximal)
             optimizer.original_optimizer.step()
         # The total only scales the weights for the grid, so a guess serves if the count was lost.
-        patients = float(state.patients[0]) or min(_MANY_PATIENTS, self.study.privacy.most_patients_per_site)
-        weight = min(1.0, local.noisy_count / patients)
+        patients = float(state["patients"][0]) or min(_MANY_PATIENTS, self.study.privacy.most_patients_per_site)
+        weight = min(1.0, noisy_count(local) / patients)
         return np.append(weight * (get_weights(local.network) - start), weight)
+
+    def charged(self, local: LocalData) -> None:
+        kept = local.cache(Optimizers)
+        kept.paid_for, kept.in_use = kept.in_use, None
 
     def advance(self, state: State, total: Vector) -> State:
         if total[-1] <= 0:
             return state
-        return replace(state, weights=Directions(self.study).projected(state.weights + total[:-1] / total[-1]))
+        return state.updated(weights=Directions(self.study).projected(state["weights"] + total[:-1] / total[-1]))
 
     def _new_optimizer(self, local: LocalData) -> "SecureNoiseOptimizer":
-        """Its moments hold only noised gradients, so keeping them between rounds costs nothing."""
         from wardfed.privacy.optimizer import SecureNoiseOptimizer  # Opacus takes seconds to import.
 
         training = self.study.training
-        batch = self.release.sample_rate * local.noisy_count
+        batch = self.release.sample_rate * noisy_count(local)
         betas, epsilon = (training.momentum, BETA2), adam_epsilon(self.full_deviation / batch)
         adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, betas, epsilon)
         return SecureNoiseOptimizer(

@@ -10,29 +10,38 @@ from wardfed.learning.device import choose_device
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.private_sum import PrivateSum
-from wardfed.learning.state import State, Vector
+from wardfed.learning.recipe import initial_state
+from wardfed.learning.state import Vector
 from wardfed.models.inputs import Examples
-from wardfed.results.model import TrainedModel
+from wardfed.results.model import TrainedModel, as_model
+from wardfed.results.result import Result
 
 
-def train_in_process(
+def run_in_process(
     plan: Plan,
     sites: Sequence[Examples],
     on_progress: Callable[[int], object] = lambda done: None,
     holdout_secret: bytes | None = None,
-) -> TrainedModel:
+) -> Result:
     if len(sites) != len(plan.study.members):
         raise ValueError("the plan was made for another number of sites")
     study, device, secret = plan.study, choose_device("auto"), holdout_secret or new_holdout_secret()
     populations = (split(examples, study, secret) for examples in sites)
     local_data = [plan.prepare(LocalData(study, training, device, held_out)) for training, held_out in populations]
-    state = State.initial(plan.study)
+    state = initial_state(study)
     for done, private_sum in enumerate(plan.sums, start=1):
         vectors = [private_sum.contribute(state, local) for local in local_data]
+        for local in local_data:
+            private_sum.charged(local)
         total = noised_total(private_sum, vectors) if plan.privacy else np.sum(vectors, axis=0)
         state = private_sum.advance(state, total)
         on_progress(done)
-    return plan.model_from(state)
+    return plan.result_from(state)
+
+
+def train_in_process(plan: Plan, sites: Sequence[Examples], holdout_secret: bytes | None = None) -> TrainedModel:
+    """Runs a study that trains, and returns its model."""
+    return as_model(run_in_process(plan, sites, holdout_secret=holdout_secret))
 
 
 def noised_total(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:

@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardfed.learning.boosted_scores import BoostedScores
+from wardfed.learning.model_state import load_state
 from wardfed.learning.passes import Passes
-from wardfed.learning.state import State
+from wardfed.learning.state import State, Vector
 from wardfed.models.batches import Batch, Batches
-from wardfed.models.heads import patient_losses
 from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
 from wardfed.privacy.clipping import clipped_gradient_sum
@@ -22,11 +21,12 @@ from wardfed.privacy.releases import Population
 from wardfed.privacy.workload import Workload
 from wardfed.study.schema import Study
 
-if TYPE_CHECKING:
-    from wardfed.privacy.optimizer import SecureNoiseOptimizer
+_Cache = TypeVar("_Cache")
 
 
 class LocalData:
+    """It lasts for one run, or until the site restarts."""
+
     def __init__(
         self, study: Study, examples: Examples, device: torch.device, held_out: Examples | None = None
     ) -> None:
@@ -37,14 +37,20 @@ class LocalData:
         self._left_out: set[str] = set()
         self.batches = Batches(study, self.frozen, device)
         self.workloads: dict[Population, Workload] = {}  # Set by `Plan.prepare`, from charged releases.
-        self.noisy_count = 1.0  # Set by `fedavg`, from a charged release.
-        self.optimizer: SecureNoiseOptimizer | None = None  # Kept by `fedavg` between rounds.
-        self._boosted: BoostedScores | None = None
-        self._study, self._device = study, device
+        self.draws: dict[str, Vector] = {}  # What `PrivateSum.prepare` noised for the whole run. A site stores them.
+        self._caches: dict[type, Any] = {}
+        self.study, self._device = study, device
+
+    def cache(self, kind: type[_Cache]) -> _Cache:
+        """Returns the one object of this class in which an algorithm keeps something between its sums."""
+        if kind not in self._caches:
+            self._caches[kind] = kind()
+        cache: _Cache = self._caches[kind]
+        return cache
 
     @cached_property
     def network(self) -> Network:
-        return Network(self._study).to(self._device)
+        return Network(self.study).to(self._device)
 
     @property
     def examples(self) -> Examples:
@@ -80,7 +86,7 @@ class LocalData:
     @cached_property
     def gradient_seconds(self) -> float:
         """What one `sampled_gradient_sum` takes on this device, when nothing else is running."""
-        training, passes = self._study.training, Passes(self.batches, self.workloads["train"])
+        training, passes = self.study.training, Passes(self.batches, self.workloads["train"])
         return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm))
 
     def _clipped_sum(self, clip_norm: float, batch: Batch) -> Tensor:
@@ -89,22 +95,8 @@ class LocalData:
     def losses(self, batch: Batch, *, with_trees: bool = False) -> Tensor:
         """The network learns on its own, so that its vote is a second opinion."""
         outputs = self.network(batch.summaries, batch.tokens, with_trees=with_trees)
-        return patient_losses(self._study.task, outputs, batch.labels)
+        return self.study.task.patient_losses(outputs, batch.labels)
 
     def inputs(self, state: State) -> Tensor:
         """The summaries as the model sees them, on the CPU."""
-        return state.load_into(Network(self._study)).inputs(torch.from_numpy(self.examples.summaries))
-
-    def trees_ahead(self, state: State) -> int | None:
-        """How many trees `boosted` would have to add, or None if it would begin afresh."""
-        return len(self._boosted.missing(state)) if self._boosted and self._boosted.suits(state) else None
-
-    def boosted(self, state: State) -> BoostedScores:
-        """For the rows of `frozen`."""
-        if not (self._boosted and self._boosted.suits(state)):
-            network = state.load_into(Network(self._study))
-            assert network.forest is not None
-            inputs = network.inputs(torch.from_numpy(self.frozen.summaries))
-            self._boosted = BoostedScores(network.forest, inputs, state)
-        self._boosted.catch_up(state)
-        return self._boosted
+        return load_state(state, Network(self.study)).inputs(torch.from_numpy(self.examples.summaries))

@@ -27,23 +27,34 @@ _STEP_VALUES = 50_000  # Sampling and an optimizer's step take as long as this m
 
 @dataclass(frozen=True)
 class PrivateSum(ABC):
+    """One step of an algorithm. It owns the entries of the state that it changes, and what it keeps at a site."""
+
     study: Study
     release: Release  # What one contribution costs.
     length: int
     clip_norm: float  # The most that one patient weighs, before noise.
 
+    contents: ClassVar[str]  # What it releases, in the words of the report.
     one_off: ClassVar[bool] = False  # It has no second chance, so it waits longer for its roster.
     has_fixed_work: ClassVar[bool] = False  # It does as much for a blank slot as for a patient.
+
+    def initial_entries(self) -> dict[str, Vector]:
+        """Returns its own entries of the first state. They stay so if the sum is lost."""
+        return {}
 
     def prepare(self, local: LocalData) -> None:  # noqa: B027
         """Runs once for a run, at every site, even at one that will miss this sum."""
 
     @abstractmethod
     def contribute(self, state: State, local: LocalData) -> Vector:
-        """The site's vector, which may leave only through `grid`."""
+        """The site's vector, which may leave only through `quantizer`."""
+
+    def charged(self, local: LocalData) -> None:  # noqa: B027
+        """Runs once the latest contribution is paid for. Until then, no later one may build on any part of it."""
 
     @abstractmethod
-    def advance(self, state: State, total: Vector) -> State: ...
+    def advance(self, state: State, total: Vector) -> State:
+        """Returns the state after the opened total."""
 
     def seconds(self, state: State, local: LocalData) -> float:
         """The time that `contribute` is given. It must follow from the workload, and not from the patients."""
@@ -89,6 +100,7 @@ class PrivateSum(ABC):
 class SumOfGradients(PrivateSum):
     """Its contribution is made of `release.count` clipped gradient sums."""
 
+    contents = "The steps by which the model learns"
     has_fixed_work = True
 
     @property

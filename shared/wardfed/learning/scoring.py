@@ -1,13 +1,13 @@
 """The last sum of a run: histograms of the finished model's scores on the patients who were held out."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from wardfed.evaluation.measurement import Measurement
 from wardfed.learning.local import LocalData
+from wardfed.learning.model_state import load_state
 from wardfed.learning.passes import Passes
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
@@ -17,17 +17,19 @@ from wardfed.models.network import Network
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.privacy.workload import seconds_for
 from wardfed.results.model import TrainedModel
-from wardfed.study.schema import Study
 
 _ROWS_OF_OVERHEAD = 200
 
 
 class ScoreHistograms(PrivateSum):
+    """Its total stays in the state, and goes out with the model."""
+
+    contents = "Histograms of the model's scores, from which its figures come"
     one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         batches, passes = self._passes(held_out := local.held_out, local)
-        outputs = batches.outputs(state.load_into(Network(self.study)), passes.of(np.arange(batches.patients), 1.0))
+        outputs = batches.outputs(load_state(state, Network(self.study)), passes.of(np.arange(batches.patients), 1.0))
         clipped = math.isfinite(self.clip_norm)
         return Measurement(self.study).of(held_out, outputs.numpy().astype(np.float64), clipped=clipped)
 
@@ -47,16 +49,18 @@ class ScoreHistograms(PrivateSum):
         return batches, Passes(batches, local.workloads.get("holdout"))
 
     def advance(self, state: State, total: Vector) -> State:
-        return replace(state, scores=total)
+        return state.updated(scores=total)
 
 
-def evaluated_model(study: Study, privacy: PrivacyStatement | None, state: State, deviation: float) -> TrainedModel:
-    """It carries the histograms, so that the sites' signatures cover them too."""
+def evaluated_model(
+    network: Network, privacy: PrivacyStatement | None, scores: Vector, deviation: float
+) -> TrainedModel:
+    """Returns the model, recalibrated if it gives a risk. It carries the histograms, for the sites to sign."""
     from wardfed.evaluation.estimates import is_telling  # SciPy is slow to load, and only the end of a run needs it.
     from wardfed.evaluation.recalibration import Recalibration
 
-    network, evaluation = state.load_into(Network(study)), {"total": state.scores, "deviation": deviation}
-    overall = Measurement(study).opened(state.scores, deviation)[0][0]
+    study, evaluation = network.study, {"total": scores, "deviation": deviation}
+    overall = Measurement(study).opened(scores, deviation)[0][0]
     if network.link and is_telling(overall):
         evaluation["recalibration"] = recalibration = Recalibration.from_histogram(overall)
         network.link.recalibration.copy_(torch.tensor([recalibration.slope, recalibration.intercept]))

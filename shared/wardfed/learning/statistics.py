@@ -1,7 +1,6 @@
 """The private statistics that scale and centre the summaries, and tell how far each number reaches."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,13 +9,13 @@ from numpy.typing import NDArray
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
+from wardfed.limits import MOST_WIDTHS
 from wardfed.models.imputation import means_of_recorded
 from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.models.scaling import Scaling
 from wardfed.privacy.clipping import clipped_row_sum
 from wardfed.privacy.workload import seconds_for
 from wardfed.study.schema import Study
-from wardfed.study.variables import MOST_WIDTHS
 
 BINS = 24
 _BIN_WIDTH = 2 * MOST_WIDTHS / BINS
@@ -32,7 +31,11 @@ _STEPS_TO_A_BIN = 4
 class MeanOfSummaries(PrivateSum):
     """Sums each patient's mean summaries beside a constant. Clipping scales both, so their ratio is a mean."""
 
+    contents = "The mean of the inputs, to centre them"
     one_off = True
+
+    def initial_entries(self) -> dict[str, Vector]:
+        return {"centre": np.zeros(self.length - 1)}
 
     @property
     def _constant(self) -> float:
@@ -40,7 +43,7 @@ class MeanOfSummaries(PrivateSum):
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         scaling = Scaling(self.study)
-        scaling.scales.copy_(torch.from_numpy(state.scales))
+        scaling.scales.copy_(torch.from_numpy(state["scales"]))
         examples = local.examples
         means = scaling.of_summaries(torch.from_numpy(examples.patient_means(examples.summaries))).numpy()
         return clipped_row_sum(np.column_stack([means, np.full(len(means), self._constant)]), self.clip_norm)
@@ -48,7 +51,7 @@ class MeanOfSummaries(PrivateSum):
     def advance(self, state: State, total: Vector) -> State:
         weight = max(total[-1], _LEAST_COUNT_DEVIATIONS * self.full_deviation, self._constant)
         means, imputes = total[:-1] * self._constant / weight, self.study.variables.imputation == "mean"
-        return replace(state, centre=means_of_recorded(self.study, means) if imputes else means)
+        return state.updated(centre=means_of_recorded(self.study, means) if imputes else means)
 
 
 class SumOfBins(PrivateSum):
@@ -64,6 +67,14 @@ class SumOfBins(PrivateSum):
 class Histograms(SumOfBins):
     """Counts one value of each number from each patient, so a patient weighs at most √numbers."""
 
+    contents = "Histograms of each measurement, to scale the inputs"
+
+    def initial_entries(self) -> dict[str, Vector]:
+        """A range is a number's lowest and highest value, in widths."""
+        variables = self.study.variables
+        widest = np.tile([-MOST_WIDTHS, MOST_WIDTHS], len(variables.numbers))
+        return {"ranges": widest} if variables.supported_ranges else {}
+
     def contribute(self, state: State, local: LocalData) -> Vector:
         _, bins = latest_bins(self.study, local.examples, BINS)
         return np.bincount(bins, minlength=self.length).astype(np.float64)
@@ -72,18 +83,18 @@ class Histograms(SumOfBins):
         variables, histograms = self.study.variables, total.reshape(-1, BINS).tolist()
         if variables.supported_ranges:
             deviation = self.largest_deviation
-            state = replace(state, ranges=np.ravel([_supported_range(counts, deviation) for counts in histograms]))
+            state = state.updated(ranges=np.ravel([_supported_range(counts, deviation) for counts in histograms]))
         return self._scaled(state, histograms) if variables.statistics == "private" else state
 
     def _scaled(self, state: State, histograms: list[list[float]]) -> State:
         """A number whose counts all drown in the noise keeps its public scale."""
-        scales = state.scales.reshape(2, -1).copy()
+        scales = state["scales"].reshape(2, -1).copy()
         for number, counts in enumerate(histograms):
             least = max(0.5, _LEAST_BIN_DEVIATIONS * self.full_deviation)
             clear = {(at + 0.5) * _BIN_WIDTH - MOST_WIDTHS: count for at, count in enumerate(counts) if count > least}
             if clear:
                 scales[:, number] = (_z_score if self.study.variables.scaling == "z-score" else _min_max)(clear)
-        return replace(state, scales=scales.ravel())
+        return state.updated(scales=scales.ravel())
 
 
 def latest_bins(study: Study, examples: Examples, bins: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

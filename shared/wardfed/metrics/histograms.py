@@ -1,22 +1,14 @@
-"""What is counted for each kind of task. An example falls into one row of each part, at one value.
-
-| task | parts: rows × value |
-| binary | outcome × logit |
-| multi-class | for each class, whether it is that × its logit; then true class × predicted class |
-| regression | label above the middle of its typical range × prediction; the error; the label |
-"""
+"""What an evaluation counts. An example falls into one row of each of its task's parts, at one value."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from wardfed.models.heads import scaled_labels
-from wardfed.study.variables import MOST_WIDTHS
-from wardfed.tasks.task import Task
+from wardfed.limits import MOST_WIDTHS
 
 Floats = NDArray[np.float64]
+Places = tuple[NDArray[np.intp], Floats]  # Each example's row and value in one part.
 
 BINS, REACH = 80, 8.0
 BIN_WIDTH = 2 * REACH / BINS
@@ -38,30 +30,6 @@ class Histogram(NamedTuple):
     counts: Floats  # … × rows × values.
     width: float = 0.0  # Of a bin, or 0 where the values are exact.
     is_noised: bool = False  # Its counts are then unbiased, but some are negative.
-
-
-def parts_of(task: Task) -> list[Part]:
-    if task.kind == "binary":
-        return [Part(np.eye(2), 1.0)]
-    if task.kind == "regression":
-        return [Part(np.eye(2), 0.35), Part(np.ones((1, 2)), 0.4), Part(np.ones((1, 2)), 0.25)]
-    classes = np.eye(task.outputs)
-    return [*(Part(np.stack([1 - one, one]), 0.5 / task.outputs) for one in classes), Part(classes, 0.5)]
-
-
-def placed(task: Task, outputs: Floats, labels: NDArray[np.float32]) -> list[tuple[NDArray[np.intp], Floats]]:
-    """For each part, every example's row and value. Outputs and labels must be finite."""
-    if task.kind == "binary":
-        return [(labels.astype(np.intp), outputs[:, 0])]
-    if task.kind == "regression":
-        actual = PER_WIDTH * scaled_labels(task, torch.from_numpy(labels)).double().numpy()
-        predicted, only = (PER_WIDTH * outputs[:, 0]).clip(-REACH, REACH), np.zeros(len(labels), np.intp)
-        return [((actual > 0).astype(np.intp), predicted), (only, predicted - actual), (only, actual)]
-    against_rest = [
-        ((labels == one).astype(np.intp), outputs[:, one] - np.logaddexp.reduce(np.delete(outputs, one, 1), 1))
-        for one in range(task.outputs)
-    ]
-    return [*against_rest, (labels.astype(np.intp), class_values(task.outputs)[outputs.argmax(1)])]
 
 
 def class_values(classes: int) -> Floats:

@@ -9,8 +9,6 @@ import numpy as np
 from scipy.special import expit, logit
 
 from wardfed.metrics.histograms import PER_WIDTH, Floats, Histogram, class_values
-from wardfed.models.heads import typical_range
-from wardfed.tasks.task import Task
 
 Figures = dict[str, Floats]
 
@@ -19,12 +17,8 @@ _EXACT_BANDS, _BINNED_BANDS = 10, 5
 _LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE = 15, 0.08
 
 
-def figures_of(task: Task, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
-    """Means over classes are over `classes`: one that has no examples, or none beyond the noise, has no figures."""
-    if task.kind == "binary":
-        return _binary(parts[0], threshold)
-    if task.kind == "regression":
-        return _regression(typical_range(task)[1], *parts)
+def macro_figures(parts: Sequence[Histogram], classes: Sequence[int]) -> Figures:
+    """Returns means over `classes`. One that has no examples, or none beyond the noise, has no figures."""
     by_class = [figures_of_class(parts, one) for one in classes]
     confusion = _confusion(parts)
     everyone = confusion.sum((-2, -1))
@@ -69,7 +63,8 @@ def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tu
     return examples, expected, observed
 
 
-def _binary(histogram: Histogram, threshold: float) -> Figures:
+def figures_of_risks(histogram: Histogram, threshold: float) -> Figures:
+    """Returns the figures of a histogram of outcome × logit."""
     above = histogram.values - logit(threshold)
     cut = histogram.width * (2 if histogram.is_noised else 1)  # A cut that is two bins wide takes in less noise.
     is_flagged = (above / cut + 0.5).clip(0, 1) if cut else above >= 0
@@ -89,7 +84,9 @@ def _binary(histogram: Histogram, threshold: float) -> Figures:
     }
 
 
-def _regression(width: float, sides: Histogram, errors: Histogram, labels: Histogram) -> Figures:
+def figures_of_values(width: float, sides: Histogram, errors: Histogram, labels: Histogram) -> Figures:
+    """Returns the figures of a regression, whose typical range has this width."""
+
     def mean(histogram: Histogram, values: Floats) -> Floats:
         counts = histogram.counts[..., 0, :]
         return _share((counts * values).sum(-1), counts.sum(-1))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardfed.models.inputs import Examples, activations_per_example, attention_scores_per_example, values_per_example
+from wardfed.models.inputs import Examples, activations_per_example, values_per_example
 from wardfed.study.schema import Study
 
 # Examples per pass are capped by this many activations, whatever the sampled batch.
@@ -46,7 +46,8 @@ class Batches:
         self._starts, self._sizes = np.append(self.starts, 0), np.append(self.sizes, 0)
         self._features = examples.summaries, examples.tokens, examples.labels
         self._on_device: list[Tensor] = []
-        scores = 0 if device.type == "cpu" else attention_scores_per_example(study)  # The CPU's kernel keeps none.
+        # The CPU's kernel keeps no attention scores.
+        scores = 0 if device.type == "cpu" else study.model.attention_scores(study.task, study.variables)
         activations = max(1, activations_per_example(study), values_per_example(study) // 8, scores // 4)
         self._rows_per_pass = max(1, _ACTIVATIONS_PER_PASS[device.type] // activations)
         self.patients, self._shape = len(self.sizes), (len(examples), study.task.outputs)

@@ -33,7 +33,7 @@ class FeatureLayout:
         self.levels |= {name: self._next(codes.width) for name, codes in variables.codes.items()}
         self.embedding = self._next(variables.notes.width if variables.notes else 0)
         self.has_notes = self._next(1 if variables.notes else 0)
-        self.beat = self._next(variables.beats.summary_width if variables.beats else 0)
+        self.signal = self._next(len(variables.signal.summary_names) if variables.signal else 0)
         self.elapsed = self._next(len(ELAPSED_HOURS) - 1 if study.task.is_hourly else 0)
         self.earlier = self._next(1 if study.task.examples == "each" and variables.count_earlier else 0)
 
@@ -48,7 +48,7 @@ class FeatureLayout:
 
     def presence(self, summaries: NDArray[np.float32]) -> NDArray[np.bool_]:
         """Rows × the study's variables: whether the row knows anything of each."""
-        blocks = [block for block in (*self.levels.values(), self.has_notes, self.beat) if block.stop > block.start]
+        blocks = [block for block in (*self.levels.values(), self.has_notes, self.signal) if block.stop > block.start]
         measured = summaries[:, self.of_numbers("measured", "measured")] > 0
         return np.column_stack([measured, *(summaries[:, block].any(1) for block in blocks)])
 
@@ -58,12 +58,8 @@ def summary_width(study: Study) -> int:
 
 
 def token_shape(study: Study) -> tuple[int, int]:
-    """One example's tokens, and their width: for each series, a mean and a flag for having been measured."""
-    if not study.trains or study.model.kind in ("linear", "dense"):
-        return study.task.tokens, 0
-    if reader := study.model.reader:
-        return reader.token_shape(study)
-    return study.task.tokens, 2 * len(study.variables.series)
+    """Returns the number and width of one example's tokens. An analysis reads none."""
+    return study.model.token_shape(study.task, study.variables) if study.trains else (study.task.tokens, 0)
 
 
 def token_width(study: Study) -> int:
@@ -75,18 +71,9 @@ def values_per_example(study: Study) -> int:
 
 
 def activations_per_example(study: Study) -> int:
-    model = study.model
-    if model.reader:
-        return model.reader.activations(study)
-    sequence = study.task.tokens * model.width * model.layers if token_width(study) else 0
-    dense = sum(model.hidden) if model.kind == "dense" else model.fusion
-    return sequence + dense + (study.trees.count if study.trees else 0) + len(study.task.classes)
-
-
-def attention_scores_per_example(study: Study) -> int:
-    model, task = study.model, study.task
-    pairs = task.examples_per_patient if task.is_hourly else task.tokens**2
-    return pairs * model.heads * model.layers if model.kind == "transformer" and token_width(study) else 0
+    """Returns about how many values one example takes inside the network."""
+    trees = study.trees.count if study.trees else 0
+    return study.model.activations(study.task, study.variables) + trees + len(study.task.class_levels)
 
 
 def values_per_patient(study: Study) -> int:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from wardfed.study.schema import Model
+from wardfed.study.model import Model
 
 
 class Link(nn.Module):

@@ -1,29 +1,21 @@
-"""All modalities, concatenated and fused by a dense layer, beside a linear path over the summaries."""
+"""A study's whole model: a linear path over the summaries, beside a backbone with a linear head."""
 
-from itertools import pairwise
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from wardfed.modalities.documents.mtsan import MtsanReader
-from wardfed.modalities.ecg.danin import DaninReader
-from wardfed.models.backbones.layers import sequence_layers
 from wardfed.models.directions import Directions
 from wardfed.models.forest import Forest
-from wardfed.models.heads import class_tilt
 from wardfed.models.imputation import Imputation
 from wardfed.models.inputs import summary_width, token_width
 from wardfed.models.link import Link
 from wardfed.models.scaling import Scaling
 from wardfed.study.schema import Study
 
-# Each turns plain summaries, and tokens of its own kind, into `width` features for the head.
-_READERS: dict[str, type[DaninReader | MtsanReader]] = {"danin": DaninReader, "mtsan": MtsanReader}
-
 
 class Network(nn.Module):
-    # These start at zero, so that the deep path adds nothing until it has learnt something.
-    STARTS_AT_ZERO = ("wide", "head")
+    """Maps summaries and tokens to the task's outputs. It holds the private statistics that prepare them."""
 
     centre: Tensor
     logit_offset: Tensor  # For each output.
@@ -34,28 +26,18 @@ class Network(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         model, summaries, outputs = study.model, summary_width(study), study.task.outputs
-        self.register_buffer("logit_offset", model.logit_offset - class_tilt(study.task), persistent=False)
+        self.register_buffer(
+            "logit_offset", model.logit_offset + torch.tensor(study.task.output_offsets), persistent=False
+        )
         self.residual_scale = model.residual_scale
         self.study = study
         self.scaling = Scaling(study)
         self.imputation = Imputation(study) if study.variables.imputation == "mean" else None
         self.wide = nn.Linear(summaries, outputs)
-        self.sequence: nn.Module | None = None
-        self.fusion: nn.Module | None = None
-        self.reader = _READERS[model.kind](study) if model.reader else None
-        deep = self.reader.width if self.reader else 0
-        if token_width(study) and not self.reader:
-            self.sequence = nn.Sequential(nn.Linear(token_width(study), model.width), *sequence_layers(study))
-            deep = 2 * model.width
-        if model.kind == "dense":
-            first, *rest = (nn.Linear(*widths) for widths in pairwise([summaries, *model.hidden]))
-            self.fusion = nn.Sequential(first, *(part for layer in rest for part in (nn.ReLU(), layer)))
-            deep = model.hidden[-1]
-        elif model.fusion and model.kind != "linear" and not self.reader:
-            self.fusion = nn.Linear(summaries + deep, model.fusion)
-            deep = model.fusion
-        self.head = nn.Linear(deep, outputs, bias=False) if deep else None
-        self.link = Link(model) if study.task.kind == "binary" else None
+        self.backbone = model.backbone(study.task, study.variables, summaries)
+        self.head = nn.Linear(self.backbone.width, outputs, bias=False) if self.backbone else None
+        self._has_series_tokens = bool(study.variables.series and token_width(study))
+        self.link = Link(model) if study.task.gives_risk else None
         self.forest = Forest(study) if study.trees else None
         self.register_buffer("centre", torch.zeros(summaries))
         self.register_buffer("selected", torch.ones(summaries) if study.variables.least_correlation else None)
@@ -80,28 +62,25 @@ class Network(nn.Module):
         centred: Tensor = self.scaling.of_summaries(summaries) - centre
         return centred if self.selected is None else centred * self.selected
 
+    def stored_tensors(self) -> dict[str, Tensor]:
+        """Returns all weights and statistics, by their names in a saved model."""
+        return {self._stored_name(name): tensor for name, tensor in self.state_dict().items()}
+
+    def load_stored(self, tensors: Mapping[str, Tensor]) -> None:
+        """Takes what `stored_tensors` gave. Raises RuntimeError if it does not fit."""
+        names = {self._stored_name(name): name for name in self.state_dict()}
+        self.load_state_dict({names.get(name, name): tensor for name, tensor in tensors.items()})
+
+    def _stored_name(self, name: str) -> str:
+        part, _, rest = name.partition(".")
+        return self.backbone.stored_prefix + rest if self.backbone and part == "backbone" else name
+
     def _both_paths(self, summaries: Tensor, inputs: Tensor, tokens: Tensor) -> Tensor:
         outputs: Tensor = self.wide(inputs) + self.logit_offset
-        if self.head is None:
+        if not (self.backbone and self.head):
             return outputs
-        deep = self._read_out(tokens) if self.sequence else []
-        if self.reader:
-            deep = [self.reader(summaries, tokens)]
-        if self.fusion:
-            undirected = inputs if self.undirected is None else inputs * self.undirected
-            deep = [self.fusion(torch.cat([undirected, *deep], -1)).relu()]
+        if not self.backbone.reads_raw_summaries:
+            summaries = inputs if self.undirected is None else inputs * self.undirected
+        features = self.backbone(summaries, self.scaling.of_tokens(tokens) if self._has_series_tokens else tokens)
         # Scaled down, or the head's gradient would take most of each patient's clip norm.
-        return outputs.add(self.head(self.residual_scale * torch.cat(deep, -1)))
-
-    def _read_out(self, tokens: Tensor) -> list[Tensor]:
-        """The mean of the encoded tokens so far, and the latest."""
-        assert self.sequence is not None
-        tokens = self.scaling.of_tokens(tokens)
-        if self.study.task.is_hourly:
-            encoded = self.sequence(tokens.squeeze(-2))
-            return [
-                encoded.cumsum(-2) / torch.arange(1, encoded.shape[-2] + 1, device=encoded.device)[:, None],
-                encoded,
-            ]
-        encoded = self.sequence(tokens)
-        return [encoded.mean(-2), encoded[..., -1, :]]
+        return outputs.add(self.head(self.residual_scale * features))

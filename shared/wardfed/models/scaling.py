@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from wardfed.limits import MOST_WIDTHS
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
-from wardfed.study.variables import MOST_WIDTHS, Number
+from wardfed.study.variables import Number
 
 LEAST_SPREAD = 1 / 64
 _SIGNED = ("last", "min", "max", "mean")

@@ -1,18 +1,13 @@
 """A network's weights as one flat vector, which is how sites share them."""
 
-import math
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.limits import MOST_PARAMETERS
-from wardfed.modalities.ecg.danin import DaninReader
 from wardfed.models.network import Network
-from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study
 
 
@@ -29,17 +24,13 @@ def parameter_count(study: Study) -> int:
 
 
 def initial_weights(study: Study) -> NDArray[np.float64]:
-    """Drawn from the study's digest with exact arithmetic, since torch's generators differ between CPUs."""
-    study_digest = study.digest
-    parts = []
-    for layer_name, layer in Network(study).named_modules():
-        for name, parameter in layer.named_parameters(recurse=False):
-            if name == "bias" or layer_name in (*Network.STARTS_AT_ZERO, *DaninReader.STARTS_AT_ZERO):
-                parts.append(np.zeros(parameter.numel()))
-            else:
-                uniforms = keyed_uniforms(digest_of("weights", study_digest, layer_name), parameter.numel())
-                parts.append((2 * uniforms - 1) / math.sqrt(parameter[0].numel()))
-    return np.concatenate(parts)
+    """Returns the weights that all sites start from.
+
+    The linear path and the head start at zero, so that the backbone adds nothing until it has learnt something.
+    """
+    network = Network(study)
+    wide, head = (np.zeros(len(get_weights(layer)) if layer else 0) for layer in (network.wide, network.head))
+    return np.concatenate([wide, network.backbone.initial_weights(study.digest) if network.backbone else [], head])
 
 
 def set_weights(network: Network, weights: NDArray[np.float64]) -> None:

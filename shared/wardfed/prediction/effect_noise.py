@@ -8,10 +8,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from wardfed.limits import MOST_WIDTHS
 from wardfed.models.imputation import means_of_recorded
 from wardfed.models.inputs import FeatureLayout
 from wardfed.results.model import TrainedModel
-from wardfed.study.variables import MOST_WIDTHS
 from wardfed.tasks.task import Level
 
 _DEVIATIONS = 3  # Of the linear path. Trees and hidden layers add noise, so they are about two of the whole model.

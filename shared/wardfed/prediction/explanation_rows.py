@@ -25,8 +25,3 @@ def rows_to_explain(predictor: Predictor, examples: Examples, ids: Collection[st
         if absent := [name for name in wanted if name not in known]:
             raise UserError(f"{fault} {', '.join(map(repr, absent)):.500}.")
     return np.flatnonzero(is_wanted & [name in wanted for name in examples.ids])
-
-
-def last_hours(examples: Examples, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Each patient's last among `rows`."""
-    return np.compress(np.diff(examples.patients[rows], append=-1) != 0, rows)

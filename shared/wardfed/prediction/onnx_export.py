@@ -25,12 +25,10 @@ TOLERANCE = 1e-5
 _OPSET = 18
 _PRODUCER = "wardfed"
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
-_OUTPUTS = {"binary": "probability", "multi-class": "probabilities", "regression": "value"}
 
 
 def export_onnx(model: TrainedModel, path: Path) -> float:
     """Returns the largest difference that the check saw: as it is, or relative where a value is above 1."""
-    model.check_trained()
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise UserError(f"Export needs {', '.join(missing)}. Run: pip install 'wardfed[onnx]'")
     _check_replaceable(path)
@@ -59,7 +57,7 @@ def _converted(model: TrainedModel) -> bytes:
             Graph(model),
             kwargs=inputs,
             input_names=list(inputs),
-            output_names=[_OUTPUTS[study.task.kind]],
+            output_names=[study.task.prediction_name],
             dynamic_shapes=dict.fromkeys(inputs, axes),
             opset_version=_OPSET,
             verbose=False,
@@ -80,7 +78,7 @@ def _metadata(model: TrainedModel) -> dict[str, str]:
         "model_digest": model.digest.hex(),
         "study": model.study.model_dump(mode="json"),
         "inputs": column_names(model.study),
-        "classes": model.study.task.classes,
+        "classes": model.study.task.class_levels,
         "threshold": model.threshold,
         "covered_by_epsilon": model.privacy is not None,
         "privacy": model.privacy and model.privacy.model_dump(mode="json"),

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.modalities.ecg.measures import MEASURES
-from wardfed.modalities.ecg.settings import BEFORE, SAMPLES
 from wardfed.models.inputs import ELAPSED_HOURS, TOTALLED_SUMMARIES, Examples, FeatureLayout, token_width
 from wardfed.study.schema import Study
 
@@ -45,7 +43,7 @@ def column_names(study: Study) -> dict[str, list[str]]:
         ),
         (layout.embedding, range(layout.width), "notes.embedding.{}"),
         (layout.has_notes, ["present"], "notes.{}"),
-        (layout.beat, MEASURES, "beat.{}"),
+        (layout.signal, variables.signal.summary_names if variables.signal else [], "{}"),
         (layout.elapsed, ELAPSED_HOURS[1:], "elapsed.up_to.{}"),
         (layout.earlier, ["examples"], "earlier.{}"),
     ]
@@ -53,6 +51,6 @@ def column_names(study: Study) -> dict[str, list[str]]:
     for block, parts, pattern in blocks:
         summaries[block] = [pattern.format(part) for part in list(parts)[: block.stop - block.start]]
     tokens = [f"{name}.{part}" for part in ("mean", "measured") for name in variables.series]
-    if variables.beats:
-        tokens = [f"sample.{at - BEFORE}" for at in range(SAMPLES)]
+    if variables.signal:
+        tokens = variables.signal.token_names
     return {"summaries": summaries} | ({"tokens": tokens} if token_width(study) else {})

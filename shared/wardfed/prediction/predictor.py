@@ -12,7 +12,8 @@ from wardfed.data.cohort.tally import Tally
 from wardfed.data.ingestion.store import EventStore
 from wardfed.errors import UserError
 from wardfed.modalities.clinical.encoder import encoder_for
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
+from wardfed.modalities.modality import modality_of
 from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.results.model import TrainedModel
 
@@ -29,8 +30,7 @@ class Predictor:
         study, tally = self.study, Tally()
         examples = build_examples(events.parts(), study, labelled=False, encoder=self.encoder, tally=tally)
         show_notes(general := problems(study, tally, events.findings))
-        # They name the documents that were read in part, and the records whose beats were detected.
-        if study.model.kind == "mtsan" or study.variables.beats:
+        if modality_of(study).shows_remarks:
             show_notes(events.findings.remarks)
         named = {problem.partition(":")[0] for problem in general}
         if unnamed := [fault.message for fault in faults(study, tally, events.findings) if fault.variable not in named]:

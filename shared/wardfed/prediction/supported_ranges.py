@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
+from wardfed.limits import MOST_WIDTHS
 from wardfed.models.scaling import public_scales
 from wardfed.results.model import TrainedModel
-from wardfed.study.variables import MOST_WIDTHS, Number
+from wardfed.study.variables import Number
 
 _DEVIATIONS = 3
 _DIGITS = 2

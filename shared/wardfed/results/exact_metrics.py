@@ -6,8 +6,8 @@ import numpy as np
 
 from wardfed.errors import UserError
 from wardfed.evaluation.subgroups import group_title, level_names, levels_of
-from wardfed.metrics.histograms import Floats, Histogram, parts_of, placed
-from wardfed.metrics.scores import Figures, figures_of, figures_of_class
+from wardfed.metrics.histograms import Floats, Histogram
+from wardfed.metrics.scores import Figures, figures_of_class
 from wardfed.models.inputs import Examples
 from wardfed.results.model import TrainedModel
 from wardfed.tasks.task import Task
@@ -34,13 +34,13 @@ def exact_figures(model: TrainedModel, examples: Examples) -> dict[str, Any]:
         for variable in study.evaluation.subgroups
         for number, level in enumerate(level_names(study, variable))
     ]
-    if task.kind == "binary":
+    if task.gives_risk:
         result["threshold"] = threshold
-    if task.kind == "multi-class":
+    if task.class_levels:
         parts = _histograms(task, outputs, examples.labels)
         result["classes"] = [
             {"class": str(name), "figures": _plain(figures_of_class(parts, one)) if one in examples.labels else None}
-            for one, name in enumerate(task.classes)
+            for one, name in enumerate(task.class_levels)
         ]
     return result
 
@@ -49,12 +49,12 @@ def figures_for(task: Task, outputs: Floats, labels: np.ndarray, threshold: floa
     """None unless there are two different outcomes to tell apart."""
     parts = _histograms(task, outputs, labels)
     with_both = [one for one in range(task.outputs) if parts[one].counts.sum(-1).all()]
-    return _plain(figures_of(task, parts, threshold, with_both)) if with_both else None
+    return _plain(task.metrics(parts, threshold, with_both)) if with_both else None
 
 
 def _histograms(task: Task, outputs: Floats, labels: np.ndarray) -> list[Histogram]:
     histograms = []
-    for part, (rows, values) in zip(parts_of(task), placed(task, outputs, labels), strict=True):
+    for part, (rows, values) in zip(task.parts(), task.placed(outputs, labels), strict=True):
         distinct, columns = np.unique(values, return_inverse=True)
         np.add.at(counts := np.zeros((part.rows, len(distinct))), (rows, columns), 1)
         histograms.append(Histogram(distinct, counts))

@@ -8,6 +8,7 @@ from wardfed.models.inputs import FeatureLayout
 from wardfed.models.network import Network
 from wardfed.models.weights import get_weights, parameter_count
 from wardfed.results.model import TrainedModel
+from wardfed.study.model import AttentionModel
 from wardfed.study.schema import Study
 from wardfed.study.warm_start import MOST_STARTING_WEIGHTS, WarmStart
 
@@ -41,5 +42,6 @@ def _shape_of(network: Network) -> tuple[object, ...]:
     """Equal where each weight means the same."""
     study, variables = network.study, network.study.variables
     shapes = [(name, parameter.shape) for name, parameter in network.named_parameters()]
+    heads = study.model.heads if isinstance(study.model, AttentionModel) else 1
     meanings = variables.model_dump(exclude=_NOT_IN_THE_FEATURES)
-    return shapes, meanings, variables.names, vars(FeatureLayout(study)), study.model.heads, study.task.classes
+    return shapes, meanings, variables.names, vars(FeatureLayout(study)), heads, study.task.class_levels

@@ -1,55 +1,41 @@
 """What a study says. It is public, the same for every member, and known by its digest."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from wardfed.dictionary.lookup import built_in
 from wardfed.dictionary.schema import EventCode
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.identity.names import MemberName
+from wardfed.kinds import BACKBONES, PURPOSES, TASKS, known_kind
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
-from wardfed.modalities.documents.settings import Mtsan, check_documents
-from wardfed.modalities.ecg.settings import Danin, check_beats
-from wardfed.privacy.units import Unit
-from wardfed.settings import AnyCase, Settings
+from wardfed.privacy.units import PATIENT, Unit
+from wardfed.settings import AnyCase, Settings, by_kind
 from wardfed.strict_json import parse_json
+from wardfed.study.format_1 import without_foreign_keys
+from wardfed.study.model import Model
 from wardfed.study.trees import Trees
 from wardfed.study.variables import Notes, Variables, Wording
 from wardfed.study.warm_start import WarmStart
 from wardfed.tasks.task import MOST_TOKENS, Task
 
+FORMAT_VERSION: Literal[2] = 2
 MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
 _USUAL_STAYS = 8
 _LEAST_GROWING_ROUNDS, _FITS_OF_A_TREE = 10, 5
-
-
-class Model(Settings):
-    kind: Annotated[Literal["transformer", "cnn", "lstm", "linear", "dense", "danin", "mtsan"], AnyCase] = "transformer"
-    width: int = Field(default=16, ge=2, le=2048, multiple_of=2)
-    layers: int = Field(default=1, ge=1, le=24)
-    heads: int = Field(default=1, ge=1)
-    fusion: int = Field(default=16, ge=0, le=4096)
-    hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field(default=[64, 32], min_length=1, max_length=24)
-    residual_scale: float = Field(default=0.3, gt=0, le=1)
-    logit_offset: float = Field(default=0.0, ge=-20, le=20)
-    damping: float = Field(default=0.0, ge=0, le=0.9)
-    danin: Danin = Danin()
-    mtsan: Mtsan = Mtsan()
-
-    @property
-    def reader(self) -> Danin | Mtsan | None:
-        """The settings of a network that has tokens of its own, in place of series."""
-        return self.danin if self.kind == "danin" else self.mtsan if self.kind == "mtsan" else None
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
-        return self
 
 
 class Training(Settings):
@@ -106,23 +92,30 @@ class Evaluation(Settings):
 
 
 class Study(Settings):
-    format_version: Literal[1] = 1
+    """All that members agree on for a run."""
+
+    format_version: Literal[1, 2] = FORMAT_VERSION
     # Plain and short, so that it cannot pass for another study's name or for a digest.
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*( [A-Za-z0-9_.-]+)*$", max_length=60)]
     title: Wording = ""  # What the questionnaire calls the outcome.
     result: Wording = ""  # What a figure there is of, and when. It follows "The chance that".
     description: str = Field(default="", max_length=1000)
-    purpose: Annotated[Literal["model", "feasibility"], AnyCase] = "model"
+    purpose: Annotated[str, BeforeValidator(partial(known_kind, PURPOSES))] = "model"
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
-    task: Task
+    task: Annotated[SerializeAsAny[Task], by_kind(TASKS, "binary")]
     variables: Variables
-    model: Model = Model()
+    model: Annotated[SerializeAsAny[Model], by_kind(BACKBONES, "transformer"), Field(default={}, validate_default=True)]
     training: Training = Training()
     trees: Trees | None = None
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Field(default=Evaluation(), validate_default=True)
     # The bytes that it was read from. A key that is added later must default to what studies without it did.
     _content: bytes | None = PrivateAttr(default=None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, table: Any) -> Any:
+        return without_foreign_keys(table) if isinstance(table, dict) and table.get("format_version") == 1 else table
 
     @field_validator("trees")
     @classmethod
@@ -151,8 +144,7 @@ class Study(Settings):
     def _parts_agree(self) -> Self:
         if self.task.outcome in self.variables.names:
             raise ValueError(f"variables: the outcome {self.task.outcome!r} cannot also be an input")
-        check_beats(self)
-        check_documents(self)
+        self.model.check(self.task, self.variables)
         if len(set(self.members)) < len(self.members):
             raise ValueError("members: a site is named twice")
         least = max(2, self.privacy.colluders + 1)
@@ -166,9 +158,29 @@ class Study(Settings):
         return self
 
     @model_validator(mode="after")
+    def _signal_can_be_read(self) -> Self:
+        unit = self.privacy.unit
+        if not self.variables.signal and unit != PATIENT:
+            raise ValueError(f'privacy.unit = "{unit}" needs a variable that comes in {unit}s')
+        for name, signal in self.variables.signals.items():
+            needs = {
+                f'privacy.unit = "{signal.unit}": each {signal.unit} is clipped alone, so ε holds for no other unit': (
+                    unit == signal.unit
+                ),
+                'purpose = "model"': self.trains,
+                "to be the only variable": len(self.variables.names) == 1,
+            }
+            unmet = [need for need, is_met in needs.items() if not is_met]
+            if unmet := unmet + signal.unmet_needs(self.task, self.model.kind):
+                raise ValueError(f"variables.{name} needs {'; and '.join(unmet)}")
+        return self
+
+    @model_validator(mode="after")
     def _outcome_can_be_correlated(self) -> Self:
-        if self.correlates and (self.task.kind != "binary" or self.model.reader):
-            raise ValueError("trees and variables.least_correlation need a binary task, without beats or tiers")
+        if self.correlates and not self.task.gives_risk:
+            raise ValueError("trees and variables.least_correlation need a binary task")
+        if self.correlates and not self.model.allows_selection:
+            raise ValueError(f'trees and variables.least_correlation do not go with model.kind = "{self.model.kind}"')
         if self.trees and self.trees.cliffs and not self.variables.static:
             raise ValueError("trees.cliffs are values of static numbers, and the study has none")
         if self.rounds > MOST_ROUNDS:
@@ -178,7 +190,7 @@ class Study(Settings):
     @model_validator(mode="after")
     def _directions_can_hold(self) -> Self:
         declared = list(self.variables.directions)
-        if declared and self.trains and self.task.kind == "multi-class":
+        if declared and self.trains and self.task.outputs > 1:
             raise ValueError(
                 f"variables: {declared[0]} has a direction, but several classes have no one risk that it could raise "
                 "or lower. Remove the direction"
@@ -207,6 +219,11 @@ class Study(Settings):
         return self
 
     @property
+    def model_name(self) -> str:
+        """What the model is called in a text for people."""
+        return f"{self.model.kind} and {self.trees.count:,} boosted trees" if self.trees else self.model.kind
+
+    @property
     def rounds(self) -> int:
         return self.training.rounds + (self.trees.rounds if self.trees else 0) if self.trains else 0
 
@@ -226,6 +243,7 @@ class Study(Settings):
 
     @property
     def trains(self) -> bool:
+        """Whether it ends in a model. Any other study is an analysis, which ends in findings."""
         return self.purpose == "model"
 
     @property
@@ -242,7 +260,7 @@ class Study(Settings):
 
     @property
     def embedded_notes(self) -> Notes | None:
-        """A feasibility study only counts notes, and needs no encoder."""
+        """The notes that an encoder must read. An analysis only counts them."""
         return self.variables.notes if self.trains else None
 
     @property

@@ -1,17 +1,20 @@
 """A study's inputs: numbers, categories, codes and notes."""
 
 import math
+from abc import ABC, abstractmethod
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from types import GenericAlias
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from wardfed.dictionary.schema import EventCode
-from wardfed.modalities.ecg.settings import Beats
+from wardfed.kinds import MODALITIES, class_of
+from wardfed.limits import MOST_WIDTHS
+from wardfed.privacy.units import PATIENT, Unit
 from wardfed.settings import AnyCase, Range, Settings
-from wardfed.tasks.task import Levels, Lookback
+from wardfed.tasks.task import Levels, Lookback, Task
 
-MOST_WIDTHS = 3.0  # A value is cut this many reference widths from normal.
 _MOST_EXPONENT = 700  # Its power still fits a float.
 
 Summary = Literal["min", "max", "mean", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
@@ -158,7 +161,38 @@ class Notes(Settings):
     weight: Weight = 2.0  # Each step moves all of the many columns at once, so a higher weight makes training unsteady.
 
 
+class Signal(Settings, ABC):
+    """A modality's own input, which stands under that modality's name in `[variables]`. It is the only variable."""
+
+    code: EventCode
+
+    unit: ClassVar[Unit] = PATIENT  # What is clipped as one, and so what `privacy.unit` must say.
+
+    @property
+    @abstractmethod
+    def summary_names(self) -> list[str]:
+        """The name of each summary of one example."""
+
+    @property
+    def token_names(self) -> list[str]:
+        """The name of each column of a token."""
+        return []
+
+    @property
+    def token_shape(self) -> tuple[int, int]:
+        """The number and width of one example's tokens."""
+        return 1, len(self.token_names)
+
+    def unmet_needs(self, task: Task, backbone: str) -> list[str]:
+        """Returns, in words, what else the study would have to say for this signal to be read."""
+        return []
+
+
 class Variables(Settings):
+    """The `[variables]` table. Beside its own keys, it may have one that names a modality, for that one's `Signal`."""
+
+    model_config = ConfigDict(extra="allow")
+
     scaling: Annotated[Literal["reference", "min-max", "z-score"], AnyCase] = "reference"
     statistics: Annotated[Literal["public", "private"], AnyCase] = "public"
     supported_ranges: bool = False  # Whether the model keeps each number's range, from private histograms.
@@ -171,7 +205,32 @@ class Variables(Settings):
     categories: dict[EventCode, _Category] = Field(default={}, max_length=1000)
     codes: dict[EventCode, CodeSet] = Field(default={}, max_length=20)
     notes: Notes | None = None
-    beats: Beats | None = None
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), *(name for name in MODALITIES if class_of(MODALITIES, name).signal_type)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_signals(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        read = {key: value for key, value in table.items() if key not in MODALITIES or value is not None}
+        for name in read.keys() & MODALITIES:
+            if signal_type := class_of(MODALITIES, name).signal_type:
+                by_name: Any = GenericAlias(dict, (str, signal_type))  # So that an error's path has the name.
+                read |= TypeAdapter(by_name).validate_python({name: read[name]})
+        return read
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        """The signal, if there is one, by its modality's name."""
+        return self.model_extra or {}
+
+    @property
+    def signal(self) -> Signal | None:
+        """The input of a modality that has one of its own."""
+        return next(iter(self.signals.values()), None)
 
     @property
     def numbers(self) -> list[Number]:
@@ -179,7 +238,7 @@ class Variables(Settings):
 
     @property
     def names(self) -> list[str]:
-        others = [one.code for one in (self.notes, self.beats) if one]
+        others = [one.code for one in (self.notes, *self.signals.values()) if one]
         return [*self.series, *self.static, *self.categories, *self.codes, *others]
 
     @property

@@ -15,7 +15,7 @@ def fill_in(table: dict[str, Any]) -> None:
             _fill_in_number(name, _part(variables[group], name))
     notes = _part(variables, "notes")
     if isinstance(notes.get("encoder"), str) and not {"digest", "width"} <= notes.keys():
-        from wardfed.modalities.clinical.encoder_files import EncoderFiles
+        from wardfed.study_files.encoder_files import EncoderFiles
 
         files = EncoderFiles.fetch(notes["encoder"])
         notes |= {"digest": files.digest, "width": files.width} | notes

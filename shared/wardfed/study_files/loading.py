@@ -6,7 +6,8 @@ from typing import Any
 
 from wardfed.errors import UserError
 from wardfed.settings import Settings, override, read_toml
-from wardfed.study.schema import Study
+from wardfed.study.format_1 import without_foreign_keys
+from wardfed.study.schema import FORMAT_VERSION, Study
 from wardfed.study_files.defaults import check_against_dictionary, fill_in
 
 TEMPLATES = {path.stem: path for path in sorted((Path(__file__).parent / "templates").glob("*.toml"))}
@@ -21,8 +22,11 @@ def template_path(name: str) -> Path:
 def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
     path = _path_of(name_or_path, Path())
     table = read_toml(path)
+    is_format_1 = table.get("format_version") == 1
     for pair in overrides:
         _apply(pair, table)
+    keys = [pair.partition("=")[0].strip().split(".") for pair in overrides]
+    model_keys = [key[1] for key in keys if key[0] == "model" and key[1:]]
 
     def folder_for(key: str) -> Path:
         """A path in the file starts from the file, and one on the command line from the working folder."""
@@ -30,6 +34,10 @@ def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
 
     if "about" in table:
         table = _about(table, folder_for("about"))
+    if is_format_1 or "kind" in model_keys:  # The file's other keys were written for its own kind.
+        table = without_foreign_keys(table, kept=model_keys)
+    if is_format_1:
+        table["format_version"] = FORMAT_VERSION
     training = table.get("training")
     named = training.pop("init") if isinstance(training, dict) and _names_a_model(training.get("init")) else None
     fill_in(table)
@@ -65,14 +73,16 @@ def _path_of(name_or_path: str, folder: Path) -> Path:
 
 
 def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A feasibility study takes all that it does not say itself from the study that it is about."""
+    """An analysis takes all that it does not say itself from the study that it is about."""
     about = str(table.pop("about"))
     other = read_toml(_path_of(about, folder))
     if "about" in other:
-        raise UserError(f"about = {about!r} is itself a feasibility study. Name the study that is to be trained.")
+        raise UserError(f"about = {about!r} is itself about another study. Name the study that is to be trained.")
+    if other.get("format_version") == 1:
+        other = without_foreign_keys(other) | {"format_version": FORMAT_VERSION}
     if isinstance(privacy := other.get("privacy"), dict):
         privacy.pop("most_patients_per_site", None)  # How many there are is what it asks.
-    return _merged(other, {"name": f"feasibility of {other.get('name')}"[:60].strip()} | table)
+    return _merged(other, {"name": f"{table.get('purpose', 'a study')} of {other.get('name')}"[:60].strip()} | table)
 
 
 def _merged(table: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

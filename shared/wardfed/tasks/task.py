@@ -1,11 +1,23 @@
-"""Who is in a study, which of their events it may see, and what it predicts."""
+"""The `[task]` table: who is in a study, which of their events it may see, and what it predicts."""
 
-from typing import Annotated, Literal, Self
+from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from wardfed.dictionary.schema import EventCode
+from wardfed.metrics.histograms import Floats, Histogram, Part, Places
 from wardfed.settings import AnyCase, Range, Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wardfed.metrics.scores import Figures
 
 MOST_TOKENS = 512
 YEAR_HOURS = 24 * 366
@@ -13,6 +25,8 @@ YEAR_HOURS = 24 * 366
 Level = Annotated[int, Field(ge=-(2**53), le=2**53)] | Annotated[str, Field(min_length=1, max_length=100)]
 Levels = Annotated[list[Level], Field(max_length=1000)]
 Lookback = Annotated[int, Field(ge=0, le=100 * YEAR_HOURS)]
+Labels = NDArray[np.float32]  # One for each example. NaN where the outcome is not known.
+Starts = NDArray[np.intp]  # Each patient's first example.
 
 
 class Rule(Settings):
@@ -32,8 +46,10 @@ class Rule(Settings):
         return self
 
 
-class Task(Settings):
-    kind: Annotated[Literal["binary", "multi-class", "regression"], AnyCase] = "binary"
+class Task(Settings, ABC):
+    """One kind of outcome: its label, loss, prediction and metrics, beside the cohort's keys that all kinds share."""
+
+    kind: str
     index_event: EventCode
     examples: Annotated[Literal["first", "each", "hourly"], AnyCase] = "first"
     most_examples: int = Field(default=64, ge=1, le=MOST_TOKENS)
@@ -52,10 +68,90 @@ class Task(Settings):
     label: Annotated[Literal["value", "occurs", "days-until"], AnyCase] = "value"
     positive: Levels = Field(default=[1, "yes", "true"])
     negative: Levels = Field(default=[0, "no", "false"])
-    classes: Levels = Field(default=[])
-    class_weights: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(default=[], max_length=1000)
-    typical: Range | None = None
-    log: bool = False
+
+    label_sources: ClassVar[tuple[str, ...]] = ("value",)  # What `label` may be.
+    prediction_name: ClassVar[str]  # Its column in `predict`, its output in ONNX and its key in `serve`.
+    score_scale: ClassVar[str]  # What an explanation's contributions are measured in.
+    # Whether the one output is the logit of a label of 1. It then gets a recalibration and a threshold, and may
+    # have boosted trees and a questionnaire.
+    gives_risk: ClassVar[bool] = False
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Maps patients × examples × outputs, and their finite labels, to a loss for each example."""
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """Maps … × outputs to what users are given: one value, or one for each class."""
+
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """Returns the histograms that the evaluation counts. Their shares of its budget add up to at most 1.
+
+        The first `outputs` of them have two rows, which a good model tells apart.
+        """
+
+    @abstractmethod
+    def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
+        """Returns every example's row and value in each of `parts`. Outputs and labels are finite."""
+
+    @abstractmethod
+    def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
+        """Returns the figures that follow from the histograms, `auroc` among them.
+
+        A risk of `threshold` is flagged, and `classes` are those that have enough examples to be judged.
+        """
+
+    @abstractmethod
+    def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
+        """Returns patients × outputs, in rows no longer than 1, whose mean describes the cohort's outcome."""
+
+    @abstractmethod
+    def mean_outcome(self, mean: float) -> float:
+        """Maps a mean of `patient_outcomes`, which noise may have moved anywhere, to a share or a label. It rises."""
+
+    @property
+    def label_levels(self) -> dict[str, Levels]:
+        """The name of each label from 0 up, with the outcome's values that mean it. Empty if the label is a number."""
+        return {}
+
+    @property
+    def class_levels(self) -> Levels:
+        """The class that each output stands for. Empty if there is a single output."""
+        return []
+
+    @property
+    def output_offsets(self) -> list[float]:
+        """What the network adds to each of its outputs."""
+        return [0.0] * self.outputs
+
+    @property
+    def errors_are_factors(self) -> bool:
+        """Whether errors are measured in natural logarithms."""
+        return False
+
+    @property
+    def middle_label(self) -> float | None:
+        """Where the label is a number, the value that parts high from low for the AUROC."""
+        return None
+
+    def targets(self, labels: Labels) -> Labels:
+        """Returns the labels on the scale on which the outputs are learnt."""
+        return labels
+
+    def patient_losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Returns each patient's loss: the sum over those of their examples that have a label."""
+        return (self.losses(outputs, labels.nan_to_num()) * ~labels.isnan()).sum(1)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the label is a number, and not one of some levels."""
+        return not self.label_levels
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes as they are written."""
+        return list(map(str, self.class_levels))
 
     @property
     def is_hourly(self) -> bool:
@@ -76,7 +172,7 @@ class Task(Settings):
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) or 1
+        return len(self.class_levels) or 1
 
     @model_validator(mode="after")
     def _tokens_fill_window(self) -> Self:
@@ -90,17 +186,22 @@ class Task(Settings):
 
     @model_validator(mode="after")
     def _label_suits_kind(self) -> Self:
-        if len(self.classes) == 1 or (self.kind == "multi-class") != bool(self.classes):
-            raise ValueError('classes, at least two, go with kind = "multi-class"')
-        if self.class_weights and len(self.class_weights) != len(self.classes):
-            raise ValueError("give as many class_weights as classes, or class_weights = []")
-        for levels in (self.classes, self.positive + self.negative):
-            if len({str(level).casefold() for level in levels}) < len(levels):
-                raise ValueError("a level stands twice in classes, or in positive and negative")
-        if (self.kind == "regression") != bool(self.typical):
-            raise ValueError('typical = [low, high], the usual range of the label, goes with kind = "regression"')
-        if self.log and not (self.typical and self.typical[0] > 0):
-            raise ValueError("with log = true, typical must be above 0")
-        if (needed := {"occurs": "binary", "days-until": "regression"}.get(self.label, self.kind)) != self.kind:
-            raise ValueError(f'label = "{self.label}" needs kind = "{needed}"')
+        check_distinct(self.positive + self.negative, "positive and negative")
+        if self.label not in self.label_sources:
+            sources = " or ".join(f'"{source}"' for source in self.label_sources)
+            raise ValueError(f'with kind = "{self.kind}", label is {sources}. "{self.label}" needs another kind')
         return self
+
+
+def check_distinct(levels: Levels, where: str) -> None:
+    """Raises ValueError if two levels are the same in any letter case."""
+    if len({str(level).casefold() for level in levels}) < len(levels):
+        raise ValueError(f"a level stands twice in {where}")
+
+
+def labelled_means(values: NDArray[Any], labels: Labels, starts: Starts) -> Floats:
+    """Returns each patient's mean row of `values`, over their examples that have a label."""
+    is_known = ~np.isnan(labels)[:, None]
+    sums, counts = (np.add.reduceat(one, starts, dtype=np.float64) for one in (np.where(is_known, values, 0), is_known))
+    means: Floats = sums / counts
+    return means

@@ -4,6 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 
 
+def escape_terminal(text: str) -> str:
+    """Returns the text with each character that could steer a terminal or forge a log line spelt out, as in `\\x1b`."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 

@@ -13,7 +13,7 @@ from tests.support import study_for, study_of
 from wardfed.errors import UserError
 from wardfed.evaluation.secret import keep_holdout_secret
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.models.inputs import Examples
 from wardfed_client.baseline.joining import compare, paired_interval
 from wardfed_client.baseline.metrics import Scorer
@@ -34,8 +34,8 @@ def model_with(slope=1.5, threshold=None, **task):
     )
 
     def predict(examples):
-        risks = softmax(slope * examples.summaries[:, : len(study.task.classes) or 2], axis=1)
-        return risks if study.task.classes else risks[:, 1]
+        risks = softmax(slope * examples.summaries[:, : len(study.task.class_levels) or 2], axis=1)
+        return risks if study.task.class_levels else risks[:, 1]
 
     return SimpleNamespace(study=study, threshold=threshold, predict=predict)
 
@@ -103,7 +103,7 @@ def test_what_cannot_be_compared_is_refused(task, sizes, cause):
 def test_the_command_scores_both_on_the_sites_held_out_patients_and_sends_nothing(tmp_path, events):
     services = Services(tmp_path, study := study_for(3, "evaluation.holdout=0.45"), events)
     site = services.site("site-1")
-    Plan.of(study).model_from(State.initial(study)).save(site.models / "first")
+    Plan.of(study).result_from(initial_state(study)).save(site.models / "first")
     keep_holdout_secret(site.holdout_key("first"), b"wardfed holdout key 1\n" + 64 * b"a" + b"\n")
     ledger = (site.path / "ledger.sqlite").read_bytes()
     result = services.command("site-1", "site", "baseline", "first", "--seconds", "1", "--json")

@@ -9,10 +9,10 @@ from tests.coordinator.report.beats import beat_events, beat_study
 from tests.support import events_of, study_of
 from wardfed.history import History
 from wardfed.identity.signatures import Signed
-from wardfed.learning.in_process import train_in_process
+from wardfed.learning.in_process import run_in_process, train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.learning.recipe import initial_state
+from wardfed.modalities.examples import build_examples
 from wardfed_coordinator.runs.outputs import Outcome, Signatures
 from wardfed_coordinator.simulation.comparison import on_held_out
 
@@ -58,7 +58,7 @@ def run(
     study = study_of({"window_hours": 0} | (task or {}), variables, **_TABLES | tables)
     shares = [events_of(*(row for own in rows[site::3] for row in own)) for site in range(3)]
     plan = Plan.of(study) if private else Plan.without_privacy(study)
-    model = train_in_process(plan, [build_examples(share, study) for share in shares], holdout_secret=SECRET)
+    model = run_in_process(plan, [build_examples(share, study) for share in shares], holdout_secret=SECRET)
     comparison = on_held_out(model, shares, SECRET) if compare else None
     return Outcome(model, plan, History.whole(len(plan.sums), study.members), seconds=12.34, comparison=comparison)
 
@@ -76,15 +76,15 @@ def troubled():
     members = whole.plan.study.members
     for number in (1, 2, 3, 4, 6, 7, 8, 9):
         history = history.with_attempt(number, members if number < 5 else members[:2])
-    model = whole.plan.model_from(State.initial(whole.plan.study), history)
+    model = whole.plan.result_from(initial_state(whole.plan.study), history)
     signatures = Signatures(b"topic", dict.fromkeys(members[:2], Signed(b"certificate", b"body", b"signature")))
     return Outcome(model, whole.plan, history, whole.seconds, 1_234_567, 7_654_321, signatures)
 
 
 def empty_feasibility():
     found = outcome_of("feasibility")
-    nobody = replace(State.initial(found.plan.study), weights=np.zeros(found.plan.parameters))
-    return replace(found, model=found.plan.model_from(nobody))
+    nobody = initial_state(found.plan.study).updated(totals=np.zeros(found.plan.parameters))
+    return replace(found, result=found.plan.result_from(nobody))
 
 
 def classes(names, **options):

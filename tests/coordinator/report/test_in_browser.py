@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.coordinator.report.runs import HOSTILE, KINDS, outcome_of
-from wardfed_coordinator.report.terminal import name_of
+from wardfed.reporting.notation import name_of
 
 PLOTS = {"binary": 3, "no privacy": 3, "a class is missing": 9, "regression": 0, "too few": 0}
 
@@ -214,5 +214,5 @@ def test_hostile_names_stay_text(tab, show):
 def test_a_description_cannot_turn_text_round(tab, show):
     outcome = outcome_of("binary")
     study = outcome.model.study.model_copy(update={"description": "a\N{RIGHT-TO-LEFT OVERRIDE}b\0"})
-    show(replace(outcome, model=replace(outcome.model, study=study)))
+    show(replace(outcome, result=replace(outcome.model, study=study)))
     assert tab.inner_text("#description") == "a\N{REPLACEMENT CHARACTER}b\N{REPLACEMENT CHARACTER}"

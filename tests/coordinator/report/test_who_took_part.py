@@ -2,7 +2,6 @@
 
 import html
 import re
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 
@@ -12,9 +11,8 @@ import pytest
 from tests.support import study_for
 from wardfed.history import History
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed_coordinator.display import show_outcome
-from wardfed_coordinator.report.page import report_html
 from wardfed_coordinator.runs.outputs import Outcome
 
 ALL, THREE, OTHER_THREE, LOST = "1234", "123", "124", None
@@ -30,12 +28,12 @@ def outcome_with(*rosters, purpose="model"):
     for number, roster in enumerate(rosters, start=1):
         if roster:
             history = history.with_attempt(number, [f"site-{digit}" for digit in roster])
-    state = replace(State.initial(plan.study), weights=np.full(plan.parameters, 0.0 if plan.study.trains else 1e4))
-    return Outcome(plan.model_from(state, history), plan, history, seconds=1, bytes_up=1, bytes_down=1)
+    state = initial_state(plan.study).updated(weights=np.full(plan.parameters, 0.0 if plan.study.trains else 1e4))
+    return Outcome(plan.result_from(state, history), plan, history, seconds=1, bytes_up=1, bytes_down=1)
 
 
 def page_of(outcome):
-    return " ".join(html.unescape(re.sub("</?strong>", "", report_html(outcome))).split())
+    return " ".join(html.unescape(re.sub("</?strong>", "", outcome.report())).split())
 
 
 @pytest.mark.parametrize(

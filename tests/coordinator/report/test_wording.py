@@ -9,13 +9,12 @@ from scipy.stats import norm
 from tests.coordinator.report.runs import outcome_of, run
 from tests.support import study_for, study_of
 from wardfed.learning.plan import Plan
-from wardfed.modalities.nouns import DOCUMENT_AS_UNIT
+from wardfed.modalities.documents.modality import DOCUMENT_AS_UNIT
 from wardfed.privacy.accounting import multiplier_for_share
 from wardfed.privacy.releases import PrivacyStatement
 from wardfed.privacy.units import SMALLER_UNITS
 from wardfed_coordinator.display import show_outcome, show_plan
 from wardfed_coordinator.report import guarantee
-from wardfed_coordinator.report.page import report_html
 from wardfed_coordinator.report.verdict import verdict_on
 
 # Each phrase is on the pages of the runs beside it, and not on that of a plain binary one.
@@ -48,7 +47,7 @@ NOTES = {"encoder": "some/encoder", "digest": "0" * 64, "width": 8}
 
 
 def text_of(outcome):
-    return " ".join(html.unescape(report_html(outcome)).split())
+    return " ".join(html.unescape(outcome.report()).split())
 
 
 def altered(change):
@@ -219,7 +218,7 @@ def test_every_output_says_what_a_smaller_unit_means(kind, capsys):
 def test_a_study_of_a_table_or_of_documents_speaks_of_no_stays(variables, noun):
     study = study_of({"index_event": "row", "examples": "each", "window_hours": 0}, variables)
     outcome = altered(lambda found: None)
-    object.__setattr__(outcome, "model", replace(outcome.model, study=study))
+    object.__setattr__(outcome, "result", replace(outcome.model, study=study))
     text = text_of(outcome)
     assert f"held-out {noun}" in text
     assert "stay" not in text
@@ -230,7 +229,8 @@ def test_every_release_is_described():
     busiest = study_for(3, "training.algorithm=fedavg", "variables.scaling=z-score", "variables.statistics=private")
     with_cliffs = Plan.without_privacy(study_for(3, "trees.cliffs=1"))
     plans = Plan.without_privacy(busiest), with_cliffs, outcome_of("feasibility").plan, outcome_of("trees").plan
-    assert {one.release.name for plan in plans for one in plan.sums} == set(guarantee.CONTENTS)
+    described = {one.release.name: one.contents for plan in plans for one in plan.sums}
+    assert len(described) == len(set(described.values())) == 9
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1.6, 8, 50])

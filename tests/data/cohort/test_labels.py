@@ -14,7 +14,7 @@ from wardfed.data.cohort import labels, selection
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.ingestion.findings import Findings
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed_coordinator import api
 
 X = {"static": {"x": {"normal": [0, 1], "plausible": [-9, 9]}}}

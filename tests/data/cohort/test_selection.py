@@ -10,7 +10,7 @@ from wardfed.data.cohort import labels, selection, study_events
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.ingestion.findings import Findings
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import FeatureLayout
 
 NUMBER = {"normal": [-0.5, 0.5], "plausible": [-100, 100]}

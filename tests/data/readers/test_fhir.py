@@ -34,7 +34,7 @@ from wardfed.data.ingestion.findings import NO_TIME, UNKNOWN_PATIENT
 from wardfed.data.readers.fhir import files, reader
 from wardfed.data.readers.fhir.facts import NO_INLINE_TEXT
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 store = fhir_resources.store
 

@@ -8,7 +8,7 @@ from tests.data.converted import mimic4_to_fhir, mimic4_to_omop
 from tests.data.record_sets import MEDS, MIMIC4, unpacked
 from wardfed.data.formats import read_events
 from wardfed.data.mapping import Mapping
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study_files.loading import load_study
 
 DIAGNOSES = "variables.codes.diagnosis={buckets = 64, characters = 3, lookback_hours = 80000}"

@@ -7,7 +7,7 @@ from tests.data.record_sets import RECORD_SETS
 from tests.data.sepsis_stays import write_sepsis_stays
 from wardfed.data.formats import read_events
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study_files.loading import load_study
 
 

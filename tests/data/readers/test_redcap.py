@@ -3,7 +3,7 @@ import pytest
 
 from tests.data.files.test_discovery import mapped, write
 from tests.data.made_up import Read
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study_files.loading import load_study
 
 RAW = """rid,redcap_repeat_instrument,redcap_repeat_instance,mrn,bmi,diabetes,a_complete,hba1c,diagnosis,b_complete

@@ -15,7 +15,7 @@ from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.data.row_order import in_order_of_rows
 from wardfed.dictionary.yes_no import other_spellings
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study_files.loading import load_study
 

@@ -17,7 +17,7 @@ from wardfed.data.formats import format_of, read_events
 from wardfed.data.ingestion import findings, store
 from wardfed.data.mapping import Mapping
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study_files.loading import load_study
 
 WIDE = """patient_id,time,HR,Temperature (°F),sex

@@ -8,7 +8,7 @@ from tests.data.readers.test_table_stays import AGE, IN, OUT, labels, read
 from tests.support import study_of
 from wardfed.checking.check import Check
 from wardfed.data.cohort.tally import Tally
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 ROW = {"index_event": "row", "window_hours": 0}
 TEN_YEARS = ROW | {"outcome": "death", "label": "occurs", "horizon_hours": 87_660, "end_events": ["last_contact"]}

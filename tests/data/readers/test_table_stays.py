@@ -10,7 +10,7 @@ from tests.data.files.test_discovery import mapped, write
 from tests.data.made_up import Read
 from tests.support import study_of
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 IN, OUT = "2024-03-04 08:00", "2024-03-12 10:00"
 LONG = f"patient_id,time,code,value\na,{IN},icu_admission,\n"

@@ -18,7 +18,7 @@ from wardfed.data.ingestion.findings import Findings
 from wardfed.data.mapping import Mapping
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.dictionary.lookup import built_in
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study_files.loading import load_study
 
 PATIENTS = 4

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import study_for
 from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
-from wardfed.modalities.clinical import features
+from wardfed.modalities import examples as building
 from wardfed.models.inputs import FeatureLayout, summary_width, token_width
 
 STUDY = study_for(3)
@@ -17,7 +17,7 @@ SERIES = list(STUDY.variables.series)
 
 
 def build_examples(events, study):
-    return features.build_examples(events, study, labelled=False)
+    return building.build_examples(events, study, labelled=False)
 
 
 def stay(*readings):
@@ -76,14 +76,14 @@ def test_readings_outside_the_window_or_the_plausible_range_reach_nothing():
 
 def test_order_and_repeats_of_events_do_not_matter(events, examples):
     assert_same(
-        features.build_examples(pl.concat([events, events]).sample(fraction=1, shuffle=True, seed=0), STUDY), examples
+        building.build_examples(pl.concat([events, events]).sample(fraction=1, shuffle=True, seed=0), STUDY), examples
     )
 
 
 @given(st.sets(st.integers(1, 600), max_size=4))
 def test_a_patients_features_do_not_depend_on_other_patients(events, examples, patients):
     ids = list(map(str, patients))
-    alone = features.build_examples(events.filter(pl.col("subject_id").is_in(ids)), STUDY)
+    alone = building.build_examples(events.filter(pl.col("subject_id").is_in(ids)), STUDY)
     assert_same(alone, examples.take(np.isin(examples.ids, ids)))
 
 

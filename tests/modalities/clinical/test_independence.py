@@ -9,7 +9,7 @@ import pytest
 from tests.data.made_up import write_tables
 from tests.support import study_of
 from wardfed.data.formats import read_events
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.study.variables import Summary
 
 PATIENTS = 12

@@ -11,10 +11,10 @@ from tests.support import assert_mistake, wardfed
 from wardfed.errors import UserError
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.learning.state import State
+from wardfed.learning.recipe import initial_state
 from wardfed.modalities.clinical.encoder import NoteEncoder
-from wardfed.modalities.clinical.encoder_files import EncoderFiles
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
+from wardfed.study_files.encoder_files import EncoderFiles
 from wardfed.study_files.loading import load_study
 
 
@@ -90,7 +90,7 @@ def test_sites_embed_notes_with_their_own_copy_and_one_gives_none(files, tmp_pat
         services.reapprove("site-1")
         for name in ("aggregator", "site-1", "site-3"):
             services.start(name)
-        Plan.without_privacy(study).model_from(State.initial(study)).save(tmp_path / "blank")
+        Plan.without_privacy(study).result_from(initial_state(study)).save(tmp_path / "blank")
         assert_mistake(services.command("site-2", "site", "finetune", tmp_path / "blank"), "needs 50 patients")
         services.reapprove("site-2")
         services.start("site-2")

@@ -5,7 +5,7 @@ from wardfed.data.formats import read_events
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.modalities.clinical.encoder import encoder_for
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 
 
 @pytest.fixture(scope="package")

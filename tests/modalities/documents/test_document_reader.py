@@ -14,9 +14,9 @@ from wardfed.data.files.discovery import SourceFile
 from wardfed.data.formats import format_of, read_events
 from wardfed.data.mapping import Mapping
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
 from wardfed.modalities.documents.files import read_document
 from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
+from wardfed.modalities.examples import build_examples
 from wardfed_client.config import DataSet
 from wardfed_client.records.data_set import Records
 

@@ -10,10 +10,11 @@ from tests.modalities.documents.made_up_documents import SENTENCES, document_stu
 from tests.support import busy_weights, events_of
 from wardfed.data.cohort.tally import Tally
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.features import build_examples
-from wardfed.modalities.clinical.words import TOO_LONG
+from wardfed.modalities.documents.encoder import DocumentEncoder
+from wardfed.modalities.documents.features import TOO_LONG
 from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
 from wardfed.modalities.documents.tiers import inputs_of
+from wardfed.modalities.examples import build_examples
 from wardfed.models.inputs import summary_width, token_shape, values_per_example, values_per_patient
 from wardfed.models.network import Network
 from wardfed.models.weights import set_weights
@@ -89,11 +90,13 @@ def test_a_study_that_the_tiers_cannot_read_is_refused(override):
 
 def test_a_long_document_is_read_to_its_end(encoder):
     filler, ending = ("word" + " " * 60) * 900 + ". " + " ".join(SENTENCES["public"] * 20), SENTENCES["confidential"][1]
-    reading = encoder.read(text := f"{filler} {ending}", 48)
+    reading = DocumentEncoder(encoder, document_study()).read(text := f"{filler} {ending}")
     assert text[slice(*reading.spans[-1])] == ending
     assert (reading.spans[1:, 0] >= reading.spans[:-1, 1]).all()
     study = document_study()
-    (_, whole), (_, cut) = (inputs_of(one, study) for one in (reading, encoder.read(filler, 48)))
+    (_, whole), (_, cut) = (
+        inputs_of(one, study) for one in (reading, DocumentEncoder(encoder, document_study()).read(filler))
+    )
     for last in np.cumsum(study.model.mtsan.nodes) - 1:
         assert whole[last, -1] == 8
         assert not np.allclose(whole[last], cut[last])
@@ -112,7 +115,7 @@ def test_a_document_past_the_limit_counts_as_missing(encoder):
     )
 )
 def test_any_text_with_a_word_gives_finite_inputs(encoder, parts):
-    if (reading := encoder.read(text := "".join(parts), 48)) is None:
+    if (reading := DocumentEncoder(encoder, document_study()).read(text := "".join(parts))) is None:
         assert not re.search("[a-z]", text)
         return
     mean, tokens = inputs_of(reading, document_study())

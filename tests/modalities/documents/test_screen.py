@@ -11,9 +11,9 @@ from tests.modalities.documents.test_document_reader import mail
 from tests.services import Services
 from tests.support import assert_mistake, edit_toml, events_of, study_of, wardfed
 from wardfed.data.formats import read_events
-from wardfed.modalities.clinical.features import build_examples
 from wardfed.modalities.documents.screened_files import ScreenedFile, write_screened
 from wardfed.modalities.documents.screening import Screen
+from wardfed.modalities.examples import build_examples
 from wardfed.results.model import TrainedModel
 from wardfed_client.config import DataSet, ScreenSettings
 from wardfed_client.records.data_set import Records, quoting_only_to_file

@@ -6,7 +6,7 @@ import numpy as np
 import wfdb
 
 from wardfed.data.formats import read_events
-from wardfed.modalities.clinical.features import build_examples
+from wardfed.modalities.examples import build_examples
 from wardfed.privacy import randomness
 from wardfed_coordinator.simulation.members import load_study_for
 

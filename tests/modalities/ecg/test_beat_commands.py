@@ -9,7 +9,7 @@ from tests.support import assert_mistake, study_of, wardfed
 from wardfed.errors import UserError
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
-from wardfed.modalities.ecg.explanation import BeatExplainer
+from wardfed.modalities.ecg.explainer import BeatExplainer
 from wardfed.modalities.ecg.view import show_beat, write_page
 from wardfed.results.model import TrainedModel
 from wardfed_client.config import DataSet

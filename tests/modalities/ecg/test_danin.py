@@ -10,7 +10,6 @@ from wardfed.errors import UserError
 from wardfed.modalities.ecg.danin import Memberships, Spectrogram
 from wardfed.modalities.ecg.measures import MEASURES, RULES, TERMS
 from wardfed.modalities.ecg.settings import PATCHES, SAMPLES
-from wardfed.models.heads import patient_losses
 from wardfed.models.inputs import summary_width, token_shape
 from wardfed.models.network import Network
 from wardfed.models.weights import set_weights
@@ -35,7 +34,7 @@ def test_the_fast_clipped_sum_equals_a_loop_over_single_beats(overrides, clip_no
 
     def losses():
         with seeded_dropout(1):
-            return patient_losses(study.task, network(*inputs), (torch.arange(PATCHES) % 4).float()[:, None])
+            return study.task.patient_losses(network(*inputs), (torch.arange(PATCHES) % 4).float()[:, None])
 
     parameters = list(network.parameters())
     singles = [torch.autograd.grad(losses()[beat], parameters) for beat in range(PATCHES)]
@@ -77,7 +76,7 @@ def test_a_term_keeps_its_meaning_whatever_is_learnt(name, weights):
 
 
 def test_the_strongest_rule_is_the_one_whose_words_hold():
-    reader = network_and_beats()[1].reader
+    reader = network_and_beats()[1].backbone
     for at, terms in enumerate(RULES):
         features = {name: MEASURES[name].feature(TERMS[name][term]) for name, term in zip(TERMS, terms, strict=True)}
         strengths = reader.strengths(torch.tensor([features.get(name, 0.0) for name in MEASURES])).detach()
@@ -89,7 +88,7 @@ def test_class_weights_scale_each_beats_loss():
     outputs, labels = torch.randn(4, 1, 4), torch.arange(4.0)[:, None]
     weighted, plain = (beat_study(f"task.class_weights={one}").task for one in ([1, 2, 3, 0.5], []))
     tilted = outputs + torch.tensor([1, 2, 3, 0.5]).log()
-    ratios = patient_losses(weighted, outputs, labels) / patient_losses(plain, tilted, labels)
+    ratios = weighted.patient_losses(outputs, labels) / plain.patient_losses(tilted, labels)
     assert ratios.tolist() == pytest.approx([1 / 3, 2 / 3, 1, 0.5 / 3])
 
 
@@ -97,7 +96,7 @@ def test_class_weights_scale_each_beats_loss():
     ("override", "cause"),
     [
         ("task.class_weights=[1, 2]", "as many class_weights"),
-        ("privacy.unit=patient", "would not hold for a patient"),
+        ("privacy.unit=patient", "holds for no other unit"),
         ("task.examples=each", "no task.examples"),
         ("model.kind=lstm", "danin"),
         ("model.fusion=0", "model.fusion"),
@@ -113,5 +112,5 @@ def test_a_study_that_does_not_suit_beats_is_refused(override, cause):
 
 @pytest.mark.parametrize("override", ["privacy.unit=beat", "model.kind=danin"])
 def test_only_beats_can_have_their_unit_or_network(override):
-    with pytest.raises(UserError, match=r"need \[variables\.beats\]"):
-        study_for(3, override)
+    with pytest.raises(UserError, match=r"needs (\[variables\.beats\]|a variable that comes in beats)"):
+        study_for(3, override, "model.fusion=4")

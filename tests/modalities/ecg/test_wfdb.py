@@ -20,12 +20,12 @@ from wardfed.data.mapping import Mapping
 from wardfed.data.opt_out import aliases_in, has_opted_out
 from wardfed.errors import UserError
 from wardfed.evaluation.holdout import split
-from wardfed.modalities.clinical.features import build_examples
 from wardfed.modalities.ecg.events import as_texts
 from wardfed.modalities.ecg.features import INVALID_SAMPLES, NO_LEAD, beat_cohort
 from wardfed.modalities.ecg.measures import MEASURES
 from wardfed.modalities.ecg.settings import BEFORE, SAMPLES
 from wardfed.modalities.ecg.wfdb import reader
+from wardfed.modalities.examples import build_examples
 
 MIT_BIH = ROOT.parent / "shared/data/mit-bih"
 

@@ -65,7 +65,7 @@ def occurrences(events: StudyEvents, study: Study) -> int:
     if (task := study.task).label != "value":
         return len(_outcomes(events, study).filter(~pl.col("is_unknown")))
     values = events.named(task.outcome).select(_value(task)).to_series()
-    return int(values.sum()) if task.kind == "binary" else values.count()
+    return int(values.sum()) if task.gives_risk else values.count()
 
 
 def with_next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) -> pl.DataFrame:
@@ -147,8 +147,9 @@ def _answer(task: Task) -> pl.Expr:
 
 
 def _value(task: Task) -> pl.Expr:
-    if task.kind == "regression":
+    if task.is_numeric:
         return pl.when(pl.col("numeric_value").is_finite()).then("numeric_value")
-    if task.kind == "binary":
-        return _answer(task)
-    return level_position(task.classes)
+    labelled = [(level, label) for label, levels in enumerate(task.label_levels.values()) for level in levels]
+    label_at = {at: label for at, (_, label) in enumerate(labelled)}
+    position = level_position([level for level, _ in labelled])
+    return position.replace_strict(label_at, default=None, return_dtype=pl.Int64)

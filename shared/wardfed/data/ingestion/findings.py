@@ -43,6 +43,11 @@ class Findings:
     only_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By problem: the variables that it concerns.
     # No column is sure to name the patient, so two rows of one person may count as two people.
     patients_are_guessed: bool = False
+    how_to_name_patients: str = (  # What a site is then told.
+        "No column is known to name the patient, so one person's rows could count as several people, and ε would not "
+        "hold. In the mapping file's [table], set patient to that column, or one_row_per_patient = true if nobody has "
+        "two rows."
+    )
     recordings_stand_for_patients: bool = False  # The same for ECG records, where only a study per patient minds.
     ids_are_row_numbers: bool = False
     nominal_event: str | None = None  # The event of a table's rows, where those have no real time.

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from wardfed.errors import UserError
-from wardfed.modalities.clinical.encoder_files import TOKENIZER, EncoderFiles, needing_the_extra
-from wardfed.modalities.documents.reading import Section, gathered
-from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
-from wardfed.modalities.documents.tiers import COMMON_WORDS, Reading, Vocabulary
 from wardfed.study.schema import Study
+from wardfed.study_files.encoder_files import TOKENIZER, EncoderFiles, needing_the_extra
 
 MOST_CHARACTERS = 50_000  # Of one note. The longest discharge summaries are about this long.
 _PIECE_TOKENS = 256
@@ -56,15 +52,15 @@ class NoteEncoder:
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-            self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
-            _check_plain(json.loads(self._tokenizer.to_str()), config.vocab_size, self._tokenizer.get_vocab())
+            self.tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
+            _check_plain(json.loads(self.tokenizer.to_str()), config.vocab_size, self.tokenizer.get_vocab())
             if (
-                self._tokenizer.num_special_tokens_to_add(False) > 2
+                self.tokenizer.num_special_tokens_to_add(False) > 2
                 or config.max_position_embeddings < _PIECE_TOKENS // 2
             ):
                 raise ValueError("it would cut a note into too many pieces")
-            self._tokenizer.no_padding()
-            self._tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
+            self.tokenizer.no_padding()
+            self.tokenizer.enable_truncation(min(_PIECE_TOKENS, config.max_position_embeddings - 2))
             self._embed("a trial " * _PIECE_TOKENS)
         except Exception as error:  # The tokenizer raises plain exceptions.
             raise UserError(f"The encoder in {files.folder} cannot be loaded: {error!s:.200}") from None
@@ -81,41 +77,22 @@ class NoteEncoder:
                 continue
         return np.nan_to_num(vectors, posinf=0, neginf=0)
 
-    def read(self, text: str, features: int) -> Reading | None:
-        """A document, whole and alone, for MTSAN. None if it is too long, has no word, or fails."""
-        if len(text) > MOST_DOCUMENT_CHARACTERS:
-            return None
-        try:
-            reading = self._read(text, features)
-        except Exception:  # An error that some word sets off would tell that a document has that word.
-            return None
-        return reading if len(reading.pieces) and np.isfinite(reading.sums).all() else None
-
-    def _read(self, text: str, features: int) -> Reading:
-        first = self._tokenizer.encode(text)
-        pieces = first, *first.overflowing
-        owns = [np.flatnonzero(np.equal(piece.special_tokens_mask, 0)) for piece in pieces]
-        sections = [
-            Section(np.array(piece.ids)[own], np.array(piece.offsets)[own], np.array(piece.word_ids)[own].astype(int))
-            for piece, own in zip(pieces, owns, strict=True)
-        ]
-        states = (self._states(piece.ids).numpy()[own] for piece, own in zip(pieces, owns, strict=True))
-        return gathered(text, sections, states, self._vocabulary, features)
-
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        common = self._tokenizer.encode(COMMON_WORDS, add_special_tokens=False).ids
-        return Vocabulary.of(self._network.get_input_embeddings().weight.detach().numpy(), common)
+    @property
+    def piece_vectors(self) -> NDArray[np.float32]:
+        """The encoder's own vector for each word piece, out of context."""
+        vectors: NDArray[np.float32] = self._network.get_input_embeddings().weight.detach().numpy()
+        return vectors
 
     @torch.inference_mode()
-    def _states(self, ids: list[int]) -> torch.Tensor:
+    def states(self, ids: list[int]) -> torch.Tensor:
+        """Returns the last hidden state of each of these word pieces."""
         states: torch.Tensor = self._network(torch.tensor([ids])).last_hidden_state[0]
         return states
 
     def _embed(self, note: str) -> NDArray[np.float32]:
         """The mean over all tokens, at unit length. A long note is read piece by piece."""
-        first = self._tokenizer.encode(note)
-        states = [self._states(piece.ids) for piece in (first, *first.overflowing)]
+        first = self.tokenizer.encode(note)
+        states = [self.states(piece.ids) for piece in (first, *first.overflowing)]
         return torch.nn.functional.normalize(torch.cat(states).mean(0), dim=0).numpy()
 
 

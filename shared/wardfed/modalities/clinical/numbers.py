@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.columns import Integers, changes
+from wardfed.limits import MOST_WIDTHS
 from wardfed.modalities.clinical.timeline import Timeline
 from wardfed.models.inputs import TOTALLED_SUMMARIES, FeatureLayout, token_width
 from wardfed.study.schema import Study
-from wardfed.study.variables import MOST_WIDTHS
 from wardfed.tasks.task import Task
 
 _LATE_SHARE = 0.25  # `abs_late_mean` covers this last part of the window.

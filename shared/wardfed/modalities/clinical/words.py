@@ -1,8 +1,7 @@
 """Categories, codes and notes as summaries."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -12,16 +11,10 @@ from wardfed.data.cohort.study_events import level_position
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.columns import changes, where
 from wardfed.modalities.clinical.timeline import Timeline
-from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
-from wardfed.modalities.documents.tiers import DocumentEncoder, inputs_of
+from wardfed.modalities.modality import Encoder
 from wardfed.naming import plain_name
-from wardfed.study.schema import Study
 from wardfed.study.variables import CodeSet
 from wardfed.tasks.task import Level
-
-Encoder = Callable[[Sequence[str]], NDArray[np.float32]]
-
-TOO_LONG = f"the text is longer than the limit of {MOST_DOCUMENT_CHARACTERS:,} characters, and counts as missing"
 
 _WRITTEN = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String))
 
@@ -68,7 +61,7 @@ def mean_embeddings(
     values: pl.DataFrame, width: int, encoder: Encoder | None, timeline: Timeline
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """The mean over the notes that each row sees, and whether it sees any."""
-    notes = _distinct_notes(values)
+    notes = distinct_notes(values)
     window, hour = notes["window"].to_numpy(), notes["hour"].to_numpy()
     means = np.zeros((len(notes) + 1, width), dtype=np.float32)
     if encoder:
@@ -80,31 +73,11 @@ def mean_embeddings(
     return means[latest[:, 0]], latest >= 0
 
 
-def read_documents(
-    values: pl.DataFrame, tokens: NDArray[np.float32], study: Study, encoder: Encoder | None, tally: Tally
-) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """As `mean_embeddings`, and fills MTSAN's tokens too. The notes in one window make one document."""
-    assert study.variables.notes is not None
-    means, is_read = np.zeros((len(tokens), study.variables.notes.width), np.float32), np.zeros((len(tokens), 1), bool)
-    for (row,), notes in _distinct_notes(values).group_by("window"):
-        if notes["text_value"].str.len_chars().cast(pl.Int64).sum() > MOST_DOCUMENT_CHARACTERS:
-            tally.excluded[TOO_LONG] += 1
-        elif encoder is None:
-            is_read[row] = True
-        elif reading := cast(DocumentEncoder, encoder).read(_joined(notes), study.model.mtsan.features):
-            (means[row], tokens[row]), is_read[row] = inputs_of(reading, study), True
-    return means, is_read
-
-
-def _distinct_notes(values: pl.DataFrame) -> pl.DataFrame:
-    """By window and hour. A note may be in many windows, and to sort or compare the texts would copy it for each."""
+def distinct_notes(values: pl.DataFrame) -> pl.DataFrame:
+    """Returns them by window and hour. They go by hash, since sorting texts would copy each for every window."""
     notes = values.select("window", "hour", "text_value").drop_nulls()
     keys = notes.with_columns(pl.col("text_value").hash())
     return notes[keys.with_row_index().unique(keys.columns).sort(keys.columns)["index"]]
-
-
-def _joined(notes: pl.DataFrame) -> str:
-    return "\n\n".join(notes.sort("hour", "text_value")["text_value"])
 
 
 def _present(values: pl.DataFrame, width: int, timeline: Timeline) -> NDArray[np.bool_]:

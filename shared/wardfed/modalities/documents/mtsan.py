@@ -5,7 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from wardfed.study.schema import Study
+from wardfed.backbone import Backbone
+from wardfed.modalities.documents.settings import Mtsan
+from wardfed.study.model import AttentionModel
 
 _NO_LINK = -1e9
 _TIERS_NORM = 0.5  # Unbounded, the tiers learn a small training set by heart before the linear paths have learnt.
@@ -79,12 +81,15 @@ class GuidedPooling(nn.Module):
         return Nodes(2 * scores.sigmoid()[..., None] * states, nodes.sections.gather(-1, best), best)
 
 
-class MtsanReader(nn.Module):
-    def __init__(self, study: Study) -> None:
+class MtsanBackbone(Backbone):
+    """The lexical features as they are, beside what the tiers' graphs make of their nodes."""
+
+    stored_prefix = "reader."
+    reads_raw_summaries = True
+
+    def __init__(self, model: AttentionModel, shape: Mtsan, lexical_width: int) -> None:
         super().__init__()
-        model = study.model
-        shape, width = model.mtsan, model.width
-        self._shape, self._lexical, self._layers = shape, shape.lexical_width(study), model.layers
+        self._shape, self._lexical, self._layers, width = shape, lexical_width, model.layers, model.width
         sizes = {"sentences": shape.sentences, "words": shape.words}
         self._finer = [tier for tier in sizes if tier in shape.tiers]
         self._tiers = ["sections"] * ("sections" in shape.tiers) + self._finer

@@ -33,6 +33,11 @@ _SCHEMA = pl.Schema(
     | dict.fromkeys(("value", "verbatim"), pl.String())
 )
 _NOT_DOCUMENTS = r"(?i)(readme|licen[sc]e)(\.\w+)?$|~\$"
+_HOW_TO_NAME_PATIENTS = (
+    "Nothing says whose each document is, so one person's documents could count as several people, and ε would not "
+    'hold. In the mapping file\'s [table], set patient to the column that says it, or to "folder" if each file is '
+    "in a folder named for its patient; or set one_row_per_patient = true if nobody has two documents."
+)
 
 
 class _Row(NamedTuple):
@@ -45,6 +50,7 @@ class _Row(NamedTuple):
 
 
 def read(source: Source) -> Iterator[Feed]:
+    source.findings.how_to_name_patients = _HOW_TO_NAME_PATIENTS
     files = list(source.files(_is_wanted))
     if not files:
         raise UserError(f"{source.path} holds no file. Give a folder with a folder for each class, or a table.")

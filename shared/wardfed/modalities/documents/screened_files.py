@@ -10,11 +10,12 @@ import polars as pl
 import polars.selectors as cs
 
 from wardfed.data.files.discovery import SourceFile
+from wardfed.data.spreadsheets import as_inert_text
 from wardfed.errors import UserError
 from wardfed.files import refuse_to_replace, replace_file, writing_to
 from wardfed.modalities.documents.files import read_document, shown_name
 from wardfed.modalities.documents.screening import Screen, Verdict
-from wardfed_coordinator.predictions.prediction_file import as_inert_text
+from wardfed.terminal.printing import escape_terminal
 
 NOT_JUDGED = "not judged"
 _OPENINGS = {".csv": "file,label,note,", ".json": '{"format_version": 1, "files": ['}
@@ -43,10 +44,10 @@ class ScreenedFile:
 
     def show(self) -> None:
         chance = f" {max(self.verdict.probabilities):.0%}" if self.verdict else ""
-        print(inert(f"{self.name}: {self.label}{chance}{f' ({self.note})' * bool(self.note)}"))
+        print(escape_terminal(f"{self.name}: {self.label}{chance}{f' ({self.note})' * bool(self.note)}"))
         for sentence in self.verdict.sentences if self.verdict else []:
             more = "…" * (len(sentence.text) > _MOST_SHOWN_CHARACTERS)
-            print(f"  {sentence.weight:+6.2f}  {inert(sentence.text[:_MOST_SHOWN_CHARACTERS])}{more}")
+            print(f"  {sentence.weight:+6.2f}  {escape_terminal(sentence.text[:_MOST_SHOWN_CHARACTERS])}{more}")
 
     def as_json(self, classes: Sequence[str]) -> dict[str, Any]:
         verdict = self.verdict
@@ -57,11 +58,6 @@ class ScreenedFile:
             "probabilities": verdict and dict(zip(classes, verdict.probabilities, strict=True)),
             "sentences": [vars(sentence) for sentence in verdict.sentences] if verdict else [],
         }
-
-
-def inert(text: str) -> str:
-    """Without what a terminal would obey."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in text)
 
 
 def check_replaceable(path: Path) -> None:
@@ -83,10 +79,10 @@ def write_screened(path: Path, files: Sequence[ScreenedFile], classes: Sequence[
 def _table(files: Sequence[ScreenedFile], classes: Sequence[str], sentences: int) -> pl.DataFrame:
     def row(file: ScreenedFile) -> list[object]:
         chances = file.verdict.probabilities if file.verdict else [None] * len(classes)
-        quoted = [inert(sentence.text) for sentence in file.verdict.sentences] if file.verdict else []
+        quoted = [escape_terminal(sentence.text) for sentence in file.verdict.sentences] if file.verdict else []
         return [
-            inert(file.name),
-            inert(file.label),
+            escape_terminal(file.name),
+            escape_terminal(file.label),
             file.note or None,
             *chances,
             *(quoted + [None] * sentences)[:sentences],

@@ -7,7 +7,10 @@ import numpy as np
 import torch
 
 from wardfed.errors import UserError
-from wardfed.modalities.documents.tiers import DocumentEncoder, Reading, inputs_of
+from wardfed.modalities.documents.backbone import tiers_of
+from wardfed.modalities.documents.encoder import DocumentEncoder
+from wardfed.modalities.documents.tiers import Reading, inputs_of
+from wardfed.modalities.modality import Encoder
 from wardfed.models.inputs import FeatureLayout, token_shape
 from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
@@ -29,21 +32,21 @@ class Verdict:
 
 
 def screening_classes(study: Study) -> list[str]:
-    if study.model.kind != "mtsan" or not study.task.classes or len(study.variables.names) > 1:
+    if not tiers_of(study) or not study.task.class_levels or len(study.variables.names) > 1:
         raise UserError(
             f"{study.name} does not classify documents by their text alone. Give a model of document-sensitivity."
         )
-    return [str(level) for level in study.task.classes]
+    return study.task.class_names
 
 
 class Screen:
-    def __init__(self, model: TrainedModel, encoder: DocumentEncoder) -> None:
+    def __init__(self, model: TrainedModel, encoder: Encoder) -> None:
         self.classes = screening_classes(model.study)
-        self._study, self._network, self._encoder = model.study, model.scorer, encoder
+        self._study, self._network, self._encoder = model.study, model.scorer, DocumentEncoder(encoder, model.study)
 
     def judge(self, text: str, sentences: int = 0) -> Verdict | None:
         """Of this text alone. None if it cannot be read whole."""
-        reading = self._encoder.read(text, self._study.model.mtsan.features)
+        reading = self._encoder.read(text)
         if reading is None or not (logits := self._logits(reading, [range(0)])[0]).isfinite().all():
             return None
         label = int(logits.argmax())

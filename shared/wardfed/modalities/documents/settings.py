@@ -1,14 +1,12 @@
 """What a study of documents says about its three tiers."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from wardfed.settings import AnyCase, Settings
-
-if TYPE_CHECKING:
-    from wardfed.study.schema import Study
+from wardfed.study.variables import Variables
 
 MOST_DOCUMENT_CHARACTERS = 1_000_000
 
@@ -16,6 +14,8 @@ Tier = Annotated[Literal["sections", "sentences", "words"], AnyCase]
 
 
 class Mtsan(Settings):
+    """The `[model.mtsan]` table."""
+
     tiers: list[Tier] = Field(default=["sections", "sentences", "words"], max_length=3)
     # Each tier's nodes. In a longer document, neighbours share one.
     sections: int = Field(default=8, ge=1, le=64)
@@ -34,27 +34,12 @@ class Mtsan(Settings):
     def kept(self, nodes: int) -> int:
         return math.ceil(self.keep * nodes)
 
-    def lexical_width(self, study: "Study") -> int:
+    def lexical_width(self, variables: Variables) -> int:
         """The counts, two sets of peaks, and the length."""
-        assert study.variables.notes is not None
-        return self.buckets and self.buckets + 2 * study.variables.notes.width + 1
+        assert variables.notes is not None
+        return self.buckets and self.buckets + 2 * variables.notes.width + 1
 
-    def token_shape(self, study: "Study") -> tuple[int, int]:
+    def token_shape(self, variables: Variables) -> tuple[int, int]:
         """A row for each node, which ends in its section's number, or in 0 if it is padding. Then the lexical rows."""
         width = self.features + 1
-        return sum(self.nodes) + math.ceil(self.lexical_width(study) / width), width
-
-    def activations(self, study: "Study") -> int:
-        model = study.model
-        links = self.sections**2 + 2 * self.kept(self.sentences) ** 2 + 2 * self.kept(self.words) ** 2
-        return model.layers * (sum(self.nodes) * model.width + links * model.heads) + self.lexical_width(study)
-
-
-def check_documents(study: "Study") -> None:
-    """Raises ValueError where the study's other parts do not suit its tiers."""
-    if study.model.kind != "mtsan":
-        return
-    if not study.variables.notes:
-        raise ValueError('model.kind = "mtsan" reads text, so it needs variables.notes')
-    if study.task.is_hourly or study.variables.series:
-        raise ValueError('model.kind = "mtsan" reads neither series nor hourly examples')
+        return sum(self.nodes) + math.ceil(self.lexical_width(variables) / width), width

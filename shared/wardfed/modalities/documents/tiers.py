@@ -2,12 +2,12 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.digests import digest_of
+from wardfed.modalities.documents.backbone import tiers_of
 from wardfed.privacy.randomness import keyed_uniforms
 from wardfed.study.schema import Study
 
@@ -67,14 +67,11 @@ class Reading:
         )
 
 
-class DocumentEncoder(Protocol):
-    def read(self, text: str, features: int) -> Reading | None: ...
-
-
 def inputs_of(reading: Reading, study: Study) -> tuple[Floats, Floats]:
     """The mean embedding at unit length, and the tokens."""
-    shape = study.model.mtsan
-    tokens = np.zeros(shape.token_shape(study), np.float32)
+    shape = tiers_of(study)
+    assert shape is not None
+    tokens = np.zeros(shape.token_shape(study.variables), np.float32)
     *tiers, lexical = np.split(tokens, np.cumsum(shape.nodes))
     section = _dealt(run_numbers(reading.sections), shape.sections)  # The node of each sentence's section.
     sections = run_starts(section)
@@ -89,7 +86,7 @@ def inputs_of(reading: Reading, study: Study) -> tuple[Floats, Floats]:
     for tier, (features, members) in zip(tiers, nodes, strict=True):
         tier[: len(members)] = np.column_stack([_unit(features) * shape.features**0.5, members + 1])
     if shape.buckets:
-        lexical.ravel()[: shape.lexical_width(study)] = _lexical(reading, shape.buckets)
+        lexical.ravel()[: shape.lexical_width(study.variables)] = _lexical(reading, shape.buckets)
     return _unit(reading.sums.sum(0)), tokens
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from wardfed.backbone import Backbone
 from wardfed.modalities.ecg.measures import MEASURES, RULES, TERMS
-from wardfed.modalities.ecg.settings import PATCHES, SAMPLES, TRACES
+from wardfed.modalities.ecg.settings import PATCHES, SAMPLES, TRACES, Danin
 from wardfed.models.backbones.layers import Positions, TransformerLayer
 from wardfed.privacy.randomness import fresh_uniforms, gaussian_noise
-from wardfed.study.schema import Model, Study
+from wardfed.study.model import AttentionModel
 
 _HOP = SAMPLES // PATCHES
 _FREQUENCIES = 8  # Up to 39 Hz, above which an ECG is mostly noise.
@@ -43,7 +44,7 @@ class Spectrogram(nn.Module):
 
 
 class Branch(nn.Sequential):
-    def __init__(self, inputs: int, model: Model) -> None:
+    def __init__(self, inputs: int, model: AttentionModel) -> None:
         layers = (TransformerLayer(model, causal=False) for _ in range(model.layers))
         super().__init__(nn.Linear(inputs, model.width), Positions(PATCHES, model.width), *layers, nn.Flatten(-2))
 
@@ -71,17 +72,19 @@ class Memberships(nn.Module):
         return torch.softmax(((value - centres) / width).square() / -2, -1)
 
 
-class DaninReader(nn.Module):
-    STARTS_AT_ZERO = tuple(f"reader.memberships.{at}.tuning" for at in range(len(TERMS)))
+class DaninBackbone(Backbone):
+    """Fuses a beat's waveform and measures into `fusion` features, and weighs them by each rule's strength."""
 
-    def __init__(self, study: Study) -> None:
+    stored_prefix = "reader."
+    reads_raw_summaries = True
+
+    def __init__(self, model: AttentionModel, fusion: int, settings: Danin) -> None:
         super().__init__()
-        model, self._settings = study.model, study.model.danin
-        self.width = len(RULES) * (model.fusion + 1)
+        self._settings, self.width = settings, len(RULES) * (fusion + 1)
         self.signal = Branch(len(TRACES) * _HOP, model)
         self.spectrogram = Spectrogram()
         self.spectrum = Branch(_LEADS * _FREQUENCIES, model)
-        self.fusion = nn.Linear(2 * PATCHES * model.width + len(MEASURES), model.fusion)
+        self.fusion = nn.Linear(2 * PATCHES * model.width + len(MEASURES), fusion)
         self.memberships = nn.ModuleList(map(Memberships, TERMS))
 
     def forward(self, summaries: Tensor, tokens: Tensor) -> Tensor:
@@ -90,6 +93,9 @@ class DaninReader(nn.Module):
         branches = self.signal(_as_tokens(traces)), self.spectrum(self.spectrogram(traces[..., ::2, :]))
         fused = self._fused(torch.cat(branches, -1), summaries)
         return _products(self.strengths(summaries), nn.functional.pad(fused, (1, 0), value=1.0))
+
+    def starts_at_zero(self, layer_name: str) -> bool:
+        return layer_name.endswith(".tuning")
 
     def _fused(self, waveform: Tensor, measures: Tensor) -> Tensor:
         """The waveform tells whose heart it is, which is no help with a new one. So the measures must do alone too."""

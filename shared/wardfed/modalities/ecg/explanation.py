@@ -1,6 +1,5 @@
 """Why a beat gets its class: the network's own sum, term by term. Nothing is approximated."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,12 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from wardfed.explanation.contributions import Contribution
-from wardfed.explanation.explainer import Explainer, Explanation
-from wardfed.modalities.ecg.danin import DaninReader
+from wardfed.explanation.explanation import Explanation
+from wardfed.modalities.ecg.danin import DaninBackbone
 from wardfed.modalities.ecg.measures import MEASURES, RULES, TERMS
-from wardfed.models.heads import predictions
 from wardfed.models.inputs import Examples
-from wardfed.results.model import TrainedModel
+from wardfed.models.network import Network
 
 Scores = NDArray[np.float64]  # A logit for each class, less their mean.
 
@@ -69,61 +67,38 @@ class BeatExplanation:
         )
 
 
-class BeatExplainer:
-    def __init__(self, model: TrainedModel) -> None:
-        self._task, self._network = model.study.task, model.scorer
-
-    def explain(self, examples: Examples, rows: Iterable[int] | None = None) -> list[Explanation]:
-        """As `Explainer.explain`."""
-        return [one.in_general_form() for one in self.in_full(examples, rows)]
-
-    def in_full(self, examples: Examples, rows: Iterable[int] | None = None) -> list[BeatExplanation]:
-        return [self._explained(examples, row) for row in (range(len(examples)) if rows is None else rows)]
-
-    @torch.inference_mode()
-    def _explained(self, examples: Examples, row: int) -> BeatExplanation:
-        network = self._network
-        summaries, tokens = (torch.from_numpy(part[row]) for part in (examples.summaries, examples.tokens))
-        outputs = network(summaries[None, None], tokens[None, None])[0, 0]
-        rules, strengths = [], []
-        if isinstance(network.reader, DaninReader) and network.head:
-            features = network.residual_scale * network.reader(summaries[None, None], tokens[None, None])[0, 0]
-            by_rule = _centred((network.head.weight * features).unflatten(1, (len(RULES), -1)).sum(2).T)
-            ordered = network.reader.strengths(summaries).sort(descending=True, stable=True)
-            strengths = ordered.values.tolist()
-            rules = [
-                Part(f"rule_{at + 1}", _condition(at), f"{strength:.0%}", by_rule[at])
-                for at, strength in zip(ordered.indices.tolist(), strengths, strict=True)
-            ]
-        by_measure = _centred((network.wide.weight * network.inputs(summaries)).T)
-        measures = [
-            Part(name, measure.title, measure.written(feature), scores)
-            for (name, measure), feature, scores in zip(MEASURES.items(), summaries.tolist(), by_measure, strict=True)
+@torch.inference_mode()
+def explain_beat(network: Network, examples: Examples, row: int) -> BeatExplanation:
+    """Takes the network's sum for one beat apart."""
+    summaries, tokens = (torch.from_numpy(part[row]) for part in (examples.summaries, examples.tokens))
+    outputs = network(summaries[None, None], tokens[None, None])[0, 0]
+    rules, strengths = [], []
+    if isinstance(network.backbone, DaninBackbone) and network.head:
+        features = network.residual_scale * network.backbone(summaries[None, None], tokens[None, None])[0, 0]
+        by_rule = _centred((network.head.weight * features).unflatten(1, (len(RULES), -1)).sum(2).T)
+        ordered = network.backbone.strengths(summaries).sort(descending=True, stable=True)
+        strengths = ordered.values.tolist()
+        rules = [
+            Part(f"rule_{at + 1}", _condition(at), f"{strength:.0%}", by_rule[at])
+            for at, strength in zip(ordered.indices.tolist(), strengths, strict=True)
         ]
-        likeliest = int(outputs.argmax())
-        return BeatExplanation(
-            id=str(examples.ids[row]),
-            classes=list(map(str, self._task.classes)),
-            probabilities=predictions(self._task, outputs).numpy(),
-            scores=_centred(outputs),
-            baseline=_centred(network.wide.bias + network.logit_offset),
-            rules=rules,
-            strengths=strengths,
-            measures=sorted(measures, key=lambda part: -abs(part.scores[likeliest])),
-            traces=examples.tokens[row],
-        )
-
-
-def explainer_for(model: TrainedModel) -> Explainer | BeatExplainer:
-    return BeatExplainer(model) if model.study.variables.beats else Explainer(model)
-
-
-def in_turns(classes: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Positions: each class's first, then each one's second, and so on. Most beats are normal, and all alike."""
-    turns = np.zeros(len(classes), np.intp)
-    for one in np.unique(classes):
-        turns[classes == one] = np.arange(np.count_nonzero(classes == one))
-    return turns.argsort(kind="stable")
+    by_measure = _centred((network.wide.weight * network.inputs(summaries)).T)
+    measures = [
+        Part(name, measure.title, measure.written(feature), scores)
+        for (name, measure), feature, scores in zip(MEASURES.items(), summaries.tolist(), by_measure, strict=True)
+    ]
+    likeliest = int(outputs.argmax())
+    return BeatExplanation(
+        id=str(examples.ids[row]),
+        classes=network.study.task.class_names,
+        probabilities=network.study.task.predictions(outputs).numpy(),
+        scores=_centred(outputs),
+        baseline=_centred(network.wide.bias + network.logit_offset),
+        rules=rules,
+        strengths=strengths,
+        measures=sorted(measures, key=lambda part: -abs(part.scores[likeliest])),
+        traces=examples.tokens[row],
+    )
 
 
 def _condition(rule: int) -> str:

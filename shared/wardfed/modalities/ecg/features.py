@@ -12,6 +12,7 @@ from wardfed.data.cohort.tally import Tally
 from wardfed.data.rules.ids import OTHER_ID
 from wardfed.dictionary.lookup import built_in
 from wardfed.modalities.ecg.events import AFTER_GAP, as_millivolts, lead_code
+from wardfed.modalities.ecg.settings import Beats
 from wardfed.models.inputs import Examples, summary_width, token_shape
 from wardfed.study.schema import Study
 
@@ -54,6 +55,22 @@ def beat_cohort(events: pl.DataFrame, study: Study, tally: Tally) -> pl.DataFram
     return pl.concat([_NO_BEATS, *(record.examples.select(_NO_BEATS.columns) for record in records)])
 
 
+def missing_leads(study: Study, tally: Tally) -> list[str]:
+    """Returns a problem for `site check`, if some records have none of the study's leads."""
+    if not (count := tally.excluded[NO_LEAD]):
+        return []
+    leads = _settings(study).leads
+    return [
+        f"{count:,} beats are in records that have no lead {' or '.join(leads)}. If yours has another name, tie it to "
+        f"{lead_code(leads[0])} in the mapping."
+    ]
+
+
+def _settings(study: Study) -> Beats:
+    assert isinstance(study.variables.signal, Beats)
+    return study.variables.signal
+
+
 _NO_BEATS = pl.DataFrame(schema={"subject_id": pl.String, "id": pl.String, "label": pl.Float32})
 
 
@@ -69,8 +86,7 @@ def _examples(beats: pl.DataFrame, summaries: np.ndarray, tokens: np.ndarray) ->
 
 
 def _records(events: pl.DataFrame, study: Study, tally: Tally, labelled: bool) -> Iterator[_Record]:
-    settings = study.variables.beats
-    assert settings is not None
+    settings = _settings(study)
     leads = [[lead_code(name) for name in names] for names in (settings.leads, settings.second_leads)]
     for beats in _beats(events, study, tally, [*leads[0], *leads[1]], labelled).partition_by("subject_id", "record"):
         first_lead, second_lead = (next((one for one in some if beats[one].count()), None) for some in leads)
@@ -107,7 +123,7 @@ def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], l
     for code in dict.fromkeys([*leads, AFTER_GAP]):
         texts = named(code).select(*_KEYS, pl.col("text_value").alias(code))
         beats = beats.join(texts, on=_KEYS, how="left", maintain_order="left")
-    labels = named(task.outcome).select(*_KEYS, label=level_position(task.classes).cast(pl.Float32), is_given=True)
+    labels = named(task.outcome).select(*_KEYS, label=level_position(task.class_levels).cast(pl.Float32), is_given=True)
     beats = beats.join(labels if labelled else labels.clear(), on=_KEYS, how="left", maintain_order="left")
 
     used = set(map(built_in().key, [*study.codes, *leads, AFTER_GAP, OTHER_ID]))

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wardfed.explanation.view import CAUTION, percent, printable
+from wardfed.explanation.view import CAUTION, percent
 from wardfed.files import refuse_to_replace, writing_to
 from wardfed.modalities.ecg.explanation import BeatExplanation, Part
 from wardfed.modalities.ecg.settings import BEFORE, RATE, SAMPLES
 from wardfed.pages import Pages
-from wardfed.terminal.printing import print_table
+from wardfed.terminal.printing import escape_terminal, print_table
 
 _CLASS_TITLES = {"N": "normal", "S": "supraventricular", "V": "ventricular", "F": "fusion", "Q": "paced or unknown"}
 _LEAST_STRENGTH, _MOST_MEASURES = 0.05, 4
@@ -29,13 +29,13 @@ class Row(NamedTuple):
 
 
 def show_beat(beat: BeatExplanation) -> None:
-    print(printable(_headline(beat)))
+    print(escape_terminal(_headline(beat)))
     if beat.traces.size:
         print(*_plot_in_letters(*_leads(beat)[0]), sep="\n")
     print(*(f"{part.title}: {part.value}" for part in beat.conditions), sep="\n")
     rules, measures, totals = _rows(beat)
     print_table(
-        [*(printable(name).rjust(6) for name in beat.classes), "", "rules, by strength, then measures"],
+        [*(escape_terminal(name).rjust(6) for name in beat.classes), "", "rules, by strength, then measures"],
         ([*(cell.rjust(6) for cell in row.cells), row.value, row.title] for row in rules + measures + totals),
     )
     print()
@@ -56,7 +56,7 @@ def write_page(path: Path, beats: Sequence[BeatExplanation], study_name: str, wa
         for beat in beats
     ]
     ticks = [(round(100 * _sample_at(time) / (SAMPLES - 1), 1), time) for time in _TICKS_MS]
-    page = Pages("wardfed_coordinator.report").render(
+    page = Pages(__package__).render(
         "beats.html", name=study_name, beats=shown, ticks=ticks, warnings=warnings, caution=CAUTION
     )
     with writing_to(path):

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from wardfed.study.schema import Model, Study
-from wardfed.tasks.task import MOST_TOKENS
+from wardfed.study.model import AttentionModel, LayeredModel
 
 _KERNEL = 3
 _FEW_TOKENS = 15  # Up to here, the CPU's fused attention trains more slowly than plain products.
@@ -46,7 +45,7 @@ def _attended(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor
 
 
 class TransformerLayer(nn.Module):
-    def __init__(self, model: Model, causal: bool) -> None:
+    def __init__(self, model: AttentionModel, causal: bool) -> None:
         super().__init__()
         self.heads, self.residual_scale, self.causal = model.heads, model.residual_scale, causal
         # A linear layer follows each norm, so a gain and a bias would only be more weights to noise.
@@ -70,7 +69,7 @@ class TransformerLayer(nn.Module):
 class ConvolutionLayer(nn.Module):
     """Over each token and earlier ones, which lie twice as far apart in each further layer."""
 
-    def __init__(self, model: Model, depth: int) -> None:
+    def __init__(self, model: LayeredModel, depth: int) -> None:
         super().__init__()
         self.residual_scale, self.dilation = model.residual_scale, 2 ** (depth % 8)
         self.kernel = nn.Linear(_KERNEL * model.width, model.width)
@@ -83,7 +82,7 @@ class ConvolutionLayer(nn.Module):
 
 
 class LSTMLayer(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LayeredModel) -> None:
         super().__init__()
         self.from_input = nn.Linear(model.width, 4 * model.width)
         self.from_state = nn.Linear(model.width, 4 * model.width, bias=False)
@@ -96,13 +95,3 @@ class LSTMLayer(nn.Module):
             cell = (keep + 1).sigmoid() * cell + take.sigmoid() * news.tanh()  # It starts out remembering.
             states.append(state := show.sigmoid() * cell.tanh())
         return torch.stack(states, -2)
-
-
-def sequence_layers(study: Study) -> list[nn.Module]:
-    model, task, depths = study.model, study.task, range(study.model.layers)
-    if model.kind == "cnn":
-        return [ConvolutionLayer(model, depth) for depth in depths]
-    if model.kind == "lstm":
-        return [LSTMLayer(model) for _ in depths]
-    positions = Positions(MOST_TOKENS if task.is_hourly else task.tokens, model.width)
-    return [positions, *(TransformerLayer(model, causal=task.is_hourly) for _ in depths)]

@@ -1,20 +1,52 @@
 """How each figure is named and written, the same in a sentence, a table and a plot."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from wardfed.metrics.scores import IN_LABEL_UNITS
-from wardfed.modalities.nouns import example_noun, held_out_noun, unit_noun
-from wardfed.models.heads import typical_range
+from wardfed.modalities.modality import Modality, modality_of
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
-from wardfed_coordinator.report.terminal import NAMES, WITHHELD, name_of, weight_of_a_patient
 
 Interval = Mapping[str, float]
 
+WITHHELD = "withheld"
+NAMES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "accuracy": "accuracy",
+    "majority_accuracy": "accuracy of always giving the commonest outcome",
+    "recall": "recall",
+    "precision": "precision",
+    "f1": "F1",
+    "prevalence": "share with the outcome",
+    "mean_risk": "mean predicted risk",
+    "calibration_error": "calibration error",
+    "mean_absolute_error": "mean absolute error",
+    "baseline_absolute_error": "mean absolute error of always giving the median",
+    "root_mean_squared_error": "root mean squared error",
+    "bias": "mean error",
+}
+_OVER_CLASSES = ("auroc", "auprc", "recall", "precision", "f1")
 _FORMS = {"auroc": ".3f", "auprc": ".3f", "f1": ".3f", "count": ",.0f", "share": ".0%"}
+
+
+class Verdict(NamedTuple):
+    """What a run comes to, in a few sentences."""
+
+    tone: Literal["good", "unsure", "bad", "plain"]
+    headline: str
+    reason: str
+    cautions: Sequence[str] = ()
+
+
+def name_of(figure: str, task: Task) -> str:
+    """Returns the name of a figure for all of a task's classes together."""
+    return "macro " * (task.outputs > 1 and figure in _OVER_CLASSES) + NAMES[figure]
 
 
 @dataclass(frozen=True)
@@ -25,6 +57,14 @@ class Notation:
     def task(self) -> Task:
         return self.study.task
 
+    @cached_property
+    def modality(self) -> Modality:
+        return modality_of(self.study)
+
+    def is_share(self, figure: str) -> bool:
+        """Says whether the figure lies between 0 and 1."""
+        return figure not in (*IN_LABEL_UNITS, "label", "count")
+
     def name(self, figure: str) -> str:
         return name_of(figure, self.task)
 
@@ -34,7 +74,7 @@ class Notation:
 
     def number(self, name: str, value: float) -> str:
         """`name` is a figure's, or `count`, `label` or a rounded `share`. Any other is a percentage."""
-        if name in IN_LABEL_UNITS and self.task.log:
+        if name in IN_LABEL_UNITS and self.task.errors_are_factors:
             return f"×{math.exp(min(value, 100)):,.2f}"
         if name in (*IN_LABEL_UNITS, "label"):
             return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")).replace("-", "−")
@@ -51,20 +91,26 @@ class Notation:
 
     @property
     def example(self) -> str:
-        return example_noun(self.study)
+        return self.modality.example_noun
 
     @property
     def weight_of_a_patient(self) -> str:
-        return weight_of_a_patient(self.study)
+        """A note, if a patient can have more examples than count in the private figures."""
+        most = self.study.most_scored_examples
+        if most == self.task.examples_per_patient:
+            return ""
+        if most == 1:
+            return f"One patient's {self.example}s count as one together."
+        return f"A patient with more than {most:,} {self.example}s counts as {most:,}."
 
     @property
     def member(self) -> str:
         """Of the cohort: what is sampled and clipped as one."""
-        return unit_noun(self.study)
+        return self.modality.unit_noun
 
     @property
     def held_out(self) -> str:
-        return held_out_noun(self.study)
+        return self.modality.held_out_noun
 
     @property
     def members(self) -> str:
@@ -76,10 +122,9 @@ class Notation:
 
     @property
     def middle(self) -> str:
-        """The label that parts high from low, for a regression's AUROC."""
-        middle, _ = typical_range(self.task)
-        label = self.number("label", math.exp(middle) if self.task.log else middle)
-        return label + " days" * (self.task.label == "days-until")
+        """The label that parts high from low for the AUROC, or nothing if the label is no number."""
+        middle = self.task.middle_label
+        return "" if middle is None else self.number("label", middle) + " days" * (self.task.label == "days-until")
 
 
 def in_decimals(value: float) -> str:

@@ -1,0 +1,105 @@
+"""The recipe for a model: private statistics, perhaps boosted trees, the network's rounds, and the evaluation."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import cycle, islice
+
+from wardfed.errors import UserError
+from wardfed.evaluation.measurement import Measurement
+from wardfed.learning.boosting import LeafSums
+from wardfed.learning.cliffs import CLIFF_BINS, OutcomeHistograms
+from wardfed.learning.correlations import Correlations, norm_for
+from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
+from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.model_state import load_state
+from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.recipe import Recipe
+from wardfed.learning.scoring import ScoreHistograms, evaluated_model
+from wardfed.learning.state import NOTHING, State, Vector
+from wardfed.learning.statistics import BINS, Histograms, MeanOfSummaries
+from wardfed.models.directions import Directions
+from wardfed.models.inputs import summary_width
+from wardfed.models.network import Network
+from wardfed.models.scaling import public_scales
+from wardfed.models.weights import initial_weights, parameter_count
+from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.results.model import TrainedModel
+
+# A count needs far less precision than a mean of hundreds of summaries.
+_COUNT_SHARE_OF_STATISTICS = 0.1
+_MOST_FIXED_SHARES = 0.99
+
+
+class Training(Recipe):
+    """Its chief release is the network's gradient."""
+
+    @cached_property
+    def parameters(self) -> int:
+        count, start = parameter_count(self.study), self.study.training.init
+        if start and (given := len(start.vector())) != count:
+            raise UserError(f"training.init has {given:,} weights, and the study's network has {count:,}.")
+        return count
+
+    def shares(self) -> dict[str, float]:
+        trees, of_statistics = self.study.trees, self.study.privacy.statistics_share
+        shares = dict.fromkeys(["scales", "statistics", "correlations", "cliffs"], of_statistics)
+        shares["count"] = of_statistics * _COUNT_SHARE_OF_STATISTICS
+        if not trees:
+            return shares
+        if trees.share + (statistics := 4 if trees.cliffs else 3) * of_statistics > _MOST_FIXED_SHARES:
+            raise UserError(
+                f"trees.share and {statistics} times privacy.statistics_share leave nothing for the network."
+            )
+        return shares | {"leaves": trees.share / trees.rounds}
+
+    def sums(self, multipliers: Mapping[str, float], chief: float) -> list[PrivateSum]:
+        def norm(of_private: float) -> float:
+            """What gets no noise gets no clipping."""
+            return of_private if chief else math.inf
+
+        def named(name: str) -> Release:
+            return Release(name=name, noise_multiplier=multipliers[name])
+
+        study, parameters = self.study, self.parameters
+        training, numbers, width = study.training, len(study.variables.numbers), summary_width(study)
+        sums: list[PrivateSum] = []
+        if study.variables.statistics == "private" or study.variables.supported_ranges:
+            sums.append(Histograms(study, named("scales"), numbers * BINS, math.sqrt(numbers)))
+        sums.append(MeanOfSummaries(study, named("statistics"), width + 1, norm(study.privacy.statistics_norm)))
+        if study.correlates:
+            sums.append(Correlations(study, named("correlations"), 2 * (width + 1), norm(norm_for(study))))
+        if trees := study.trees:
+            if trees.cliffs:
+                static = len(study.variables.static)
+                sums.append(OutcomeHistograms(study, named("cliffs"), static * CLIFF_BINS, math.sqrt(static)))
+            together, length = trees.per_round, 2 * trees.per_round * trees.leaves
+            rounds = islice(
+                cycle(range(first, first + together) for first in range(0, trees.count, together)), trees.rounds
+            )
+            sums += [LeafSums(study, named("leaves"), length, norm(math.sqrt(together)), some) for some in rounds]
+        release = Release(
+            name="gradient", noise_multiplier=chief, sample_rate=training.sample_rate, count=training.steps_per_round
+        )
+        if training.algorithm == "fedsgd":
+            rates = map(training.rate_in, range(training.rounds))
+            return [*sums, *(GradientSum(study, release, parameters, norm(training.clip_norm), rate) for rate in rates)]
+        sums.append(NoisyCount(study, named("count"), 1, 1.0))
+        return [*sums, *[AveragedUpdate(study, release, parameters + 1, norm(training.clip_norm))] * training.rounds]
+
+    def held_out_sums(self, multiplier: float) -> list[PrivateSum]:
+        if not self.study.evaluates:
+            return []
+        release = Release(name="evaluation", population="holdout", noise_multiplier=multiplier)
+        return [ScoreHistograms(self.study, release, Measurement(self.study).length, 1.0 if multiplier else math.inf)]
+
+    def initial_entries(self) -> dict[str, Vector]:
+        study, start = self.study, self.study.training.init
+        weights = Directions(study).projected(start.vector()) if start else initial_weights(study)
+        return {"weights": weights, "scales": public_scales(study)}
+
+    def result(self, state: State, privacy: PrivacyStatement | None, deviation: float) -> TrainedModel:
+        network = load_state(state, Network(self.study))
+        if len(scores := state.get("scores", NOTHING)):
+            return evaluated_model(network, privacy, scores, deviation)
+        return TrainedModel.of(self.study, privacy, network)

@@ -1,0 +1,1 @@
+"""How figures are named and written, on a terminal and in a report."""

@@ -1,0 +1,65 @@
+"""The `[model]` table: which backbone stands beside the linear path, and its size."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from wardfed.settings import Settings
+from wardfed.study.variables import Variables
+from wardfed.tasks.task import Task
+
+if TYPE_CHECKING:
+    from wardfed.backbone import Backbone
+
+
+class Model(Settings, ABC):
+    """One kind of backbone, with its settings. Its methods see the study's task and variables, and no record."""
+
+    kind: str
+    residual_scale: float = Field(default=0.3, gt=0, le=1)
+    logit_offset: float = Field(default=0.0, ge=-20, le=20)
+    damping: float = Field(default=0.0, ge=0, le=0.9)
+
+    # Whether features can be selected for it, and boosted trees vote with it.
+    allows_selection: ClassVar[bool] = True
+
+    @abstractmethod
+    def backbone(self, task: Task, variables: Variables, summaries: int) -> Backbone | None:
+        """Builds the backbone for rows of so many summaries. With None, the network is its linear path alone."""
+
+    @abstractmethod
+    def activations(self, task: Task, variables: Variables) -> int:
+        """Returns about how many values one example takes inside the backbone, by which sites size their passes."""
+
+    def attention_scores(self, task: Task, variables: Variables) -> int:
+        """Returns how many attention scores one example takes, which a GPU keeps beside the activations."""
+        return 0
+
+    def token_shape(self, task: Task, variables: Variables) -> tuple[int, int]:
+        """Returns the number and width of one example's tokens. Each series has a mean and a flag in a token."""
+        return variables.signal.token_shape if variables.signal else (task.tokens, 2 * len(variables.series))
+
+    def check(self, task: Task, variables: Variables) -> None:
+        """Raises ValueError if the backbone cannot read this study."""
+
+
+class LayeredModel(Model, ABC):
+    """A backbone of equal layers."""
+
+    width: int = Field(default=16, ge=2, le=2048, multiple_of=2)
+    layers: int = Field(default=1, ge=1, le=24)
+
+
+class AttentionModel(LayeredModel, ABC):
+    """A backbone whose layers have attention heads."""
+
+    heads: int = Field(default=1, ge=1)
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
+        return self

@@ -1,0 +1,56 @@
+"""Whether an outcome happens: one logit, and so a risk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wardfed.metrics.histograms import Floats, Histogram, Part, Places
+from wardfed.tasks.task import Labels, Levels, Starts, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wardfed.metrics.scores import Figures
+
+
+class Binary(Task):
+    """The label is 1 for a value in `positive`, and 0 for one in `negative`."""
+
+    label_sources = ("value", "occurs")
+    prediction_name = "probability"
+    score_scale = "log-odds"
+    gives_risk = True
+
+    @property
+    def label_levels(self) -> dict[str, Levels]:
+        return {"negative": self.negative, "positive": self.positive}
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        return binary_cross_entropy_with_logits(outputs[..., 0], labels, reduction="none")
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0].sigmoid()
+
+    def parts(self) -> list[Part]:
+        """There is one, of outcome × logit."""
+        return [Part(np.eye(2), 1.0)]
+
+    def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
+        return [(labels.astype(np.intp), outputs[:, 0])]
+
+    def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
+        from wardfed.metrics.scores import figures_of_risks
+
+        return figures_of_risks(parts[0], threshold)
+
+    def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
+        """It is 1 for a patient who ever has the outcome, and otherwise −1."""
+        return 2.0 * np.logical_or.reduceat(labels[:, None] == 1, starts) - 1
+
+    def mean_outcome(self, mean: float) -> float:
+        return min(max((1 + mean) / 2, 0), 1)
