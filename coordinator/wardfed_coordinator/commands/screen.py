@@ -47,10 +47,8 @@ def screen(
     if out:
         write_screened(out, files, classes, sentences)
     counts = Counter(file.label for file in files)
-    print(
     by_label = ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
     print(f"{escape_terminal(by_label)}.", file=sys.stderr)
-    )
     if model.privacy is None:
         print("This model was trained without privacy: no ε covers it.", file=sys.stderr)
     if not any(file.verdict for file in files):
