@@ -126,7 +126,7 @@ def test_a_damaged_or_newer_model_is_refused(folder, tmp_path):
 
 def test_the_pages_example_runs(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/using-models.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
     (risk,) = names["risk"]["probability"]
