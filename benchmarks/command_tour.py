@@ -31,6 +31,7 @@ def tour(timer: Timer, root: Path, records: Path, ports: Ports) -> None:
         folder.mkdir()
     timer.repeated(root, "--help")
     timer.repeated(root, "study list")
+    timer.repeated(root, "study networks")
     timer.once(root, f"study new {STUDY}")
     timer.repeated(root, f"study plan {STUDY}")
     _enrol(timer, coordinator, hub, sites, records, ports.aggregator)

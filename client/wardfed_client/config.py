@@ -10,6 +10,7 @@ from wardfed.identity.names import MemberName
 from wardfed.limits import MOST_PARAMETERS, MOST_SITES
 from wardfed.privacy.units import Unit
 from wardfed.settings import AnyCase, Settings
+from wardfed.study.model import Digest, NetworkName
 from wardfed_proto.endpoints import Address
 
 CONFIG_FILE = "site.toml"
@@ -59,6 +60,7 @@ class Policy(Settings):
     most_parameters: int = Field(default=1_000_000, ge=1, le=MOST_PARAMETERS)
     most_values_per_example: int = Field(default=10_000, ge=1)
     most_values_per_patient: int = Field(default=200_000, ge=1)
+    networks: dict[NetworkName, Digest] = Field(default={})  # Those from installed packages that studies may use.
     approve_by_rule: Rule | None = None
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from wardfed.dictionary.lookup import built_in
-from wardfed.errors import Code, Refusal
+from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.signatures import Trust
+from wardfed.models.backbones.packaged.installed import network_class
 from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.study.schema import Study
-from wardfed_client.config import SiteConfig
+from wardfed_client.config import Policy, SiteConfig
 from wardfed_client.ledger.entries import Approved, Reserved
 from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.rule import is_plain
@@ -55,6 +56,7 @@ class AdmissionPolicy:
     def check(self, account: Account, data_set: str) -> None:
         """The limits that no approval can lift."""
         policy, study = self.config.policy, account.study
+        check_network(study, policy)
         limits = {
             Code.UNIT_NOT_ALLOWED: study.privacy.unit in policy.units,
             Code.TOO_FEW_COLLUDERS: study.privacy.colluders >= policy.least_colluders,
@@ -94,6 +96,22 @@ class AdmissionPolicy:
         ):
             return None
         return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None
+
+
+def check_network(study: Study, policy: Policy) -> None:
+    """Raises unless any outside code that the study needs is allowed and installed. Call it before that code can run.
+
+    The coordinator learns whether a package is installed only if the site allows it.
+    """
+    if not (pin := study.pin):
+        return
+    if policy.networks.get(pin.name) != pin.digest:
+        advice = f'If you trust its code, install it and add {pin.name} = "{pin.digest}" under [policy.networks]'
+        raise Refusal(Code.NETWORK_NOT_ALLOWED, advice)
+    try:
+        network_class(pin)
+    except UserError as error:
+        raise Refusal(Code.NETWORK_NOT_INSTALLED, str(error).removesuffix(".")) from None
 
 
 def _may_repeat(study: Study, refused: Study | None) -> bool:

@@ -107,7 +107,7 @@ class Site:
         finished = account.finished
         if finished is None:
             last = self.participation(request.run).checkpoint(request.position)
-            finished = self._keep_model(request.run, _model(_plan(account), last), last.history)
+            finished = self._keep_model(request.run, _model(_plan(account, self.folder), last), last.history)
         weights = Result.load(self.folder.models / request.run).arrays if request.with_content else b""
         return endorsements.of_result(bytes.fromhex(finished.model_digest), finished.history, weights, recipient)
 
@@ -125,7 +125,7 @@ class Site:
         book = self.folder.ledger.read()
         if not book.lacks_model(account := book.account(request.run)):
             raise Refusal(Code.OUT_OF_ORDER)
-        model, history, _ = self._endorsements(account).result_in(request.from_sites, _plan(account))
+        model, history, _ = self._endorsements(account).result_in(request.from_sites, _plan(account, self.folder))
         self._keep_model(request.run, model, history)
 
     def tidy(self) -> None:
@@ -145,7 +145,7 @@ class Site:
         # The very same account, and not only its name: a ledger that was replaced gives new ones.
         if self._in_hand is None or self._in_hand[1] is not account:
             self._in_hand = None
-            plan, workspace = _plan(account), Workspace(self.folder.work.of_run(run))
+            plan, workspace = _plan(account, self.folder), Workspace(self.folder.work.of_run(run))
             if (is_new := not account.has_begun) and not may_begin:
                 raise Refusal(Code.OUT_OF_ORDER)
             if not self._loads.allows_one_more():
@@ -185,9 +185,9 @@ def _model(plan: Plan, last: Checkpoint) -> Result:
         return plan.result_from(last.state, last.history)
 
 
-def _plan(account: Account) -> Plan:
+def _plan(account: Account, folder: SiteFolder) -> Plan:
     """Refused if an upgrade has changed it, since the reservation was made for the plan as it was."""
-    plan = plan_of(account.proposed.study.encode())
+    plan = plan_of(account.proposed.study.encode(), folder.config().policy)
     if plan.privacy != account.proposed.cost:
         raise Refusal(Code.INVALID_STUDY)
     return plan

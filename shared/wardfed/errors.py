@@ -36,6 +36,8 @@ class Code(IntEnum):
     LEDGER_UNSOUND = 13
     TOO_MANY_CALLS = 14
     NOT_TRUSTED = 15
+    NETWORK_NOT_ALLOWED = 16
+    NETWORK_NOT_INSTALLED = 17
 
     DECLINED = 100
     WITHDRAWN = 101
@@ -54,10 +56,12 @@ class Code(IntEnum):
 
     @property
     def is_final(self) -> bool:
+        """Whether the site is out of the run."""
         return self >= Code.DECLINED
 
     @property
     def explained(self) -> str:
+        """Its meaning in words, with its name."""
         return f"{_MEANINGS[self]} ({self.name})"
 
 
@@ -77,6 +81,8 @@ _MEANINGS = {
     Code.LEDGER_UNSOUND: "its ledger must be reconciled",
     Code.TOO_MANY_CALLS: "it was called too often",
     Code.NOT_TRUSTED: "other sites on the roster have not accepted its fingerprint",
+    Code.NETWORK_NOT_ALLOWED: "policy.networks in its site.toml does not list the study's network",
+    Code.NETWORK_NOT_INSTALLED: "it does not have the study's network installed in the pinned version",
     Code.DECLINED: "it declined the study",
     Code.WITHDRAWN: "it withdrew from the study",
     Code.REVOKED: "its certificate was revoked",
@@ -95,8 +101,8 @@ _MEANINGS = {
 
 
 class Refusal(Exception):
-    """A party declines a protocol step. It carries a fixed code and no free text."""
+    """A party declines a protocol step. Others are told only its fixed code. `advice` is for the party's own log."""
 
-    def __init__(self, code: Code) -> None:
-        super().__init__(code.explained)
+    def __init__(self, code: Code, advice: str = "") -> None:
+        super().__init__(f"{code.explained}. {advice}" if advice else code.explained)
         self.code = code

@@ -24,6 +24,7 @@ BACKBONES = {
     "dense": "wardfed.models.backbones.settings:Dense",
     "danin": "wardfed.modalities.ecg.backbone:DaninModel",
     "mtsan": "wardfed.modalities.documents.backbone:MtsanModel",
+    "package": "wardfed.models.backbones.packaged.settings:Packaged",
 }
 
 # Subclasses of `wardfed.modalities.modality.Modality`. A study has the last one that claims it.

@@ -120,8 +120,9 @@ class TestTask:
 @pytest.mark.parametrize("kind", BACKBONES)
 class TestBackbone:
     @pytest.fixture
-    def network(self, kind):
-        study = load_study_for(BACKBONE_TEMPLATES.get(kind, "icu-mortality"), [f"model.kind={kind}"], 3)
+    def network(self, kind, packages):
+        own = ["model.name=gru"] * (kind == "package")
+        study = load_study_for(BACKBONE_TEMPLATES.get(kind, "icu-mortality"), [f"model.kind={kind}", *own], 3)
         set_weights(network := Network(study).eval(), busy_weights(study))
         return network
 

@@ -63,6 +63,11 @@ def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) ->
         warnings["No bound"] = "Once this study sends anything, patients have no bound in this data set, for good."
     elif caution := modality_of(study).unit_caution:
         warnings["Unit"] = caution
+    if pin := study.pin:
+        warnings["Code"] = (
+            f"It runs the network {pin.name} from a package that is installed here, and that site.toml allows. That "
+            f"code is not wardfed's, and it sees the patients' features. Its settings: {_settings_in_words(study)}."
+        )
     if study.training.init:
         warnings["Start"] = "It starts from weights that the coordinator chose. This site cannot check their origin."
     if len(cohort.examples.starts()) > (most := study.privacy.most_patients_per_site):
@@ -73,6 +78,11 @@ def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) ->
     if data_set in book.unbounded:
         warnings["No bound"] = no_bound(data_set) + " This ε limits only what this study adds." * (unit == PATIENT)
     return warnings
+
+
+def _settings_in_words(study: Study) -> str:
+    settings = study.model.model_dump().get("settings", {})
+    return ", ".join(f"{key} = {value}" for key, value in settings.items()) or "none"
 
 
 def _budget_in_words(unit: str, data_set: str, limits: DataSet, book: LedgerState) -> str:

@@ -3,6 +3,8 @@
 import functools
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from wardfed.errors import Code, Refusal, UserError
@@ -12,23 +14,44 @@ from wardfed.limits import MOST_OPEN_RUNS, MOST_SETTINGS_BYTES
 from wardfed.rates import RateLimit
 from wardfed.study.schema import Study
 from wardfed.study_files.defaults import check_against_dictionary
+from wardfed_client.config import Policy
 from wardfed_client.folder import SiteFolder
 from wardfed_client.ledger import entries
 from wardfed_client.ledger.state import Account
+from wardfed_client.policy import check_network
 from wardfed_proto import calls
+from wardfed_proto.endpoints import remote_text
 from wardfed_proto.proposals import proposal_of
 from wardfed_proto.v1 import protocol_pb2 as wire
 
 log = logging.getLogger(__name__)
 
 
+def plan_of(signed_study: bytes, policy: Policy) -> Plan:
+    """Returns the study's plan. Making one runs the study's network, so the site must allow that first."""
+    check_network(_parsed(signed_study), policy)
+    return _planned(signed_study)
+
+
 @functools.lru_cache(MOST_OPEN_RUNS)
-def plan_of(study: bytes) -> Plan:
+def _parsed(signed_study: bytes) -> Study:
+    with _refusing_invalid():
+        check_against_dictionary(study := Study.from_bytes(signed_study))
+        return study
+
+
+@functools.lru_cache(MOST_OPEN_RUNS)
+def _planned(signed_study: bytes) -> Plan:
+    with _refusing_invalid():
+        return Plan.of(_parsed(signed_study))
+
+
+@contextmanager
+def _refusing_invalid() -> Iterator[None]:
     try:
-        check_against_dictionary(parsed := Study.from_bytes(study))
-        return Plan.of(parsed)
-    except UserError:
-        raise Refusal(Code.INVALID_STUDY) from None
+        yield
+    except UserError as error:
+        raise Refusal(Code.INVALID_STUDY, remote_text(str(error))) from None
 
 
 def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -> None:
@@ -45,7 +68,7 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
         raise Refusal(Code.INVALID_STUDY)
     if account is None and not rate.has_room():
         raise Refusal(Code.TOO_MANY_CALLS)
-    plan = plan_of(proposal.study)
+    plan = plan_of(proposal.study, folder.config().policy)
     if proposal != proposal_of(plan, proposal.run) or folder.identity().name not in plan.study.members:
         raise Refusal(Code.INVALID_STUDY)
     assert plan.privacy is not None

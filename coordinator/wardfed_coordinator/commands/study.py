@@ -1,4 +1,4 @@
-"""`wardfed study list | new | plan`."""
+"""`wardfed study list | new | networks | plan`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,7 @@ import typer
 from wardfed.errors import UserError
 from wardfed.files import writing_to
 from wardfed.terminal.options import Overrides, Sites, StudyName, command_group
+from wardfed.terminal.printing import print_table
 
 app = command_group("Write a study, and see what it will cost.")
 
@@ -37,6 +38,17 @@ def new(
     with writing_to(out):
         out.write_bytes(content)
     print(f"Wrote {out}. See its cost with: wardfed study plan {out}")
+
+
+@app.command()
+def networks() -> None:
+    """List the networks that installed packages offer, with their digests. It runs none of their code."""
+    from wardfed.models.backbones.packaged.installed import installed_networks
+
+    if not (found := installed_networks()):
+        print("No installed package offers a network.")
+        return
+    print_table(["name", "package", "digest"], ([one.pin.name, one.origin, one.pin.digest] for one in found))
 
 
 @app.command()

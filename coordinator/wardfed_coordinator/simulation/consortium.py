@@ -116,6 +116,7 @@ def config_allowing(
             most_parameters=MOST_PARAMETERS,
             most_values_per_example=values_per_example(study),
             most_values_per_patient=values_per_patient(study),
+            networks=dict([study.pin] if study.pin else []),
         ),
         data_sets={DATA_SET: data_set},
     )

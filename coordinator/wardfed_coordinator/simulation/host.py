@@ -59,12 +59,13 @@ def _plan_for_all_sites(study: bytes) -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
+    from wardfed_client.config import Policy
     from wardfed_client.runs.admission import plan_of
 
     torch.get_num_threads()  # Its first call sets the number, which would undo the limit.
     # OpenMP hangs in a child if it has started threads before the fork. The simulation reports a faulty study.
     with threadpool_limits(1), suppress(Refusal):
-        if (plan := plan_of(study)).site_releases and plan.study.training.algorithm == "fedavg":
+        if (plan := plan_of(study, Policy())).site_releases and plan.study.training.algorithm == "fedavg":
             importlib.import_module("wardfed.privacy.optimizer")
 
 

@@ -10,6 +10,7 @@ from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.recipe import recipe_of
 from wardfed.learning.state import State
+from wardfed.models.trial import try_network
 from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share, with_spare_release
 from wardfed.privacy.releases import PrivacyStatement, Release
 from wardfed.privacy.workload import WORKLOAD, Workload
@@ -32,6 +33,8 @@ class Plan:
         """Returns the plan with the least noise that keeps all of the recipe's releases within the study's ε."""
         privacy, recipe = study.privacy, recipe_of(study)
         parameters, budget = recipe.parameters, (privacy.epsilon, privacy.delta)
+        if study.pin:
+            try_network(study)
         multipliers = {name: multiplier_for_share(share, *budget) for name, share in recipe.shares().items()}
         chief = least_multiplier(lambda noise: _totals(recipe.sums(multipliers, noise)), *budget)
         sums = recipe.sums(multipliers, chief) + recipe.held_out_sums(multiplier_for_share(_HELD_OUT_SHARE, *budget))

@@ -48,7 +48,10 @@ class Batches:
         self._on_device: list[Tensor] = []
         # The CPU's kernel keeps no attention scores.
         scores = 0 if device.type == "cpu" else study.model.attention_scores(study.task, study.variables)
-        activations = max(1, activations_per_example(study), values_per_example(study) // 8, scores // 4)
+        gradients = study.model.kept_gradients(study.task, study.variables) if study.trains else 0
+        activations = max(
+            1, activations_per_example(study), values_per_example(study) // 8, scores // 4, gradients // 32
+        )
         self._rows_per_pass = max(1, _ACTIVATIONS_PER_PASS[device.type] // activations)
         self.patients, self._shape = len(self.sizes), (len(examples), study.task.outputs)
 

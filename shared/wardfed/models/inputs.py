@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.study.schema import Study
+from wardfed.study.variables import Variables
+from wardfed.tasks.task import Task
 
 STATIC_SUMMARIES = ("first", "measured")
 # Each of these is summed over all series, as severity scores do: one strong input survives noise that
@@ -19,10 +22,17 @@ ELAPSED_HOURS = (0, 3, 8, 16, 24, 36, 48, 60, 72, 120, 240)
 Rows = NDArray[np.intp] | NDArray[np.bool_]
 
 
+class Design(NamedTuple):
+    """The parts of a study that decide its features."""
+
+    task: Task
+    variables: Variables
+
+
 class FeatureLayout:
     """Where each feature stands in a row of summaries."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study | Design) -> None:
         variables, self.width = study.variables, 0
         summaries = dict.fromkeys(["last", "measured", *variables.summaries])
         self.series = {name: self._next(len(variables.series)) for name in summaries if name != "totals"}
@@ -71,7 +81,9 @@ def values_per_example(study: Study) -> int:
 
 
 def activations_per_example(study: Study) -> int:
-    """Returns about how many values one example takes inside the network."""
+    """Returns about how many values one example takes inside the network. An analysis has none."""
+    if not study.trains:
+        return 0
     trees = study.trees.count if study.trees else 0
     return study.model.activations(study.task, study.variables) + trees + len(study.task.class_levels)
 

@@ -18,7 +18,7 @@ def parameter_count(study: Study) -> int:
     if count > MOST_PARAMETERS:
         raise UserError(
             f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
-            "Lower model.width or model.layers."
+            "Make it narrower, or give it fewer layers."
         )
     return count
 

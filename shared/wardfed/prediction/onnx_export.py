@@ -32,7 +32,11 @@ def export_onnx(model: TrainedModel, path: Path) -> float:
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise UserError(f"Export needs {', '.join(missing)}. Run: pip install 'wardfed[onnx]'")
     _check_replaceable(path)
-    content = _converted(model)
+    try:
+        content = _converted(model)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UserError(f"PyTorch cannot write {model.study.model.title} as ONNX: {cause}") from error
     difference = _difference(model, content)
     if not difference <= TOLERANCE:
         raise RunFailed(f"ONNX Runtime differs from the model by {difference:.1e}, so {path} was not written.")

@@ -1,6 +1,7 @@
 """Sums over patients in which no patient weighs more than a public norm."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ from wardfed.privacy.layer_gradients import RULES, PatientGradients, PerSampleGr
 from wardfed.privacy.precision import use_full_float32
 
 # Runs the network on a batch and returns one loss per patient. Every layer must see patients on its
-# first axis, and must not mix them.
+# first axis, each with one row or with equally many in a row, and must not mix them.
 PatientLosses = Callable[[], Tensor]
 
 # A parameter's gradients, and each patient's squared norm of them.
@@ -67,7 +68,8 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
         """Each rule runs as its gradient passes by, while that is in the cache, and need not keep it."""
         passed[layer].append((inputs, backprops))
         if len(passed[layer]) == calls[layer]:
-            found = RULES[type(layer)](layer, *map(_as_tokens, zip(*passed.pop(layer), strict=True)))
+            factors = (_as_tokens(part, len(of_patients)) for part in zip(*passed.pop(layer), strict=True))
+            found = RULES[type(layer)](layer, *factors)
             gradients.update((parameter, _measured(part)) for parameter, part in found)
 
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -78,18 +80,18 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
 
     hooks = [layer.register_forward_hook(watch) for layer in layers]
     try:
-        total_loss = losses().sum()
+        of_patients = losses()
     finally:
         for hook in hooks:
             hook.remove()
     # Reaching the first layers' outputs passes through all the others, and computes no weight gradient.
-    torch.autograd.grad(total_loss, first_outputs, allow_unused=True)
+    torch.autograd.grad(of_patients.sum(), first_outputs, allow_unused=True)
     return gradients if len(gradients) == len(owned) else None
 
 
-def _as_tokens(calls: Sequence[Tensor]) -> Tensor:
+def _as_tokens(calls: Sequence[Tensor], patients: int) -> Tensor:
     """Patients × tokens × features. To a layer, a patient's examples and its own repeated calls are more tokens."""
-    parts = [call.reshape(len(call), -1, call.shape[-1]) for call in calls]
+    parts = [call.reshape(patients, -1, call.shape[-1]) for call in calls]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
@@ -98,8 +100,11 @@ def _from_opacus(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
 
     hooked = GradSampleModule(network, loss_reduction="sum")
     try:
-        losses().sum().backward()
-        return {one: _measured(PerSampleGradient(one.grad_sample.flatten(1))) for one in hooked.parameters()}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Full backward hook is firing")  # The inputs need no gradient.
+            (of_patients := losses()).sum().backward()
+        rows = {one: one.grad_sample.reshape(len(of_patients), -1, one.numel()).sum(1) for one in hooked.parameters()}
+        return {one: _measured(PerSampleGradient(own)) for one, own in rows.items()}
     finally:
         hooked.zero_grad(set_to_none=True)
         hooked.to_standard_module()

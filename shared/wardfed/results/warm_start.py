@@ -44,4 +44,4 @@ def _shape_of(network: Network) -> tuple[object, ...]:
     shapes = [(name, parameter.shape) for name, parameter in network.named_parameters()]
     heads = study.model.heads if isinstance(study.model, AttentionModel) else 1
     meanings = variables.model_dump(exclude=_NOT_IN_THE_FEATURES)
-    return shapes, meanings, variables.names, vars(FeatureLayout(study)), heads, study.task.class_levels
+    return shapes, meanings, variables.names, vars(FeatureLayout(study)), heads, study.task.class_levels, study.pin

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,16 @@ from wardfed.tasks.task import Task
 
 if TYPE_CHECKING:
     from wardfed.backbone import Backbone
+
+NetworkName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,59}$")]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Pin(NamedTuple):
+    """Names code from outside wardfed exactly."""
+
+    name: str
+    digest: str
 
 
 class Model(Settings, ABC):
@@ -26,6 +36,16 @@ class Model(Settings, ABC):
     # Whether features can be selected for it, and boosted trees vote with it.
     allows_selection: ClassVar[bool] = True
 
+    @property
+    def title(self) -> str:
+        """What it is called in a text for people."""
+        return self.kind
+
+    @property
+    def pin(self) -> Pin | None:
+        """The outside code that `backbone`, `activations` and `kept_gradients` run. A site must allow it first."""
+        return None
+
     @abstractmethod
     def backbone(self, task: Task, variables: Variables, summaries: int) -> Backbone | None:
         """Builds the backbone for rows of so many summaries. With None, the network is its linear path alone."""
@@ -36,6 +56,10 @@ class Model(Settings, ABC):
 
     def attention_scores(self, task: Task, variables: Variables) -> int:
         """Returns how many attention scores one example takes, which a GPU keeps beside the activations."""
+        return 0
+
+    def kept_gradients(self, task: Task, variables: Variables) -> int:
+        """Returns how many values of gradient clipping may keep for one example, beside the activations."""
         return 0
 
     def token_shape(self, task: Task, variables: Variables) -> tuple[int, int]:

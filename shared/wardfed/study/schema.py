@@ -25,7 +25,7 @@ from wardfed.privacy.units import PATIENT, Unit
 from wardfed.settings import AnyCase, Settings, by_kind
 from wardfed.strict_json import parse_json
 from wardfed.study.format_1 import without_foreign_keys
-from wardfed.study.model import Model
+from wardfed.study.model import Model, Pin
 from wardfed.study.trees import Trees
 from wardfed.study.variables import Notes, Variables, Wording
 from wardfed.study.warm_start import WarmStart
@@ -221,7 +221,12 @@ class Study(Settings):
     @property
     def model_name(self) -> str:
         """What the model is called in a text for people."""
-        return f"{self.model.kind} and {self.trees.count:,} boosted trees" if self.trees else self.model.kind
+        return self.model.title + (f" and {self.trees.count:,} boosted trees" if self.trees else "")
+
+    @property
+    def pin(self) -> Pin | None:
+        """The outside code that the study runs, if any. An analysis builds no network."""
+        return self.model.pin if self.trains else None
 
     @property
     def rounds(self) -> int:

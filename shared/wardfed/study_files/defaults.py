@@ -4,6 +4,7 @@ from typing import Any
 
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
+from wardfed.models.backbones.packaged.installed import digest_of_installed
 from wardfed.study.schema import Study
 
 
@@ -13,6 +14,9 @@ def fill_in(table: dict[str, Any]) -> None:
     for group in ("series", "static"):
         for name in _part(variables, group):
             _fill_in_number(name, _part(variables[group], name))
+    model = _part(table, "model")
+    if isinstance(model.get("name"), str) and str(model.get("kind")).lower() == "package" and "digest" not in model:
+        model["digest"] = digest_of_installed(model["name"])
     notes = _part(variables, "notes")
     if isinstance(notes.get("encoder"), str) and not {"digest", "width"} <= notes.keys():
         from wardfed.study_files.encoder_files import EncoderFiles

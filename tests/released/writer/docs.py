@@ -13,7 +13,7 @@ def write(folder, checkout):
     pages = [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]
     commands = {page.name: found for page in pages if (found := list(_commands_in(page.read_text())))}
     (folder / "commands.json").write_text(json.dumps(commands, indent=1) + "\n")
-    (example,) = re.findall(r"```python\n(.*?)```", (checkout / "docs/python-api.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```python\n(.*?)```", (checkout / "docs/using-models.md").read_text(), re.DOTALL)
     (folder / "example.txt").write_text(example)
 
 
