@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from wardfed.errors import CannotWrite, Code
 from wardfed_proto import calls, logs
+from wardfed_proto.backoff import Backoff
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.control_pb2 import RunStatus
 from wardfed_server.rounds.approvals import awaits_start, note_answer, place_in_queue
@@ -19,8 +20,7 @@ from wardfed_server.transport.links import Link, SiteLinks
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 1.0
-_LONGEST_PAUSE_SECONDS = 600.0
+_BACKOFF = Backoff(first_seconds=1.0, longest_seconds=600.0)  # Each try adds to the sites' audit logs.
 
 
 class Errands:
@@ -33,20 +33,20 @@ class Errands:
         self._deadline = deadline
         self._filed: set[str] = set()
         self._lacks_model: set[str] = set()
-        self._retries: dict[str, tuple[float, float]] = {}  # Each try adds to the sites' audit logs.
+        self._retries: dict[str, tuple[float, float]] = {}  # By run: the next pause, and when a try is due.
 
     def run(self) -> None:
         while not self._link.ending:
             for status in self._runs.all():
                 site = status.sites.get(self._link.name)
-                pause, due = self._retries.get(status.run, (_PAUSE_SECONDS, 0.0))
+                pause, due = self._retries.get(status.run, (_BACKOFF.first_seconds, 0.0))
                 try:
                     if site is not None and awaits_start(status):
                         self._ask_decision(status)
                     elif site is not None and has_ended(status) and not site.closed and time.monotonic() >= due:
                         self._close(status)
                 except (SitesFailed, CannotWrite):
-                    self._retries[status.run] = min(2 * pause, _LONGEST_PAUSE_SECONDS), time.monotonic() + pause
+                    self._retries[status.run] = _BACKOFF.after(pause), time.monotonic() + pause
             self._runs.rest(self._link.polling_seconds)
 
     def _ask_decision(self, status: RunStatus) -> None:

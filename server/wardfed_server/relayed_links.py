@@ -10,6 +10,7 @@ import grpc
 from cryptography import x509
 
 from wardfed.errors import Code, Refusal
+from wardfed_proto.backoff import Backoff
 from wardfed_proto.calls import parse
 from wardfed_proto.framing import Parcel
 from wardfed_proto.relayed import PING_SECONDS, checked_answer, signed_call
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 # Each call starts a process on the SuperNode, so they are few.
 _POLLING_SECONDS = 10.0
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0
+_BACKOFF = Backoff(first_seconds=0.5, longest_seconds=30.0)
 
 
 class Node:
@@ -37,12 +38,10 @@ class Node:
         self._ticket = b""
 
     def keep_linked(self) -> None:
-        pause, last_problem = _FIRST_PAUSE_SECONDS, ""
+        pause, last_problem = _BACKOFF.first_seconds, ""
         while self._number in self._post.nodes:
-            self._ticket, began = (
-                b"",
-                time.monotonic(),
-            )  # So that only a call over a link shows the site that it has one.
+            self._ticket = b""  # So that only a call over a link shows the site that it has one.
+            began = time.monotonic()
             try:
                 certificate, _ = self._call(Parcel())
             except Undelivered as problem:
@@ -55,8 +54,8 @@ class Node:
                 with self._aggregator.links.holding(link):
                     link.receive(self._answers(link))
             # Two nodes in front of one site would otherwise take its link from each other all the time.
-            lasted = time.monotonic() - began > 2 * _LONGEST_PAUSE_SECONDS
-            pause = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            lasted = time.monotonic() - began > 2 * _BACKOFF.longest_seconds
+            pause = _BACKOFF.after(0 if lasted else pause)
             time.sleep(pause)
 
     def _answers(self, link: Link) -> Iterator[Frame]:

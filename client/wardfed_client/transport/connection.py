@@ -13,6 +13,7 @@ from wardfed.errors import UserError
 from wardfed.identity.certificates import is_current
 from wardfed_client.folder import SiteFolder
 from wardfed_client.transport.presence import Presence
+from wardfed_proto.backoff import Backoff
 from wardfed_proto.endpoints import dial, remote_text
 from wardfed_proto.framing import FramingError, Parcel, from_frames, to_frames
 from wardfed_proto.v1.transport_pb2 import Frame
@@ -20,12 +21,12 @@ from wardfed_proto.v1.transport_pb2_grpc import SitesStub
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 2.0
+_BACKOFF = Backoff(first_seconds=0.1, longest_seconds=2.0)
+_CHECK_SECONDS = 0.1
 
 
 def keep_dialling(folder: SiteFolder, answer: Callable[[Parcel], Parcel], announce: Callable[[Presence], None]) -> None:
-    pause, last_reason = _FIRST_PAUSE_SECONDS, ""
+    pause, last_reason = _BACKOFF.first_seconds, ""
 
     def on_link() -> None:
         nonlocal last_reason
@@ -39,8 +40,8 @@ def keep_dialling(folder: SiteFolder, answer: Callable[[Parcel], Parcel], announ
         if reason != last_reason:
             log.warning("No link to the aggregator, retrying: %s", reason)
             announce(Presence(reason=reason))
-        lasted = time.monotonic() - dialled > _LONGEST_PAUSE_SECONDS
-        pause, last_reason = _FIRST_PAUSE_SECONDS if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS), reason
+        lasted = time.monotonic() - dialled > _BACKOFF.longest_seconds
+        pause, last_reason = _BACKOFF.after(0 if lasted else pause), reason
         time.sleep(pause * random.uniform(0.5, 1))
 
 
@@ -75,7 +76,7 @@ def answer_calls(
         for parcel in parcels:
             outbox.put(answer(parcel))
             # A reply that left during the next call would show, by its delays, when that call's work gave way to sleep.
-            while not sent.acquire(timeout=_FIRST_PAUSE_SECONDS) and stream.is_active():
+            while not sent.acquire(timeout=_CHECK_SECONDS) and stream.is_active():
                 pass
     except grpc.RpcError as error:
         return remote_text(error.details())

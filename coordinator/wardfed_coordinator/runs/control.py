@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 
 _CALL_SECONDS = 30
 _FETCH_SECONDS = 3600
+_POLLING_SECONDS = 0.1  # It need not grow, since the channel backs off by itself.
 _NO_LINK = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _MISTAKES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
@@ -139,4 +140,4 @@ class Control(AbstractContextManager["Control"]):
                 if error.code() not in _NO_LINK or time.monotonic() > deadline:
                     raise RunFailed(f"A call to the aggregator at {self._address} failed: {cause}.") from None
                 self._on_no_link(cause)
-            time.sleep(0.1)
+            time.sleep(_POLLING_SECONDS)

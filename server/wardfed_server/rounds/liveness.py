@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 from wardfed.errors import Code, Refusal
 from wardfed_proto import calls, flower
+from wardfed_proto.backoff import Backoff
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_server import metrics
 from wardfed_server.rounds.disputes import left_out
 from wardfed_server.rounds.relay import fingerprint_of
 from wardfed_server.transport.caller import Caller
 
-_FIRST_PAUSE_SECONDS = 0.2
+_ABSENT_PAUSE_SECONDS = 0.2
 _REFUSED_PAUSE_SECONDS = 3.0
-_LONGEST_PAUSE_SECONDS = 60.0
+_FAILURE_BACKOFF = Backoff(first_seconds=0.2, longest_seconds=60.0)
+# Each answer adds to the site's audit log.
+_DISPUTE_BACKOFF = Backoff(first_seconds=_REFUSED_PAUSE_SECONDS, longest_seconds=60.0, growth=1.5)
 
 
 @dataclass
@@ -29,7 +32,7 @@ class _Seat:
     benched_until: float = 0.0
     # Since the site's last whole round:
     waited: float = 0.0
-    failures: int = 0
+    failure_pause: float = 0.0
     attempts_lost: int = 0
 
 
@@ -53,7 +56,7 @@ class Attendance:
             if seat.standing is not None and name not in connected:
                 self.note_failures({name: Code.SITE_LOST})
             if name not in connected:  # A restart may have mended whatever the pause was for.
-                seat.next_probe = min(seat.next_probe, time.monotonic() + _FIRST_PAUSE_SECONDS)
+                seat.next_probe = min(seat.next_probe, time.monotonic() + _ABSENT_PAUSE_SECONDS)
             elif name in barred and seat.refusal == Code.SITE_LOST:
                 seat.refusal = None
             # To begin would cost a barred site its ε, for nothing.
@@ -108,8 +111,8 @@ class Attendance:
             seat, now = self._seats[name], time.monotonic()
             seat.standing, seat.refusal, seat.absent_since = None, code, now
             seat.waited += self._caller.deadline * (code == Code.TOO_SLOW)
-            seat.next_probe = now + min(_FIRST_PAUSE_SECONDS * seat.failures**2, _LONGEST_PAUSE_SECONDS)
-            seat.failures += 1
+            seat.next_probe = now + seat.failure_pause
+            seat.failure_pause = _FAILURE_BACKOFF.after(seat.failure_pause)
         self._standings_changed = True
 
     def note_lost_attempt(self, roster: Iterable[str]) -> None:
@@ -123,7 +126,7 @@ class Attendance:
     def note_whole_round(self, roster: Iterable[str]) -> None:
         for name in roster:
             seat = self._seats[name]
-            seat.waited, seat.failures, seat.attempts_lost = 0.0, 0, 0
+            seat.waited, seat.failure_pause, seat.attempts_lost = 0.0, 0.0, 0
 
     def _note_reply(self, name: str, seat: _Seat, reply: flower.Message) -> None:
         seat.probe, seat.next_probe = None, time.monotonic() + _REFUSED_PAUSE_SECONDS
@@ -134,7 +137,7 @@ class Attendance:
             if seat.standing is None:
                 seat.refusal = refusal.code
             if refusal.code == Code.SITE_LOST:
-                seat.next_probe = time.monotonic() + _FIRST_PAUSE_SECONDS
+                seat.next_probe = time.monotonic() + _ABSENT_PAUSE_SECONDS
             else:
                 metrics.REFUSALS.labels(refusal.code.name.lower()).inc()
             return
@@ -144,7 +147,7 @@ class Attendance:
             seat.waited += time.monotonic() - seat.absent_since
         else:
             seat.standing.trusted[:] = standing.trusted
-            seat.dispute_pause = min(1.5 * seat.dispute_pause, _LONGEST_PAUSE_SECONDS)  # Each answer is logged there.
+            seat.dispute_pause = _DISPUTE_BACKOFF.after(seat.dispute_pause)
             seat.next_probe = time.monotonic() + seat.dispute_pause
 
     def _settle_disputes(self, roster: Collection[str]) -> None:
@@ -157,7 +160,7 @@ class Attendance:
             self._seats[name].absent_since = time.monotonic()
         accusers = {accuser for accuser, _ in disputes}
         for name, seat in self._seats.items():
-            seat.dispute_pause = max(seat.dispute_pause, _REFUSED_PAUSE_SECONDS) if name in accusers else 0.0
+            seat.dispute_pause = max(seat.dispute_pause, _DISPUTE_BACKOFF.first_seconds) if name in accusers else 0.0
 
     def _standing(self, name: str) -> wire.Standing:
         standing = self._seats[name].standing
