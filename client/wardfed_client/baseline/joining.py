@@ -53,7 +53,7 @@ def compare(
         raise UserError(f"{model.study.name} predicts a number, and the baseline is a stack of classifiers.")
     classes = task.class_names or [f"no {task.outcome}", task.outcome]
     own, unseen = _labelled(training, classes), _labelled(held_out, classes)
-    training_patients = len(np.unique(own.groups))
+    training_patients = own.group_count
     own = replace(own, groups=groups_of(own.features, own.groups, []))
     own.check_enough("the training patients")
     unseen.check_enough("the held-out patients", _LEAST_HELD_OUT)
@@ -67,11 +67,11 @@ def compare(
     low, high = paired_interval(federated, alone[STACK], unseen, deadline, seed)
     return Joining(
         training_patients=training_patients,
-        held_out_patients=len(np.unique(unseen.groups)),
+        held_out_patients=unseen.group_count,
         held_out_examples=len(unseen),
         federated=federated.figures(),
         alone={name: scorer.figures() for name, scorer in alone.items()},
-        majority_accuracy=float(unseen.counts.max() / len(unseen)),
+        majority_accuracy=unseen.majority_accuracy,
         difference=Figures(*np.subtract(federated.figures(), alone[STACK].figures()).tolist()),
         low=low,
         high=high,

@@ -32,6 +32,16 @@ class LabelledRows:
     def counts(self) -> Integers:
         return np.bincount(self.labels, minlength=len(self.classes))
 
+    @property
+    def group_count(self) -> int:
+        """The number of different groups."""
+        return len(np.unique(self.groups))
+
+    @property
+    def majority_accuracy(self) -> float:
+        """The accuracy of always answering with the commonest class."""
+        return float(self.counts.max() / len(self))
+
     def take(self, rows: Integers | NDArray[np.bool_]) -> "LabelledRows":
         return LabelledRows(self.features[rows], self.labels[rows], self.groups[rows], self.classes)
 

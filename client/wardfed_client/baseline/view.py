@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from wardfed.terminal.printing import escape_terminal, print_table
 from wardfed_client.baseline.cross_validation import CrossValidation, Plan, Repeated
 from wardfed_client.baseline.labelled_table import LabelledTable
@@ -40,7 +38,7 @@ def table_json(table: LabelledTable, plan: Plan, result: CrossValidation) -> dic
     rows = table.rows
     return {
         "rows": len(rows),
-        "groups": len(np.unique(rows.groups)),
+        "groups": rows.group_count,
         "classes": dict(zip(rows.classes, rows.counts.tolist(), strict=True)),
         "positive": rows.classes[1] if len(rows.classes) == 2 else None,
         "columns": table.columns,
@@ -50,7 +48,7 @@ def table_json(table: LabelledTable, plan: Plan, result: CrossValidation) -> dic
         "trials": result.trials,
         "trees": result.trees,
         "cut_short": result.cut_short,
-        "majority_accuracy": float(rows.counts.max() / len(rows)),
+        "majority_accuracy": rows.majority_accuracy,
         "untuned": described(result.untuned),
         "tuned": described(result.tuned),
     }
@@ -59,8 +57,7 @@ def table_json(table: LabelledTable, plan: Plan, result: CrossValidation) -> dic
 def show_table(table: LabelledTable) -> None:
     rows = table.rows
     counts = ", ".join(f"{name!r:.60} {count:,}" for name, count in zip(rows.classes, rows.counts, strict=True))
-    groups = len(np.unique(rows.groups))
-    print(f"{len(rows):,} rows in {groups:,} groups, and {len(table.columns):,} columns to learn from.")
+    print(f"{len(rows):,} rows in {rows.group_count:,} groups, and {len(table.columns):,} columns to learn from.")
     print(f"Classes: {counts}.")
     for remark in table.remarks:
         print(escape_terminal(remark))
@@ -78,7 +75,7 @@ def show_cross_validation(table: LabelledTable, plan: Plan, result: CrossValidat
         [
             *([name, "none", *cells(one)] for name, one in result.untuned.items()),
             *([name, "swarm", *cells(one)] for name, one in result.tuned.items()),
-            ["majority class", "", "", "", f"{rows.counts.max() / len(rows):.3f}"],
+            ["majority class", "", "", "", f"{rows.majority_accuracy:.3f}"],
         ],
     )
     spread = " ± is the standard deviation between repeats." if result.repeats > 1 else ""

@@ -10,6 +10,7 @@ from wardfed.privacy.units import PATIENT, UNITS
 from wardfed.study.schema import Study
 from wardfed_client.ledger import entries
 from wardfed_client.ledger.entries import Event, Spending, data_set_and_unit, total_name
+from wardfed_proto.readmission import is_readmission
 
 
 @dataclass
@@ -51,9 +52,10 @@ class Account:
         """For good, since the time of even the first answer shows the run's workload."""
         return not self.carried and (self.is_running or self.charges > 0 or not self.is_refundable)
 
-    def readmits(self, roster: Collection[str]) -> bool:
-        """Whether the roster has a site that the last attempt's lacked."""
-        return self.last_charge is not None and not set(roster) <= set(self.last_charge.roster)
+    @property
+    def last_roster(self) -> list[str]:
+        """The roster of the last attempt that was charged, which is empty before the first."""
+        return self.last_charge.roster if self.last_charge else []
 
 
 @dataclass
@@ -162,7 +164,7 @@ class LedgerState:
                 self._start_afresh(event)
 
     def _charge(self, account: Account, charged: entries.Charged) -> None:
-        account.readmissions += account.is_bounded and account.readmits(charged.roster)
+        account.readmissions += account.is_bounded and is_readmission(account.last_roster, charged.roster)
         account.last_charge = charged
         account.charges += 1
         self._note_release(account)

@@ -14,7 +14,7 @@ from wardfed.checking.check import Check
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.formats import located, read_events
 from wardfed.data.mapping import Mapping
-from wardfed.data.opt_out import aliases_in, has_opted_out
+from wardfed.data.opt_out import aliases_in
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 from wardfed.files import replace_file
@@ -27,7 +27,7 @@ from wardfed_client.config import MOST_EXAMPLES_BY_RULE, DataSet
 from wardfed_client.pacing import doubled_to
 from wardfed_client.records.frozen_cohort import FrozenCohort
 from wardfed_client.records.note_screen import NoteScreen, ScreenFault
-from wardfed_client.records.opt_outs import OptOutList, check_matchable
+from wardfed_client.records.opt_outs import OptOutList, check_matchable, match_opt_outs
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +64,12 @@ class Records:
         self._events = read_events(located(data_set.path, folder), data_set.format, mapping=mapping)
         if self._events.findings.patients_are_guessed:
             raise UserError(self._events.findings.how_to_name_patients)
+        self._has_ids = not self._events.findings.ids_are_row_numbers
         self._opt_outs = OptOutList(folder, data_set).ids()
         self._reading_seconds = time.monotonic() - began
 
     def check_opt_outs(self) -> None:
-        check_matchable(self._opt_outs, has_ids=not self._events.findings.ids_are_row_numbers)
+        check_matchable(self._opt_outs, self._has_ids)
 
     def seconds_for(self, study: Study) -> float:
         """Ample time to read the records and place their events, whomever the study aims at.
@@ -95,13 +96,12 @@ class Records:
                 "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "
                 "the mapping file's [table], set one_row_per_patient = true if nobody has two recordings."
             )
-        self.check_opt_outs()
-        data_set, listed, aliases, tally = self._data_set, self._opt_outs, [], Tally()
+        data_set, listed, aliases, matches, tally = self._data_set, self._opt_outs, [], [], Tally()
         screen, screened = self._screen if "note" in map(built_in().key, study.codes) else None, Counter[bool]()
 
         def allowed(events: pl.DataFrame) -> pl.DataFrame:
             aliases.append(aliases_in(events))
-            opted_out = has_opted_out(listed, aliases[-1])
+            matches.append(opted_out := match_opt_outs(listed, aliases[-1], self._has_ids))
             notes = [code for code in events["code"].unique() if built_in().key(code) == "note"]
             events = events if data_set.notes else events.filter(~pl.col("code").is_in(notes))
             events = events.filter(~pl.col("subject_id").is_in(opted_out.implode())) if len(opted_out) else events
@@ -115,9 +115,8 @@ class Records:
         if screened:
             remark = f"The screen keeps out {screened[False]:,} of {screened.total():,} notes."
             findings = replace(findings, remarks=[*findings.remarks, remark])
-        everyone = pl.concat(aliases)
-        found = len(has_opted_out(listed, everyone))
-        return Cohort(study, examples, tally, findings, data_set, len(listed), found, everyone)
+        found = pl.concat(matches).n_unique()
+        return Cohort(study, examples, tally, findings, data_set, len(listed), found, pl.concat(aliases))
 
 
 @contextmanager

@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 
 from wardfed.arrays import pack, unpack
-from wardfed.data.opt_out import has_opted_out
 from wardfed.evaluation.holdout import split
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
-from wardfed_client.records.opt_outs import check_matchable
+from wardfed_client.records.opt_outs import match_opt_outs
 
 FEATURES = ("patients", "summaries", "tokens", "labels")
 
@@ -28,8 +27,7 @@ class FrozenCohort:
 
     def opted_out(self, listed: pl.Series) -> set[str]:
         """The ids, as the examples spell them, of its patients who are on the list."""
-        check_matchable(listed, self.has_ids)
-        return set(has_opted_out(listed, self.aliases))
+        return set(match_opt_outs(listed, self.aliases, self.has_ids))
 
     def to_bytes(self) -> bytes:
         examples = self.examples

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from wardfed.data.files.discovery import TextFile
-from wardfed.data.opt_out import opt_outs_in
+from wardfed.data.opt_out import has_opted_out, opt_outs_in
 from wardfed.errors import UserError
 from wardfed.files import read_limited
 from wardfed_client.config import CONFIG_FILE, DataSet
@@ -28,6 +28,12 @@ class OptOutList:
         if self._path is None:
             return pl.Series(dtype=pl.String)
         return opt_outs_in(TextFile.decode(str(self._path), self.content))
+
+
+def match_opt_outs(listed: pl.Series, aliases: pl.DataFrame, has_ids: bool) -> pl.Series:
+    """Returns the ids, as the records spell them, of the patients who are `listed` under any of their `aliases`."""
+    check_matchable(listed, has_ids)
+    return has_opted_out(listed, aliases)
 
 
 def check_matchable(listed: pl.Series, has_ids: bool) -> None:

@@ -12,7 +12,6 @@ from wardfed.identity.certificates import Identity
 from wardfed.identity.signatures import Signed, Trust
 from wardfed.learning.checkpoint import Checkpoint
 from wardfed.learning.plan import Plan
-from wardfed.limits import most_readmissions
 from wardfed.securesum.agreement import KeyAgreement
 from wardfed.securesum.epoch import EpochKeys
 from wardfed.securesum.view import View
@@ -23,6 +22,7 @@ from wardfed_client.ledger.state import Account
 from wardfed_client.runs.patients import RunPatients
 from wardfed_client.runs.workspace import Workspace
 from wardfed_proto import logs
+from wardfed_proto.readmission import barred_sites
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,6 @@ class Participation:
         self._workspace = workspace
         self._ledger = ledger
         self._study_digest = plan.study.digest
-        self._most_readmissions = most_readmissions(len(plan.study.members), len(plan.sums))
         self._agreement: KeyAgreement | None = None
         self._keys: EpochKeys | None = None
         self._roster_keys: dict[str, str | None] = {}  # So that ending a trust also ends the epoch.
@@ -96,9 +95,10 @@ class Participation:
             length=private_sum.length,
         )
         self._awaited = None
+        barred = barred_sites(self._plan.study.members, len(self._plan.sums), account.last_roster, account.readmissions)
         if account.last_charge and number <= account.last_charge.attempt:
             noised = self._stored_vector(view, account.last_charge)
-        elif account.readmits(view.roster) and account.readmissions >= self._most_readmissions:
+        elif barred.intersection(view.roster):
             raise Refusal(Code.BAD_ROSTER)
         else:
             noised = self._draw(view, start)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from wardfed.errors import Code
 from wardfed.limits import most_readmissions
 from wardfed_proto import logs
+from wardfed_proto.readmission import barred_sites, is_readmission
 from wardfed_proto.statuses import round_of
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_proto.v1.control_pb2 import RunStatus
@@ -25,7 +26,7 @@ class ActiveRun:
         self.name = name
         self.signed_proposal = store.proposal(name)
         self.proposal = wire.Proposal.FromString(self.signed_proposal.body)
-        self.most_readmissions = most_readmissions(len(self.proposal.members), len(self.proposal.blocks))
+        self._most_readmissions = most_readmissions(len(self.proposal.members), len(self.proposal.blocks))
         self.traffic: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self._store = store
         self._earlier_traffic = self.status.bytes_up, self.status.bytes_down
@@ -40,9 +41,7 @@ class ActiveRun:
     def barred(self) -> set[str]:
         """The sites that no further roster may have, because the run has no readmission left."""
         progress = self.status.progress
-        if progress.readmissions < self.most_readmissions:
-            return set()
-        return set(self.proposal.members) - set(progress.roster)
+        return barred_sites(self.proposal.members, len(self.proposal.blocks), progress.roster, progress.readmissions)
 
     def check(self) -> None:
         if self.status.paused or has_ended(self.status):
@@ -64,7 +63,7 @@ class ActiveRun:
     def begin_attempt(self, number: int, roster: list[str], position: int) -> None:
         with self.changing() as status:
             progress = status.progress
-            readmits = progress.attempt > 0 and not set(roster) <= set(progress.roster)
+            readmits = is_readmission(progress.roster, roster)
             progress.readmissions += readmits
             progress.attempt, progress.roster[:], progress.position, progress.pending = number, roster, position, True
             status.state, status.reason = RunStatus.RUNNING, ""
@@ -72,7 +71,7 @@ class ActiveRun:
             for name in roster:
                 status.sites[name].approved, status.sites[name].refusal = True, 0
         logs.note(round=round_of(status), attempt=number)
-        if readmits and progress.readmissions == self.most_readmissions:
+        if readmits and progress.readmissions == self._most_readmissions:
             log.warning("Run %s has used its last readmission. A site that leaves now cannot rejoin.", self.name)
 
     def finish(self, holders: list[str], from_sites: list[wire.Sealed]) -> None:
