@@ -106,11 +106,11 @@ class SiteFolder:
     def ledger(self) -> Ledger:
         return Ledger(Journal(self.path / "ledger.sqlite", self._head_folder, load_key(self.path / KEY_FILE)))
 
-    def judge(self, book: LedgerState) -> AdmissionPolicy:
+    def judge(self, ledger_state: LedgerState) -> AdmissionPolicy:
         config = self.config()
-        if unknown := sorted(book.spent().keys() - {*config.data_sets, *config.retired_data_sets}):
+        if unknown := sorted(ledger_state.spent().keys() - {*config.data_sets, *config.retired_data_sets}):
             raise UserError(
                 f"The ledger has spending on the data set {unknown[0]!r}, which {CONFIG_FILE} no longer names. "
                 "A new name would start its budget afresh. Restore the name, or list it in retired_data_sets."
             )
-        return AdmissionPolicy(config, self.trust(), book, self.work)
+        return AdmissionPolicy(config, self.trust(), ledger_state, self.work)

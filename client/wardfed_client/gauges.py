@@ -36,40 +36,42 @@ class Gauges:
 
     def _of_ledger(self) -> Iterator[Metric]:
         try:
-            book = self._folder.ledger.read()
+            ledger_state = self._folder.ledger.read()
         except Unsound:
-            book = None
-        yield ALL.gauge("ledger_sound", "At 0, nothing is sent until the ledger is reconciled.", book is not None)
-        if book:
-            yield from _of_runs(judge := self._folder.judge(book))
-            yield from _of_budget(judge)
+            ledger_state = None
+        yield ALL.gauge(
+            "ledger_sound", "At 0, nothing is sent until the ledger is reconciled.", ledger_state is not None
+        )
+        if ledger_state:
+            yield from _of_runs(policy := self._folder.judge(ledger_state))
+            yield from _of_budget(policy)
 
 
-def _of_runs(judge: AdmissionPolicy) -> Iterator[Metric]:
-    open_runs = [account for account in judge.book.accounts.values() if account.is_open]
-    awaiting = sum(judge.answer(account) == Code.AWAITING_APPROVAL for account in open_runs)
+def _of_runs(policy: AdmissionPolicy) -> Iterator[Metric]:
+    open_runs = [account for account in policy.book.accounts.values() if account.is_open]
+    awaiting = sum(policy.answer(account) == Code.AWAITING_APPROVAL for account in open_runs)
     yield ALL.gauge("open_runs", "Runs that were proposed and have not ended.", len(open_runs))
     yield ALL.gauge("runs_awaiting_approval", "Runs on which a person must decide.", awaiting)
-    yield ALL.gauge("run_progress_ratio", "Of the latest run that it has accepted.", _progress(judge.book))
+    yield ALL.gauge("run_progress_ratio", "Of the latest run that it has accepted.", _progress(policy.book))
 
 
-def _progress(book: LedgerState) -> float:
-    accepted = [account for account in reversed(book.accounts.values()) if account.data_set]
+def _progress(ledger_state: LedgerState) -> float:
+    accepted = [account for account in reversed(ledger_state.accounts.values()) if account.data_set]
     latest = max(accepted, key=lambda account: account.is_running, default=None)
     return latest.last_charge.attempt / latest.proposed.sums if latest and latest.last_charge else 0.0
 
 
-def _of_budget(judge: AdmissionPolicy) -> Iterator[Metric]:
-    book, config = judge.book, judge.config
-    bounded = {name: name not in book.unbounded for name in config.data_sets}
+def _of_budget(policy: AdmissionPolicy) -> Iterator[Metric]:
+    ledger_state, config = policy.book, policy.config
+    bounded = {name: name not in ledger_state.unbounded for name in config.data_sets}
     yield ALL.gauges("patients_bounded", "At 0, a run with a smaller unit has sent sums.", "data_set", bounded)
     for cost in ("epsilon", "delta"):
         budget = ALL.gauges(f"{cost}_budget", "What all runs together may cost.", "data_set", {})
         spent = ALL.gauges(f"{cost}_spent", "A run counts whole from its start.", "data_set", {})
         remaining = ALL.gauges(f"{cost}_remaining", "The budget, less what is spent.", "data_set", {})
         for name, limits in config.data_sets.items():
-            for unit in book.units_of(name, config.policy.units):
-                most, total = getattr(limits, cost), getattr(book.spent_on(name, unit), cost)
+            for unit in ledger_state.units_of(name, config.policy.units):
+                most, total = getattr(limits, cost), getattr(ledger_state.spent_on(name, unit), cost)
                 values = [(budget, most), (spent, total), (remaining, max(0.0, most - total))]
                 if unit == PATIENT and not bounded[name]:  # Any finite figure would read as a bound.
                     values = [(spent, math.inf)]

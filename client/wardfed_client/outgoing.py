@@ -57,9 +57,9 @@ class Outgoing:
     def _record(self, call: Call[Request, Reply], run: str, reply: bytes, code: Code | None) -> None:
         """An answer without content is recorded the first time only, since the aggregator keeps asking."""
         ledger = self._site.folder.ledger
-        with ledger.held() as book:
-            account = book.accounts.get(run)
-            if reply and account and (veto := book.veto(account)):
+        with ledger.held() as ledger_state:
+            account = ledger_state.accounts.get(run)
+            if reply and account and (veto := ledger_state.veto(account)):
                 raise Refusal(veto)
             key = call.message_type, run if account else "", code
             if reply or key not in self._recorded_codes:

@@ -57,10 +57,10 @@ class WorkFolder:
             draft.replace(path)
         return draft.stem
 
-    def sweep(self, book: LedgerState) -> None:
+    def sweep(self, ledger_state: LedgerState) -> None:
         """Deletes what no approval and no running run needs any more. Only while the ledger is held."""
-        runs = {run for run, account in book.accounts.items() if account.is_running}
-        tokens = {approval.cohort for approval in book.live_approvals()}
+        runs = {run for run, account in ledger_state.accounts.items() if account.is_running}
+        tokens = {approval.cohort for approval in ledger_state.live_approvals()}
         folders = [path for path in self._path.glob("*/") if path.name not in runs]
         files = [path for path in self._path.glob("*.cohort") if path.name.partition(".")[0] not in tokens]
         files += filter(_is_abandoned, self._path.glob("*.draft*"))

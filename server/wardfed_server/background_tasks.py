@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _BACKOFF = Backoff(first_seconds=1.0, longest_seconds=600.0)  # Each try adds to the sites' audit logs.
 
 
-class Errands:
+class BackgroundTasks:
     """For one link, on its own thread, so that a slow site holds up nobody else."""
 
     def __init__(self, link: Link, links: SiteLinks, runs: RunStore, deadline: float) -> None:

@@ -17,7 +17,7 @@ from wardfed_proto.v1.control_pb2 import RunStatus
 from wardfed_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from wardfed_proto.v1.transport_pb2_grpc import add_SitesServicer_to_server
 from wardfed_server import metrics
-from wardfed_server.background_tasks import Errands
+from wardfed_server.background_tasks import BackgroundTasks
 from wardfed_server.config import AggregatorConfig
 from wardfed_server.control import Control
 from wardfed_server.gauges import gauges
@@ -47,7 +47,7 @@ class Aggregator:
             raise UserError(f"In {folder}, {objection}. Run `wardfed server init` again, and have its request signed.")
         self.server = server = listen(config.listen, identity, _MOST_CALLS, Gate(membership), config.window_kib)
         self.runs = runs = RunStore(folder / "runs.sqlite")
-        self.links = links = SiteLinks(membership, self._run_errands)
+        self.links = links = SiteLinks(membership, self._run_background_tasks)
         control = Control(runs, membership, links)
         add_SitesServicer_to_server(links, server)
         add_ControlServicer_to_server(control, server)
@@ -63,8 +63,8 @@ class Aggregator:
     def work(self) -> None:
         _work_through(self.runs, self.links, self.config)
 
-    def _run_errands(self, link: Link) -> None:
-        Errands(link, self.links, self.runs, self.config.deadline_seconds).run()
+    def _run_background_tasks(self, link: Link) -> None:
+        BackgroundTasks(link, self.links, self.runs, self.config.deadline_seconds).run()
 
 
 def serve(folder: Path) -> None:

@@ -168,8 +168,8 @@ def test_eight_processes_at_once_cannot_overspend(idle):
     idle.services.configure(FIRST, data_sets={"records": {"epsilon": 5.0, "delta": 1e-4}})
     for idle.run in runs:
         idle.ask(FIRST, calls.PROPOSE, proposal=idle.proposal())
-    with folder.ledger.held() as book:
-        (approval,) = book.decisions.values()
+    with folder.ledger.held() as ledger_state:
+        (approval,) = ledger_state.decisions.values()
         folder.ledger.append(Approved(**approval.model_dump() | {"runs": 8}))
     barrier = FORK.Barrier(len(runs))
     rivals = [FORK.Process(target=reserve, args=(folder.path, run, barrier)) for run in runs]

@@ -266,8 +266,8 @@ def test_no_name_can_make_a_command_hit_another_study(one):
     for one.run in (digest[:12], "icu-mortality"):
         with refused(Code.OVER_BUDGET):
             one.ask(FIRST, calls.PROPOSE, proposal=one.proposal(OTHER))
-    book = one.folder.ledger.read()
-    assert decisions.find_study(book, digest).proposed.run == "run"
+    ledger_state = one.folder.ledger.read()
+    assert decisions.find_study(ledger_state, digest).proposed.run == "run"
     for wanted in (digest[:12], "icu-mortality"):
         with pytest.raises(UserError, match="several studies"):
             decisions.refuse(one.folder, wanted, "withdrawn", "it")

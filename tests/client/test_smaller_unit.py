@@ -146,8 +146,8 @@ def test_without_the_head_the_total_per_beat_must_be_stated_too(site, per_beat):
         with pytest.raises(UserError, match="records, records/beat"):
             said(site, *reconcile, *wrong)
     assert (NO_BOUND in said(site, *reconcile, "--spent", f"records/beat={per_beat},0")) == bool(per_beat)
-    book = site.folder.ledger.read()
-    assert [book.spent_on("records", unit).epsilon for unit in ("patient", "beat")] == [0.5, per_beat]
+    ledger_state = site.folder.ledger.read()
+    assert [ledger_state.spent_on("records", unit).epsilon for unit in ("patient", "beat")] == [0.5, per_beat]
     assert site.folder.ledger.reconcile({"records/beat": Spending()}, "it") is None
 
 

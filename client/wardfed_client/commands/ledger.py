@@ -50,9 +50,11 @@ def budget(
         with site.ledger.held() as reconciled:
             site.work.sweep(reconciled)
         print(_RECONCILED if done else "The ledger is sound, and is unchanged.", file=sys.stderr)
-    book = site.ledger.read()
-    runs = [account for account in book.accounts.values() if account.holds_reservation or account.charges]
-    data_sets = {name: _spending_of(name, config, book, runs) for name in [*config.data_sets, *book.spent()]}
+    ledger_state = site.ledger.read()
+    runs = [account for account in ledger_state.accounts.values() if account.holds_reservation or account.charges]
+    data_sets = {
+        name: _spending_of(name, config, ledger_state, runs) for name in [*config.data_sets, *ledger_state.spent()]
+    }
     if as_json:
         return print_json(data_sets)
     for name, one in data_sets.items():
@@ -81,20 +83,22 @@ def audit(as_json: AsJson = False, folder: Folder = HERE) -> None:
     from wardfed_client.folder import SiteFolder
     from wardfed_client.ledger.state import LedgerState
 
-    count, book = 0, LedgerState()
+    count, ledger_state = 0, LedgerState()
     for entry in SiteFolder(folder).ledger.audit():
-        count, before = entry.number, set(book.unbounded)
-        book.apply(entry.event)
-        words = " ".join([_in_words(entry.event, book), *map(no_bound, sorted(book.unbounded - before))])
+        count, before = entry.number, set(ledger_state.unbounded)
+        ledger_state.apply(entry.event)
+        words = " ".join(
+            [_in_words(entry.event, ledger_state), *map(no_bound, sorted(ledger_state.unbounded - before))]
+        )
         print(entry.model_dump_json(ensure_ascii=True) if as_json else f"{entry.number:>5}  {entry.time}  {words}")
     print(f"All {count:,} entries are signed, in order and complete.", file=sys.stderr)
 
 
-def _spending_of(name: str, config: SiteConfig, book: LedgerState, runs: list[Account]) -> dict[str, Any]:
-    limits, units = config.data_sets.get(name), book.units_of(name, config.policy.units)
-    spent = {unit: book.spent_on(name, unit).model_dump() for unit in units}
+def _spending_of(name: str, config: SiteConfig, ledger_state: LedgerState, runs: list[Account]) -> dict[str, Any]:
+    limits, units = config.data_sets.get(name), ledger_state.units_of(name, config.policy.units)
+    spent = {unit: ledger_state.spent_on(name, unit).model_dump() for unit in units}
     return {
-        "patients_bounded": name not in book.unbounded,
+        "patients_bounded": name not in ledger_state.unbounded,
         "spent": spent.pop(PATIENT),
         "spent_per_smaller_unit": spent,
         "budget": limits.model_dump(include={"epsilon", "delta"}) if limits else None,
@@ -146,7 +150,7 @@ def _stated_total(text: str) -> tuple[str, Spending]:
         raise UserError(f"--spent takes DATA_SET=ε,δ, as in records=3.2,2e-5, not {text!r}.") from None
 
 
-def _in_words(event: Event, book: LedgerState) -> str:
+def _in_words(event: Event, ledger_state: LedgerState) -> str:
     from wardfed_client.ledger import entries
 
     match event:
@@ -169,7 +173,7 @@ def _in_words(event: Event, book: LedgerState) -> str:
         case entries.Refused():
             return f"Study {event.study_digest[:12]} was {event.kind} by {event.by}."
         case entries.Reserved():
-            unit = book.accounts[event.run].proposed.cost.unit
+            unit = ledger_state.accounts[event.run].proposed.cost.unit
             return (
                 f"{event.run}: reserved its cost per {unit} on {event.data_set}{', approved by rule' * event.by_rule}."
             )

@@ -112,9 +112,9 @@ def _study(wanted: str | None, overrides: list[str], site: SiteFolder | None) ->
     from wardfed_client.decisions import find_study, runs_fitting
 
     if site and not overrides and not (wanted and Path(wanted).is_file()):
-        book = site.ledger.read()
-        if wanted is None and book.accounts:
-            return list(book.accounts.values())[-1].study
-        if wanted and runs_fitting(book, wanted):
-            return find_study(book, wanted, shown=True).study
+        ledger_state = site.ledger.read()
+        if wanted is None and ledger_state.accounts:
+            return list(ledger_state.accounts.values())[-1].study
+        if wanted and runs_fitting(ledger_state, wanted):
+            return find_study(ledger_state, wanted, shown=True).study
     return load_study(wanted or "icu-mortality", overrides)

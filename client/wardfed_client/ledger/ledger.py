@@ -19,24 +19,24 @@ class Ledger:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._book, self._tip = LedgerState(), Tip()
+        self._state, self._tip = LedgerState(), Tip()
         self._held: Chain | None = None
 
     @contextmanager
     def held(self) -> Iterator[LedgerState]:
-        """The checked book, which nobody else can change until the block ends."""
+        """The checked state, which nobody else can change until the block ends."""
         with self._lock(), self._journal.chain() as chain:
             self._read_on(chain)
             self._journal.check_against_head(chain)
             self._held = chain
             try:
-                yield self._book
+                yield self._state
             finally:
                 self._held = None
 
     def read(self) -> LedgerState:
-        with self.held() as book:
-            return book
+        with self.held() as ledger_state:
+            return ledger_state
 
     def append(self, event: Event) -> None:
         """Only inside `held`. When it returns, both the entry and the new head are on disk."""
@@ -94,13 +94,13 @@ class Ledger:
                         "from your own records, as in --spent records=3.2,2e-5. The ledger's total counts if higher."
                     ) from None
             self._keep_or_set_aside_chain()
-            event = Reconciled(cause=cause, memory=memory.merged(self._book.memory()), by=by)
+            event = Reconciled(cause=cause, memory=memory.merged(self._state.memory()), by=by)
             with self._journal.chain() as chain:
                 self._write(chain, event)
             return event
 
     def _keep_or_set_aside_chain(self) -> None:
-        self._book, self._tip = LedgerState(), Tip()
+        self._state, self._tip = LedgerState(), Tip()
         try:
             with self._journal.chain() as chain:
                 self._read_on(chain)
@@ -120,19 +120,19 @@ class Ledger:
 
     def _read_on(self, chain: Chain) -> None:
         if self._tip.number and not chain.contains(self._tip):
-            self._book, self._tip = LedgerState(), Tip()
+            self._state, self._tip = LedgerState(), Tip()
         try:
             for entry, tip in chain.after(self._tip):
-                self._book.apply(entry.event)
+                self._state.apply(entry.event)
                 self._tip = tip
         except BaseException as error:
             # What was read before the fault has no signature to vouch for it.
-            self._book, self._tip = LedgerState(), Tip()
+            self._state, self._tip = LedgerState(), Tip()
             if isinstance(error, KeyError):
                 raise Unsound("an entry has been edited") from None
             raise
 
     def _write(self, chain: Chain, event: Event) -> None:
         self._tip = chain.append(self._tip, event)
-        self._book.apply(event)
-        self._journal.write_head(self._tip, self._book.memory())
+        self._state.apply(event)
+        self._journal.write_head(self._tip, self._state.memory())

@@ -140,8 +140,8 @@ class Participation:
             state_digest=view.state_digest.hex(),
             vector_digest=self._workspace.keep_vector(noised),
         )
-        with self._ledger.held() as book:
-            last = book.running(self.run).last_charge
+        with self._ledger.held() as ledger_state:
+            last = ledger_state.running(self.run).last_charge
             if last and last.attempt >= view.attempt:
                 raise Refusal(Code.OUT_OF_ORDER)
             self._ledger.append(charge)

@@ -31,10 +31,10 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
     sites = [split(build_examples(share, study, encoder=encoder), study, holdout_secret) for share in shares]
     pooled, unseen = (Examples.joined(population) for population in zip(*sites, strict=True))
 
-    def row(kind: str, name: str, own: Examples, yardstick: reference_models.Yardstick | None) -> dict[str, Any]:
+    def row(kind: str, name: str, own: Examples, reference: reference_models.ReferenceModel | None) -> dict[str, Any]:
         outputs = None
         if len(unseen):
-            outputs = reference_models.outputs_of(yardstick, task, own, unseen) if yardstick else model.outputs(unseen)
+            outputs = reference_models.outputs_of(reference, task, own, unseen) if reference else model.outputs(unseen)
         return {"kind": kind, "model": name, "patients": len(own.starts()), **_telling_scores(study, outputs, unseen)}
 
     rows = [

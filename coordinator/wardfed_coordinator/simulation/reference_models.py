@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from wardfed.models.inputs import Examples
 from wardfed.tasks.task import Task
 
-Yardstick = Callable[[Task], BaseEstimator]
+ReferenceModel = Callable[[Task], BaseEstimator]
 
 _FOLDS = 3
 _MOST_ROWS = 100_000
@@ -33,7 +33,7 @@ def trees(task: Task) -> BaseEstimator:
     return kind(learning_rate=0.05, max_iter=200, max_depth=4, min_samples_leaf=50, max_features=0.3, random_state=0)
 
 
-def outputs_of(yardstick: Yardstick, task: Task, own: Examples, unseen: Examples) -> NDArray[np.float64] | None:
+def outputs_of(reference: ReferenceModel, task: Task, own: Examples, unseen: Examples) -> NDArray[np.float64] | None:
     """None if there are too few patients to fit it."""
     rows = np.flatnonzero(~np.isnan(own.labels))
     own = own.take(np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]))
@@ -43,7 +43,7 @@ def outputs_of(yardstick: Yardstick, task: Task, own: Examples, unseen: Examples
         labels, outcomes = own.labels, [own.labels == one for one in range(max(2, task.outputs))]
     if min(len(np.unique(own.patients[has])) for has in outcomes) < 2 * _FOLDS:
         return None
-    model = yardstick(task)
+    model = reference(task)
     with threadpool_limits(1):  # The BLAS pools of NumPy and SciPy contend, which can be thirty times slower.
         model.fit(own.summaries, labels, **({"groups": own.patients} if isinstance(model, GridSearchCV) else {}))
     if task.is_numeric:

@@ -36,7 +36,7 @@ class _Seat:
     attempts_lost: int = 0
 
 
-class Attendance:
+class Liveness:
     """It asks absent sites to begin, without waiting for their answers, so that they never hold up a round."""
 
     def __init__(self, caller: Caller, members: Iterable[str], begin: wire.Proposed) -> None:

@@ -12,7 +12,7 @@ from wardfed_proto.flower import ArrayRecord, ConfigRecord, Grid, Message, Metri
 from wardfed_proto.v1 import protocol_pb2 as wire
 from wardfed_server import metrics
 from wardfed_server.rounds.active_run import ActiveRun
-from wardfed_server.rounds.liveness import Attendance
+from wardfed_server.rounds.liveness import Liveness
 from wardfed_server.rounds.recovery import Lineup
 from wardfed_server.transport.caller import Caller, SitesFailed
 
@@ -26,10 +26,10 @@ class RosterChanged(Exception):
 class SecureAggregationStrategy(Strategy):
     """The rounds of one key epoch. It has no model, so Flower's arrays stay empty."""
 
-    def __init__(self, run: ActiveRun, caller: Caller, attendance: Attendance, lineup: Lineup) -> None:
+    def __init__(self, run: ActiveRun, caller: Caller, liveness: Liveness, lineup: Lineup) -> None:
         self._run = run
         self._caller = caller
-        self._attendance = attendance
+        self._liveness = liveness
         self._roster = lineup.roster
         self._attempt, self._position = lineup.attempt, lineup.position
         self._total = EncryptedSum()
@@ -43,10 +43,10 @@ class SecureAggregationStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         if server_round > 1:
-            self._attendance.poll(self._roster, self._run.barred)
-            if not self._attendance.available() <= set(self._roster) <= self._attendance.present():
+            self._liveness.poll(self._roster, self._run.barred)
+            if not self._liveness.available() <= set(self._roster) <= self._liveness.present():
                 raise RosterChanged
-            self._run.note_refusals(self._attendance.refusals())
+            self._run.note_refusals(self._liveness.refusals())
         self._run.begin_attempt(self._attempt, self._roster, self._position)
         self._began = time.monotonic()
         attempt = wire.Attempt(run=self._run.name, number=self._attempt, position=self._position)
@@ -77,12 +77,12 @@ class SecureAggregationStrategy(Strategy):
 
         def note(name: str, opened: wire.Opened) -> None:
             states.add(opened.blinded_state)
-            self._attendance.note_positions(name, self._position, self._attempt)
+            self._liveness.note_positions(name, self._position, self._attempt)
 
         self._caller.take(calls.OPEN, replies, self._roster, note)
         if len(states) != 1:
             raise RunFailed("The sites opened one sum but hold different models. Check that their versions match.")
-        self._attendance.note_whole_round(self._roster)
+        self._liveness.note_whole_round(self._roster)
         log.info("Run %s: %d sites opened sum %d", self._run.name, len(self._roster), self._attempt)
         self._attempt, self._position = self._attempt + 1, self._attempt
         metrics.PHASES.labels("open").observe(time.monotonic() - self._began)
