@@ -214,7 +214,7 @@ def test_refusals_cannot_flood_the_log(running, caplog):
     for call in (calls.OPEN, calls.CONTRIBUTE) * 200:
         with refused(Code.OUT_OF_ORDER):
             running.ask(FIRST, call)
-    assert len(caplog.records) < 110
+    assert 100 <= len(caplog.records) < 110
 
 
 @pytest.mark.parametrize("how", ["removed", "revoked"])

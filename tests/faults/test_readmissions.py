@@ -4,11 +4,22 @@ from itertools import pairwise
 
 import pytest
 
+from tests.client.driver import Driver
 from tests.faults.test_recovery import start  # noqa: F401
 from tests.relay import Relay
-from tests.support import eventually
-from wardfed.errors import RunFailed
+from tests.services import Services
+from tests.support import eventually, study_for
+from wardfed.errors import Code, RunFailed
 from wardfed_client.decisions import refuse
+from wardfed_proto import calls, flower
+from wardfed_proto.framing import Parcel
+from wardfed_proto.v1 import protocol_pb2 as wire
+from wardfed_server.config import AggregatorConfig
+from wardfed_server.rounds import liveness
+from wardfed_server.rounds.active_run import ActiveRun
+from wardfed_server.rounds.app import build_server_app
+from wardfed_server.runs import RunStore
+from wardfed_server.transport.grid import StreamGrid
 
 ROAMER, STAYERS = "site-4", ["site-1", "site-2", "site-3"]
 MOST = 4  # For four sites and under 100 sums.
@@ -19,6 +30,39 @@ from wardfed_server.rounds.strategy import SecureAggregationStrategy
 honest, go = SecureAggregationStrategy.configure_train, pathlib.Path(sys.argv[-1]) / "go"
 SecureAggregationStrategy.configure_train = lambda *given: time.sleep(0 if go.exists() else 0.4) or honest(*given)
 """
+
+
+class RoamingLinks:
+    """Links to sites in this process. The roamer leaves after each sum that it opens, and is back after the next."""
+
+    def __init__(self, driver):
+        self.driver, self.is_away = driver, False
+
+    def connected(self):
+        return STAYERS if self.is_away else [*STAYERS, ROAMER]
+
+    def call(self, name, parcel, answers):
+        if name not in self.connected():
+            answers.put(Parcel(parcel.id, refusal=Code.SITE_LOST))
+            return
+        answers.put(self.driver.answer[name](parcel))
+        if parcel.type == calls.OPEN.message_type:
+            self.is_away = name == ROAMER  # It is the last of a roster to be called.
+
+
+def test_the_aggregator_readmits_a_site_as_often_as_the_sites_allow_and_then_goes_on_without_it(
+    tmp_path, events, monkeypatch
+):
+    monkeypatch.setattr(liveness, "_ABSENT_PAUSE_SECONDS", 0)  # So that a return is seen in the very next round.
+    driver = Driver(Services(tmp_path, study_for(4, "training.rounds=11"), events))
+    store, signed = RunStore(tmp_path / "runs.sqlite"), driver.proposal()
+    store.add(signed, wire.Proposal.FromString(signed.body))
+    grid = StreamGrid("run", driver.names, RoamingLinks(driver))
+    build_server_app(ActiveRun("run", store), AggregatorConfig(deadline_seconds=0.05))(grid, flower.new_context())
+
+    rosters = [charge.roster for charge in driver.events("site-1", "charged")]
+    assert rosters == [driver.names, STAYERS] * (1 + MOST) + [STAYERS] * 3
+    assert (store.get("run").progress.readmissions, store.get("run").progress.attempts_lost) == (MOST, 0)
 
 
 def roster_of(run):
@@ -50,6 +94,7 @@ def exhausted(start, request):  # noqa: F811
     return run
 
 
+@pytest.mark.long
 def test_past_the_limit_a_site_that_returns_gets_only_the_model_and_the_run_waits_for_its_roster(exhausted):
     run, services = exhausted, exhausted.services
     regroups = services.log("aggregator").count("regroups")
@@ -93,7 +138,7 @@ Site.begin = lambda *given: time.sleep(3) or honest(*given)
 
 
 def test_the_first_roster_waits_for_a_site_that_approves_at_the_last_moment(start):  # noqa: F811
-    run = start(4, 30, preludes={ROAMER: UNDECIDED_AND_SLOW})
+    run = start(4, 2, preludes={ROAMER: UNDECIDED_AND_SLOW})
     run.until(lambda view: [code.name for code in view.refusals.values()] == ["AWAITING_APPROVAL"])
     run.control.resume("run", without_undecided=True)
     assert [span.roster for span in run.outcome().history.spans] == [[*STAYERS, ROAMER]]

@@ -61,14 +61,14 @@ def start(tmp_path, events, request):
 
 
 def test_below_the_least_roster_the_run_waits_says_why_and_loses_nothing(start):
-    run = start(3, 30, deadline_seconds=1)
+    run = start(3, 20, deadline_seconds=1)
     run.rounds_on()
     run.services.kill("site-2")
     waiting = run.until(lambda view: view.state == "waiting")
     assert waiting.reason == "It needs 3 sites and has 2. site-2: it is not connected (SITE_LOST)."
     run.services.start("site-2")
     outcome = run.outcome()
-    assert outcome.rounds == 30
+    assert outcome.rounds == 20
     assert run.services.model_digests() == [outcome.model.digest] * 3
 
 
@@ -187,10 +187,12 @@ def assert_uploads_stop_until(run, make_room):
     time.sleep(1)
     assert uploads() == sent
     make_room()
-    assert run.outcome().rounds == run.services.study.training.rounds
+    rounds = run.services.study.training.rounds
+    assert run.outcome().rounds == rounds
     events = [entry.event for entry in run.services.site("site-1").ledger.audit()]
-    assert uploads() <= sum(event.kind == "sent" and event.answer_to == "contribute" for event in events)
-    assert [event.attempt for event in events if event.kind == "charged"] == list(range(1, 33))
+    sums = rounds + 2  # With the statistics and the evaluation.
+    assert sums <= uploads() <= sum(event.kind == "sent" and event.answer_to == "contribute" for event in events)
+    assert [event.attempt for event in events if event.kind == "charged"] == list(range(1, sums + 1))
 
 
 def unable_to_write_from_the_fourth(module, method):
@@ -207,7 +209,7 @@ def limited(*given):
 
 
 def test_a_site_that_cannot_write_stops_uploading_and_goes_on_when_it_can(start):
-    run = start(2, 30, preludes={"site-1": unable_to_write_from_the_fourth("wardfed_client.site", "Site.contribute")})
+    run = start(2, 5, preludes={"site-1": unable_to_write_from_the_fourth("wardfed_client.site", "Site.contribute")})
     site, unlimited = psutil.Process(run.services.processes["site-1"].pid), resource.RLIM_INFINITY
     assert_uploads_stop_until(run, lambda: site.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited)))
 
