@@ -12,6 +12,7 @@ from wardfed_proto.v1 import protocol_pb2 as wire
 
 
 def build_client_app(site: Site) -> ClientApp:
+    """Returns the Flower app that answers the aggregator's calls for `site`. Every answer goes through `Outgoing`."""
     app, outgoing, folder = ClientApp(), Outgoing(site), site.folder
 
     def answers(call: Call[Request, Reply]) -> Callable[[Callable[[Request], Reply]], None]:

@@ -29,6 +29,8 @@ _HEAD_VARIABLE = "WARDFED_SITE_LEDGER_HEAD"
 
 
 class TrustedMembers(Settings):
+    """The file `trusted.toml`, with the fingerprint of each key that the hospital's staff have accepted."""
+
     format_version: Literal[1] = 1
     fingerprints: dict[MemberName, Fingerprint] = Field(default={})  # This site's included.
 
@@ -40,6 +42,7 @@ class TrustedMembers(Settings):
 
 
 def head_folder_of(path: Path, config: SiteConfig) -> Path:
+    """Returns the folder of the ledger's head for the site at `path`, and refuses one that lies inside it."""
     head_folder = (path / config.ledger_head).resolve()
     if head_folder.is_relative_to(path.resolve()):
         raise UserError(
@@ -50,7 +53,7 @@ def head_folder_of(path: Path, config: SiteConfig) -> Path:
 
 
 class SiteFolder:
-    """Its methods read their files each time, so that a change needs no restart."""
+    """A site's files. Its methods read them each time, so that a change needs no restart."""
 
     def __init__(self, path: Path, environment: Mapping[str, str] = os.environ) -> None:
         if not (path / CONFIG_FILE).exists():
@@ -64,6 +67,7 @@ class SiteFolder:
         self._trust: tuple[list[bytes | None], Trust] | None = None
 
     def config(self) -> SiteConfig:
+        """Returns the checked settings, from `site.toml` and any WARDFED_SITE_ variables."""
         if _HEAD_VARIABLE in map(str.upper, self._environment):
             raise UserError(
                 f"Unset {_HEAD_VARIABLE}. Every command must find the same head, so only {CONFIG_FILE} names it."
@@ -74,20 +78,26 @@ class SiteFolder:
         return config
 
     def identity(self) -> Identity:
+        """Returns the site's key and certificate."""
         return Identity.load(self.path, Role.SITE)
 
     def holdout_key(self, run: str) -> Path:
-        """It outlives the run, so that the hospital can judge the model on the same patients."""
+        """Returns the path of the key that chooses a run's held-out patients.
+
+        It outlives the run, so that the hospital can judge the model on the same patients.
+        """
         return self.path / "holdout" / f"{run}.key"
 
     def install_members(self, path: Path) -> MemberList:
+        """Checks and installs the member list at `path`, with the site's own certificate, and returns it."""
         return install_members(self.path, path, self._head_folder)
 
     def members(self) -> MemberList | None:
+        """Returns the installed member list, or None if there is none yet."""
         return kept_members(self.path, self._head_folder)
 
     def trust(self) -> Trust:
-        """Asked for in every round, so the files are parsed only when they have changed."""
+        """Returns whom the site trusts. Every round asks, so the files are parsed only when they have changed."""
         folders = self.path, self._head_folder
         paths = self.trusted_path, self.path / INSTALLED_MEMBERS, *(folder / REVOCATIONS_FILE for folder in folders)
         contents = [read_limited(path, MOST_SETTINGS_BYTES) if path.exists() else None for path in paths]
@@ -104,9 +114,11 @@ class SiteFolder:
 
     @cached_property
     def ledger(self) -> Ledger:
+        """The site's ledger, which is for one thread at a time."""
         return Ledger(Journal(self.path / "ledger.sqlite", self._head_folder, load_key(self.path / KEY_FILE)))
 
     def judge(self, ledger_state: LedgerState) -> AdmissionPolicy:
+        """Returns the admission policy under the present settings and trust, and this state of the ledger."""
         config = self.config()
         if unknown := sorted(ledger_state.spent().keys() - {*config.data_sets, *config.retired_data_sets}):
             raise UserError(

@@ -19,6 +19,8 @@ from wardfed_proto.monitoring import certificate_expiry
 
 
 class Gauges:
+    """Reads the gauges of the site at `path` whenever it is called. The service keeps `connected` up to date."""
+
     def __init__(self, path: Path) -> None:
         self.connected = False
         self._folder = SiteFolder(path)  # Its own, since a ledger is for one thread at a time.

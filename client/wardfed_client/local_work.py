@@ -15,6 +15,8 @@ from wardfed_client.records.encoders import install_encoder, installed_encoder
 
 
 class LocalModel:
+    """A finished model, the data set to use it on, and the run that held patients out of that, if it is known."""
+
     def __init__(self, site: SiteFolder, wanted: str, data_set: str | None) -> None:
         """`wanted` is a run's name, or a model folder."""
         folder = (site.models / wanted if (site.models / wanted).is_dir() else Path(wanted)).resolve()
@@ -28,7 +30,7 @@ class LocalModel:
         self.run = run if is_own and trained_on in (None, self._data_set) and site.holdout_key(run).exists() else None
 
     def populations(self, encoder: str | None) -> tuple[Examples, Examples]:
-        """The patients who may be trained on, and those whom the run held out here, if that is known."""
+        """Returns the patients who may be trained on, and those whom the run held out here, if that is known."""
         site, study, source = self._site, self.model.study, self._site.config().data_sets[self._data_set]
         install_encoder(site.path, study, source, encoder)
         cohort = Records(site.path, source).cohort(study, installed_encoder(site.path, study, source))
@@ -42,6 +44,7 @@ class LocalModel:
 def held_out_split(
     folder: Path, wanted: str, data_set: str | None, encoder: str | None
 ) -> tuple[TrainedModel, Examples, Examples]:
+    """Returns the `wanted` model, with the site's training and held-out examples. It raises if none is held out."""
     local = LocalModel(SiteFolder(folder), wanted, data_set)
     if not local.model.study.evaluates:
         raise UserError(f"{local.model.study.name} held no patient out, so any figure here would flatter its model.")

@@ -25,6 +25,8 @@ _WARNINGS_PER_SECOND, _WARNINGS_IN_A_BURST = 0.1, 100
 
 
 class Outgoing:
+    """Answers a site's calls within a rate limit, and records each answer in the ledger before it leaves."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._rate = RateLimit(ANSWERS_PER_SECOND, ANSWERS_IN_A_BURST)
@@ -33,6 +35,7 @@ class Outgoing:
         self._last_complaint = ("", "")
 
     def answer(self, call: Call[Request, Reply], handler: Callable[[Request], Reply], body: bytes) -> bytes | Code:
+        """Runs `handler` on the request in `body`, and returns the serialised reply, or the code for any failure."""
         run = ""
         try:
             if call not in _OF_A_ROUND and not self._rate.has_room():

@@ -16,7 +16,10 @@ class Allowance:
         self.seconds, self._is_fixed_work, self._began = seconds, is_fixed_work, monotonic()
 
     def wait(self) -> None:
-        """On a machine too busy for it, it is doubled as often as need be. Fixed work just runs over."""
+        """Sleeps until the allowance is over.
+
+        If the work has outlasted it, it is doubled as often as need be. Fixed work just runs over.
+        """
         elapsed = monotonic() - self._began
         due = self.seconds if self._is_fixed_work else doubled_to(elapsed, self.seconds)
         sleep(max(0.0, due - elapsed))
@@ -26,7 +29,7 @@ class Allowance:
 
 @contextmanager
 def taking(seconds: float, *, is_fixed_work: bool = False) -> Iterator[Allowance]:
-    """The block lasts its allowance, even if it fails."""
+    """Makes the block last an allowance of so many `seconds`, even if it fails."""
     allowance = Allowance(seconds, is_fixed_work=is_fixed_work)
     try:
         yield allowance
@@ -35,4 +38,5 @@ def taking(seconds: float, *, is_fixed_work: bool = False) -> Iterator[Allowance
 
 
 def doubled_to(needed: float, least: float) -> float:
+    """Returns `least`, doubled as few times as it takes to reach `needed`."""
     return math.ldexp(least, math.ceil(math.log2(max(1.0, needed / least))))

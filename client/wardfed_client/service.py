@@ -23,6 +23,7 @@ _METRICS_PORT = 9465
 
 
 def serve(path: Path) -> None:
+    """Runs the site whose folder is `path`, answering the aggregator until the process is stopped."""
     folder = SiteFolder(path)
     with only_service(folder.path) as announce:
         site, config, gauges = start_site(folder), folder.config(), Gauges(path)
@@ -40,7 +41,10 @@ def serve(path: Path) -> None:
 
 
 def start_site(folder: SiteFolder) -> Site:
-    """A mistake in the folder stops the start. An unsound ledger does not, so that the coordinator hears of it."""
+    """Checks the folder, and returns the site, ready for calls.
+
+    A mistake in the folder stops the start. An unsound ledger does not, so that the coordinator hears of it.
+    """
     folder.identity()
     folder.trust()
     site = Site(folder)
@@ -53,4 +57,5 @@ def start_site(folder: SiteFolder) -> Site:
 
 
 def answerer(site: Site) -> Callable[[Parcel], Parcel]:
+    """Returns the function that answers one call to `site`, whichever transport brought it."""
     return answering_with(build_client_app(site), site.folder.identity().name)

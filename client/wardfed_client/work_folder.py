@@ -21,28 +21,39 @@ _DELETING_SECONDS = 0.05
 
 
 class WorkFolder:
+    """Names, stores and deletes the patient data that approvals and runs need."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def of_run(self, run: str) -> Path:
+        """Returns the path of one run's folder."""
         return self._path / run
 
     def make(self) -> None:
+        """Creates the folder, for its owner only, with a tag that asks backups to skip it."""
         make_private_folder(self._path)
         if not (tag := self._path / "CACHEDIR.TAG").exists():
             replace_file(tag, _NO_BACKUP_TAG)
 
     def approved_cohort(self, token: str, data_set: DataSet) -> Path:
-        """Its name covers the settings that withhold notes, so that changing them ends the approval."""
+        """Returns the path of the cohort of the approval with this `token`.
+
+        Its name covers the settings that withhold notes, so that changing them ends the approval.
+        """
         withheld = digest_of(data_set.model_dump_json(include={"notes", "screen"})).hex()[:16]
         return self._path / f"{token}.{withheld}.cohort"
 
     def has_cohort(self, approval: Approved, data_set: DataSet) -> bool:
+        """Says whether an approval's cohort is still there. An approval from version 1 needs none."""
         return approval.cohort is None or self.approved_cohort(approval.cohort, data_set).exists()
 
     @contextmanager
     def drafting(self, content: bytes) -> Iterator[Path]:
-        """A cohort is written before the ledger is locked, or the service's replies would wait on its size."""
+        """Writes `content` to a draft and gives its path. The draft is deleted unless the block keeps it.
+
+        A cohort is written before the ledger is locked, or the service's replies would wait on its size.
+        """
         self.make()
         draft = self._path / f"{secrets.token_hex(16)}.draft"
         try:
@@ -52,13 +63,13 @@ class WorkFolder:
             draft.unlink(missing_ok=True)
 
     def keep_approved(self, draft: Path, data_set: DataSet) -> str:
-        """Only while the ledger is held. Returns the token for the approval."""
+        """Keeps a draft as an approval's cohort, and returns the approval's token. The ledger must be held."""
         with writing_to(path := self.approved_cohort(draft.stem, data_set)):
             draft.replace(path)
         return draft.stem
 
     def sweep(self, ledger_state: LedgerState) -> None:
-        """Deletes what no approval and no running run needs any more. Only while the ledger is held."""
+        """Deletes what no approval and no running run needs any more. The ledger must be held."""
         runs = {run for run, account in ledger_state.accounts.items() if account.is_running}
         tokens = {approval.cohort for approval in ledger_state.live_approvals()}
         folders = [path for path in self._path.glob("*/") if path.name not in runs]
@@ -72,7 +83,7 @@ class WorkFolder:
 
 
 def _is_abandoned(draft: Path) -> bool:
-    """By a command that was killed."""
+    """Says whether a draft is so old that the command which wrote it must have been killed."""
     with suppress(FileNotFoundError):
         return time.time() - draft.stat().st_mtime > _LONGEST_DRAFTING_SECONDS
     return False

@@ -30,6 +30,8 @@ PROPOSAL_TOPIC = b"proposal"
 
 @dataclass(frozen=True)
 class Call(Generic[Request, Reply]):
+    """One kind of call to a site: its Flower message type, the protobuf types of its bodies, and a reply's limit."""
+
     message_type: str
     request: type[Request]
     reply: type[Reply]
@@ -37,6 +39,7 @@ class Call(Generic[Request, Reply]):
 
     @property
     def name(self) -> str:
+        """The message type without its category, as the audit log shows it."""
         return self.message_type.partition(".")[2]
 
 
@@ -60,6 +63,7 @@ BY_MESSAGE_TYPE: dict[str, Call[Any, Any]] = {
 
 
 def parse(kind: type[Reply], body: bytes) -> Reply:
+    """Returns `body` as a protobuf message of this `kind`, and refuses one that is malformed."""
     try:
         return kind.FromString(body)
     except DecodeError:
@@ -67,8 +71,10 @@ def parse(kind: type[Reply], body: bytes) -> Reply:
 
 
 def signed_to_wire(signed: Signed) -> wire.Signed:
+    """Converts a signed statement to its protobuf form."""
     return wire.Signed(certificate=signed.certificate, body=signed.body, signature=signed.signature)
 
 
 def signed_from_wire(signed: wire.Signed) -> Signed:
+    """Converts a signed statement from its protobuf form, without checking the signature."""
     return Signed(signed.certificate, signed.body, signed.signature)

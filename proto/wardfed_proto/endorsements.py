@@ -28,7 +28,7 @@ _ROOM_BYTES = 256
 
 @dataclass(frozen=True)
 class Endorsements:
-    """One member's side of all this, for one run."""
+    """Makes and checks one member's endorsements of a run's shared states and of its result."""
 
     study: Study
     run: str
@@ -36,14 +36,17 @@ class Endorsements:
     trust: Trust
 
     def of_state(self, checkpoint: Checkpoint, recipient: Member, with_content: bool) -> wire.Sealed:
+        """Signs the checkpoint's digest and seals it to `recipient`, with the checkpoint itself if asked."""
         return self._sealed("state", checkpoint.digest, checkpoint.to_bytes() if with_content else b"", recipient)
 
     def of_result(self, digest: bytes, history: History, weights: bytes, recipient: Member) -> wire.Sealed:
+        """Signs a result's digest and history, and seals them to `recipient` with `weights`, which may be empty."""
         statement = wire.ModelStatement(model_digest=digest, history=history.to_bytes())
         shortfall = public_length(weights) - len(weights) if weights else 0
         return self._sealed("model", statement.SerializeToString(), weights, recipient, shortfall)
 
     def state_in(self, parts: Iterable[wire.Sealed]) -> Checkpoint:
+        """Returns the checkpoint that more sites have signed than may collude, or refuses the `parts`."""
         for digest, content, _ in self._agreed("state", parts):
             with suppress(ValueError):
                 if (checkpoint := Checkpoint.from_bytes(content)).digest == digest:
@@ -51,6 +54,10 @@ class Endorsements:
         raise Refusal(Code.UNTRUSTED_SIGNER)
 
     def result_in(self, parts: Iterable[wire.Sealed], plan: Plan) -> tuple[Result, History, Mapping[str, Signed]]:
+        """Returns the result that more sites have signed than may collude, its history, and the signatures by site.
+
+        It refuses `parts` that hold no such result.
+        """
         for body, weights, signatures in self._agreed("model", parts):
             with suppress(ValueError):
                 statement, model = (
@@ -62,6 +69,7 @@ class Endorsements:
         raise Refusal(Code.UNTRUSTED_SIGNER)
 
     def topic(self, kind: str) -> bytes:
+        """Returns what ties a signature to this study and run, and to its `kind`: "state" or "model"."""
         return digest_of("endorsement", kind, self.study.digest, self.run)
 
     def _sealed(self, kind: str, body: bytes, content: bytes, recipient: Member, shortfall: int = 0) -> wire.Sealed:
@@ -74,7 +82,7 @@ class Endorsements:
         return wire.Sealed(content=seal(endorsement.SerializeToString(), recipient.public_key, topic))
 
     def _agreed(self, kind: str, parts: Iterable[wire.Sealed]) -> Iterator[tuple[bytes, bytes, dict[str, Signed]]]:
-        """Each statement that came with content and has an honest signer, with that content and its signatures.
+        """Yields each statement that came with content and has an honest signer, with the content and signatures.
 
         A part that does not check out is passed over, so that one site cannot spoil the others' word.
         """

@@ -32,6 +32,7 @@ _KEEPALIVE = [
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    """Splits HOST:PORT, and takes the brackets off an IPv6 host. Raises ValueError for anything else."""
     host, _, port = address.rpartition(":")
     if not (re.fullmatch(r"[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]", host) and port.isdecimal() and 0 < int(port) < 2**16):
         raise ValueError("an address is HOST:PORT, with a port from 1 to 65535")
@@ -47,7 +48,10 @@ Address = Annotated[str, AfterValidator(_checked)]
 
 
 def dial(address: str, identity: Identity, proxy: str | None = None) -> grpc.Channel:
-    """Without `proxy`, gRPC takes an HTTP CONNECT proxy from the usual environment variables."""
+    """Returns a channel to `address` with mutual TLS, which connects when it is first used.
+
+    Without `proxy`, gRPC takes an HTTP CONNECT proxy from the usual environment variables.
+    """
     credentials = grpc.ssl_channel_credentials(identity.authority_pem, identity.key_pem, identity.certificate_pem)
     options = [
         *_KEEPALIVE,
@@ -62,6 +66,10 @@ def dial(address: str, identity: Identity, proxy: str | None = None) -> grpc.Cha
 def listen(
     address: str, identity: Identity, most_calls: int, gate: grpc.ServerInterceptor, window_kib: int
 ) -> grpc.Server:
+    """Returns a server with mutual TLS that is bound to `address`, and has not been started.
+
+    Every call passes through `gate`. `window_kib` limits how much of a stream is taken in ahead of its reader.
+    """
     # Left to itself, gRPC takes in megabytes of each stream ahead of the reader.
     window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024 * window_kib)]
     options = [*_KEEPALIVE, *window, ("grpc.http2.min_ping_interval_without_data_ms", 500), OWN_PORT]
@@ -78,6 +86,7 @@ def listen(
 
 @contextmanager
 def binding(address: str) -> Iterator[None]:
+    """Turns gRPC's failure to bind `address` inside the block into an error that names the fix."""
     try:
         yield
     except RuntimeError:
@@ -93,6 +102,7 @@ def remote_text(text: str | None) -> str:
 
 
 def is_loopback(address: str) -> bool:
+    """Says whether HOST:PORT names this machine's loopback interface. No name is looked up."""
     host, _ = host_and_port(address)
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
@@ -100,6 +110,7 @@ def is_loopback(address: str) -> bool:
 
 
 def version_mismatch(callers: object, callee: str) -> str:
+    """Returns the message for a caller whose protocol version, `callers`, is not that of the `callee`."""
     return (
         f"the {callee} speaks protocol version {PROTOCOL_VERSION} and the caller version {callers}. "
         "Install the same wardfed release on both"

@@ -17,6 +17,8 @@ class FramingError(Exception):
 
 @dataclass(frozen=True)
 class Parcel:
+    """A call or its answer, as it travels between the aggregator and a site. An answer has the id of its call."""
+
     id: int = 0
     type: str = ""
     body: bytes = b""
@@ -26,11 +28,14 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Expected:
+    """How large a parcel may be, and whether its reader takes it in parts."""
+
     most_bytes: int = MOST_MESSAGE_BYTES
     item_bytes: int = 0  # If the body is a list of items of this size, it is handed on in parts as it comes.
 
 
 def to_frames(parcel: Parcel) -> Iterator[Frame]:
+    """Yields a parcel as frames. The first also carries its id, type, refusal and size."""
     body = parcel.body
     yield Frame(id=parcel.id, type=parcel.type, refusal=parcel.refusal or 0, size=len(body), chunk=body[:CHUNK_BYTES])
     for start in range(CHUNK_BYTES, len(body), CHUNK_BYTES):
@@ -40,6 +45,10 @@ def to_frames(parcel: Parcel) -> Iterator[Frame]:
 def from_frames(
     frames: Iterable[Frame], expected_of: Callable[[int], Expected] = lambda parcel_id: Expected()
 ) -> Iterator[Parcel]:
+    """Yields the parcels in a stream of frames, and raises FramingError at the first that breaks the rules.
+
+    `expected_of` gives the limits for a parcel's id. They are checked before the rest of its body is read.
+    """
     stream = iter(frames)
     for header in stream:
         expected = expected_of(header.id)

@@ -25,6 +25,8 @@ class _Servicer(HealthServicer):
 
 
 class Health:
+    """A service's health, which is served at `address` if there is one."""
+
     def __init__(self, address: str | None) -> None:
         self._servicer = _Servicer()
         if address:
@@ -38,13 +40,16 @@ class Health:
             self._server.start()
 
     def add_to(self, server: grpc.Server) -> None:
+        """Serves the same statuses on another server too."""
         add_HealthServicer_to_server(self._servicer, server)
 
     def set(self, service: str, serving: bool) -> None:
+        """Sets what a probe of the named `service` is told."""
         self._servicer.set(service, HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING)
 
 
 def probe(address: str | None, service: str = "") -> None:
+    """Asks the health port at `address` about a service, and raises RunFailed unless it is up."""
     if address is None:
         raise UserError('No health port is set. Add health = "127.0.0.1:PORT" to the settings, and restart.')
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:

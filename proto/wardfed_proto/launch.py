@@ -12,6 +12,7 @@ from wardfed_proto.logs import start_logging
 
 
 def run_service(serve: Callable[[Path], None], folder: Path) -> NoReturn:
+    """Runs `serve` on its folder with logging set up, and then ends the process. SIGTERM gives the status 0."""
     status = 1
     try:
         with clean_exit():

@@ -15,6 +15,7 @@ _subject: ContextVar[dict[str, str | int]] = ContextVar("subject")
 
 
 def start_logging() -> None:
+    """Sends the log to stderr, as text on a terminal and as JSON otherwise, unless WARDFED_LOG_FORMAT chooses."""
     formatters = {"json": _JsonLines(), "text": logging.Formatter("%(asctime)s %(levelname)s %(message)s")}
     wanted = os.environ.get("WARDFED_LOG_FORMAT", "").strip().lower() or ("text" if sys.stderr.isatty() else "json")
     if wanted not in formatters:
@@ -36,6 +37,7 @@ def about(**fields: str | int) -> Iterator[None]:
 
 
 def note(**fields: str | int) -> None:
+    """Adds fields to the enclosing `about` block. Outside one, it does nothing."""
     _subject.get({}).update(fields)
 
 

@@ -39,20 +39,24 @@ class Metrics:
         build.info({"version": version("wardfed"), "protocol": str(PROTOCOL_VERSION)})
 
     def counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
+        """Registers a counter. A keyword names its label, and gives that label's values."""
         return _with_series(Counter(name, meaning, list(labels), self._prefix, registry=self.registry), labels)
 
     def phases(self, meaning: str, *phases: str) -> Histogram:
+        """Registers the histogram of the seconds spent in each of these phases."""
         seconds = Histogram("phase_seconds", meaning, ["phase"], self._prefix, registry=self.registry, buckets=_BUCKETS)
         return _with_series(seconds, {"phase": phases})
 
     def gauge(self, name: str, meaning: str, value: float) -> Metric:
+        """Returns a gauge with one value, for a single scrape."""
         return GaugeMetricFamily(f"{self._prefix}_{name}", meaning, value)
 
     def gauges(self, name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+        """Returns a gauge with one sample for each value of `label`, for a single scrape."""
         return _gauges(f"{self._prefix}_{name}", meaning, label, values)
 
     def serve(self, address: str | None, usual_port: int, gauges: Callable[[], Iterable[Metric]]) -> str:
-        """`gauges` is called for each scrape, on a thread of its own. Returns the address."""
+        """Serves the metrics over HTTP, and returns the address. Each scrape calls `gauges` on its own thread."""
         self.registry.register(_AtEachScrape(gauges))
         return self._listen(address, usual_port)
 
@@ -70,6 +74,7 @@ class Metrics:
 
 
 def certificate_expiry(identity: Identity) -> Metric:
+    """Returns the gauge of when the member's own certificate and the authority's expire."""
     certificates = {"own": identity.certificate, "authority": identity.authority}
     expiry = {name: certificate.not_valid_after_utc.timestamp() for name, certificate in certificates.items()}
     return _gauges("wardfed_certificate_expiry_timestamp_seconds", "When it expires.", "certificate", expiry)

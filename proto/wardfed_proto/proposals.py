@@ -5,6 +5,7 @@ from wardfed_proto.v1 import protocol_pb2 as wire
 
 
 def proposal_of(plan: Plan, run: str) -> wire.Proposal:
+    """Returns the proposal to carry out `plan` as the named run, with all that the aggregator needs to know of it."""
     study = plan.study
     return wire.Proposal(
         run=run,

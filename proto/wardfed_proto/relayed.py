@@ -21,6 +21,7 @@ _CALL_TOPIC = b"relayed call"
 
 
 def signed_call(aggregator: Identity, ticket: bytes, parcel: Parcel) -> Signed:
+    """Signs a call for a SuperNode to relay. `ticket` is from the site's last answer, and prevents a replay."""
     call = RelayedCall(
         protocol_version=PROTOCOL_VERSION,
         ticket=ticket,
@@ -32,16 +33,19 @@ def signed_call(aggregator: Identity, ticket: bytes, parcel: Parcel) -> Signed:
 
 
 def checked_call(call: Signed, trust: Trust) -> RelayedCall:
+    """Returns a relayed call's contents, and refuses it unless an aggregator of the consortium has signed it."""
     _check(call, _CALL_TOPIC, Role.AGGREGATOR, trust.authority, trust.revoked)
     return parse(RelayedCall, call.body)
 
 
 def signed_answer(site: Identity, call: Signed, ticket: bytes, parcel: Parcel) -> Signed:
+    """Signs a site's answer to this very `call`. `ticket` is what the next call must carry."""
     answer = RelayedAnswer(ticket=ticket, refusal=parcel.refusal or 0, body=parcel.body)
     return signed_to_wire(sign(site, _answer_topic(call), answer.SerializeToString()))
 
 
 def checked_answer(answer: Signed, call: Signed, authority: x509.Certificate) -> tuple[x509.Certificate, RelayedAnswer]:
+    """Returns a relayed answer's signer and contents, and refuses it unless a site has signed it for this `call`."""
     return _check(answer, _answer_topic(call), Role.SITE, authority), parse(RelayedAnswer, answer.body)
 
 
@@ -52,7 +56,7 @@ def _answer_topic(call: Signed) -> bytes:
 def _check(
     signed: Signed, topic: bytes, role: Role, authority: x509.Certificate, revoked: Collection[str] = ()
 ) -> x509.Certificate:
-    """On the authority's word alone, as TLS would. It admits a message, and makes nobody a trusted peer."""
+    """Checks a signature on the authority's word alone, as TLS would. That makes nobody a trusted peer."""
     try:
         claimed = Member.of(certificate := x509.load_der_x509_certificate(signed.certificate))
     except CERTIFICATE_ERRORS:

@@ -6,10 +6,11 @@ _STATES = {number: name.lower() for name, number in RunStatus.State.items()}
 
 
 def state_of(status: RunStatus) -> str:
+    """Returns a run's state as a word in lower case, which is "paused" for any run that is paused."""
     return "paused" if status.paused else _STATES.get(status.state, "unknown")
 
 
 def round_of(status: RunStatus) -> int:
-    """The one in hand, or the last. A lost round keeps its number, and a one-off release has none."""
+    """Returns the round in hand, or else the last. A lost round keeps its number, and a one-off release has none."""
     attempt = status.progress.attempt
     return attempt - sum(number <= attempt for number in status.one_offs)

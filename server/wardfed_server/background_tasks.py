@@ -24,7 +24,7 @@ _BACKOFF = Backoff(first_seconds=1.0, longest_seconds=600.0)  # Each try adds to
 
 
 class BackgroundTasks:
-    """For one link, on its own thread, so that a slow site holds up nobody else."""
+    """Asks one site for its decisions, and closes its ended runs, on a thread that holds up no other site."""
 
     def __init__(self, link: Link, links: SiteLinks, runs: RunStore, deadline: float) -> None:
         self._link = link
@@ -36,6 +36,7 @@ class BackgroundTasks:
         self._retries: dict[str, tuple[float, float]] = {}  # By run: the next pause, and when a try is due.
 
     def run(self) -> None:
+        """Goes through the site's runs again and again, until its link ends."""
         while not self._link.ending:
             for status in self._runs.all():
                 site = status.sites.get(self._link.name)

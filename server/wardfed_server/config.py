@@ -13,6 +13,8 @@ CONFIG_FILE = "aggregator.toml"
 
 
 class AggregatorConfig(Settings):
+    """The aggregator's addresses, how long it waits for a site, and how much of a stream it reads ahead."""
+
     format_version: Literal[1] = 1
     listen: Address = "127.0.0.1:7443"
     metrics: Address | None = None
@@ -23,4 +25,5 @@ class AggregatorConfig(Settings):
 
     @classmethod
     def at(cls, folder: Path) -> Self:
+        """Returns the settings in `folder`, as any WARDFED_SERVER_ variables override them."""
         return cls.from_file_and_environment(folder / CONFIG_FILE, "WARDFED_SERVER_", os.environ)

@@ -24,23 +24,31 @@ from wardfed_server.transport.membership import Membership
 
 
 class Control(ControlServicer):
+    """Serves the coordinator's calls. It only stores what was asked, and the aggregator's own loop acts on that."""
+
     def __init__(self, runs: RunStore, membership: Membership, links: SiteLinks) -> None:
         self._runs = runs
         self._membership = membership
         self._links = links
 
     def StartRun(self, request: wire.Signed, context: grpc.ServicerContext) -> RunStatus:
-        """The signature is for the sites to check: they do not take the aggregator's word for it."""
+        """Stores a proposal as a new run, and returns its status.
+
+        The signature is for the sites to check: they do not take the aggregator's word for it.
+        """
         with _explaining(context):
             return self._runs.add(request, _checked_proposal(request.body))
 
     def WatchRun(self, request: wire.RunName, context: grpc.ServicerContext) -> Iterator[RunStatus]:
+        """Yields a run's status now and after each change, until it ends."""
         yield from self._runs.watch(self._find(request.run, context).run, context.is_active)
 
     def ListRuns(self, request: wire.Nothing, context: grpc.ServicerContext) -> Iterator[RunStatus]:
+        """Yields every run's status, the oldest first."""
         yield from self._runs.all()
 
     def PauseRun(self, request: wire.RunName, context: grpc.ServicerContext) -> RunStatus:
+        """Holds a run back until it is resumed, and returns its status."""
         with self._steering(request.run, context) as status:
             status.paused = True
             if status.state > RunStatus.QUEUED:
@@ -48,6 +56,7 @@ class Control(ControlServicer):
         return status
 
     def ResumeRun(self, request: Resume, context: grpc.ServicerContext) -> RunStatus:
+        """Lets a run go on, if asked without the sites that have not decided, and returns its status."""
         with self._steering(request.run, context) as status:
             status.paused = False
             status.without_undecided |= request.without_undecided
@@ -56,24 +65,27 @@ class Control(ControlServicer):
         return status
 
     def CancelRun(self, request: wire.RunName, context: grpc.ServicerContext) -> RunStatus:
+        """Ends a run for good, and returns its status. Cancelling it again changes nothing."""
         if (status := self._find(request.run, context)).state != RunStatus.CANCELLED:
             with self._steering(request.run, context) as status:
                 status.state, status.reason = RunStatus.CANCELLED, ""
         return status
 
     def FetchResults(self, request: wire.RunName, context: grpc.ServicerContext) -> Iterator[Frame]:
+        """Yields a finished run's sealed results, as frames."""
         if (status := self._find(request.run, context)).state != RunStatus.FINISHED:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"the run has no model: it is {state_of(status)}")
         yield from to_frames(Parcel(body=self._runs.results(request.run)))
 
     def InstallMembers(self, request: Members, context: grpc.ServicerContext) -> MembersHeld:
+        """Takes up a member list, and returns the one that was in use before, with all known revocations."""
         with _explaining(context):
             earlier = self._membership.install(request.content)
         self.enforce_membership()
         return MembersHeld(earlier_list=earlier.content, revoked=sorted(self._membership.listed.revoked))
 
     def enforce_membership(self) -> None:
-        """A revoked site is never asked again, so no proposal should wait for its answer."""
+        """Cuts off members who are revoked or have expired, and stops proposals from waiting for a revoked site."""
         self._links.cut_off_non_members()
         for waiting in filter(awaits_start, self._runs.all()):
             if revoked := list(filter(self._membership.is_revoked, waiting.sites)):

@@ -18,6 +18,7 @@ _OPEN_STATES = ("proposed", "queued", "running", "waiting", "paused")
 
 
 def gauges(identity: Identity, membership: Membership, links: SiteLinks, runs: RunStore) -> Iterator[Metric]:
+    """Yields the gauges of certificates, connected sites and runs, as they are now."""
     yield certificate_expiry(identity)
 
     listed, connected = membership.listed, set(links.connected())

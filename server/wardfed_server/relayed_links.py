@@ -38,6 +38,7 @@ class Node:
         self._ticket = b""
 
     def keep_linked(self) -> None:
+        """Keeps a link to the site behind this SuperNode, for as long as Flower lists the node."""
         pause, last_problem = _BACKOFF.first_seconds, ""
         while self._number in self._post.nodes:
             self._ticket = b""  # So that only a call over a link shows the site that it has one.
@@ -59,7 +60,7 @@ class Node:
             time.sleep(pause)
 
     def _answers(self, link: Link) -> Iterator[Frame]:
-        """One call at a time, since each needs the ticket from the answer before."""
+        """Relays the link's calls and yields the answers, one at a time, since each call needs the last ticket."""
         try:
             while parcel := _next_or_ping(link):
                 certificate, answer = self._call(parcel)

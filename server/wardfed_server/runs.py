@@ -25,15 +25,20 @@ CREATE TABLE IF NOT EXISTS documents (run TEXT, kind TEXT, content BLOB NOT NULL
 
 
 def has_ended(status: RunStatus) -> bool:
+    """Says whether a run has finished, failed or been cancelled."""
     return status.state >= RunStatus.FINISHED
 
 
 def is_in_hand(status: RunStatus) -> bool:
+    """Says whether the aggregator is conducting this run, even if it has to wait for sites."""
     return status.state in (RunStatus.RUNNING, RunStatus.WAITING)
 
 
 class RunStore:
-    """A status that it hands out never changes. `changing` replaces it."""
+    """Each run's status, proposal and results, for any number of threads.
+
+    A status that it hands out never changes: `changing` replaces it.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -54,6 +59,7 @@ class RunStore:
             raise UserError(f"Cannot open {path}: {error}.") from None
 
     def add(self, signed: wire.Signed, proposal: wire.Proposal) -> RunStatus:
+        """Stores a new run and returns its status. Adding the same open run again changes nothing."""
         with self._changed:
             if known := self._statuses.get(proposal.run):
                 if has_ended(known) or self.proposal(proposal.run).body != signed.body:
@@ -75,14 +81,17 @@ class RunStore:
             return status
 
     def get(self, run: str) -> RunStatus | None:
+        """Returns a run's status, or None if there is no such run."""
         return self._statuses.get(run)
 
     def all(self) -> list[RunStatus]:
+        """Returns every run's status, the oldest first."""
         with self._changed:
             return list(self._statuses.values())
 
     @contextmanager
     def changing(self, run: str) -> Iterator[RunStatus]:
+        """Locks the store and gives a copy of a run's status to edit, which is stored unless the block raises."""
         with self._changed:
             before = self._statuses[run]
             yield (status := deepcopy(before))
@@ -94,16 +103,19 @@ class RunStore:
                 metrics.RUNS.labels(state_of(status)).inc()
 
     def proposal(self, run: str) -> wire.Signed:
+        """Returns a run's proposal, as the coordinator signed it."""
         return wire.Signed.FromString(self._document(run, "proposal"))
 
     def keep_results(self, run: str, from_sites: list[wire.Sealed]) -> None:
+        """Stores the sites' sealed endorsements of a run's result, together with its proposal."""
         self._keep(run, "results", Results(proposal=self.proposal(run), from_sites=from_sites).SerializeToString())
 
     def results(self, run: str) -> bytes:
+        """Returns what `keep_results` stored, as a serialised `Results` message."""
         return self._document(run, "results")
 
     def watch(self, run: str, still_wanted: Callable[[], bool]) -> Iterator[RunStatus]:
-        """The latest status after each change, until the run ends."""
+        """Yields a run's status now and after each change, until it ends or is no longer wanted."""
         seen = None
         while still_wanted() and (seen is None or not has_ended(seen)):
             with self._changed:
@@ -114,7 +126,7 @@ class RunStore:
                 yield (seen := latest)
 
     def rest(self, seconds: float) -> None:
-        """Returns early if a run is added or changes its state."""
+        """Waits so many seconds, or until a run is added or changes its state."""
         with self._agenda_changed:
             self._agenda_changed.wait(seconds)
 

@@ -37,7 +37,7 @@ _PAUSE_SECONDS = 0.5
 
 
 class Aggregator:
-    """Its ports are open once it is made."""
+    """The aggregator whose folder is given. Its ports are open once it is made, and `work` conducts the runs."""
 
     def __init__(self, folder: Path) -> None:
         self.config = config = AggregatorConfig.at(folder)
@@ -61,6 +61,7 @@ class Aggregator:
         log.info("Listening on %s, with metrics on %s", config.listen, scraped_at)
 
     def work(self) -> None:
+        """Conducts the queued runs, one at a time, and never returns."""
         _work_through(self.runs, self.links, self.config)
 
     def _run_background_tasks(self, link: Link) -> None:
@@ -68,6 +69,7 @@ class Aggregator:
 
 
 def serve(folder: Path) -> None:
+    """Runs the aggregator in `folder` until the process is stopped."""
     Aggregator(folder).work()
 
 

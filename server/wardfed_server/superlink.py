@@ -23,6 +23,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Runs the aggregator in the run config's `dir` or in WARDFED_DIR, until it has been idle for `idle-minutes`."""
     start_logging()
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It reports each of Flower's requests.
     idle_minutes = float(context.run_config["idle-minutes"])
@@ -41,6 +42,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def carry_until_idle(grid: Grid, aggregator: Aggregator, idle_seconds: float) -> None:
+    """Conducts runs and links to each SuperNode of `grid`, until no run has been open for `idle_seconds`."""
     (worker := Thread(target=aggregator.work, daemon=True)).start()
     post, busy_at = Post(grid, aggregator.config.deadline_seconds), time.monotonic()
     attended: dict[int, Thread] = {}

@@ -15,6 +15,8 @@ _MOST_BYTES = 256 * 2**20
 
 
 class ArffTable(Table):
+    """An ARFF file, which is read whole into memory."""
+
     def __init__(self, file: SourceFile) -> None:
         self.name = str(file.path)
         try:
@@ -27,8 +29,10 @@ class ArffTable(Table):
 
     @property
     def headings(self) -> list[str]:
+        """The names of the file's attributes."""
         return list(self._records.dtype.names or ())
 
     def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+        """Yields the columns at these positions in one batch, with nominal attributes as text."""
         columns = (self._records[self.headings[at]] for at in positions)
         yield [pl.Series(np.ascontiguousarray(one if one.dtype.kind == "f" else one.astype(str))) for one in columns]

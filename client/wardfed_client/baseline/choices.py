@@ -9,6 +9,8 @@ from wardfed_client.baseline.rows import Floats
 
 @dataclass(frozen=True)
 class Choices:
+    """The stack's hyperparameters. The defaults are the untuned ones."""
+
     kept_share: float = 0.8  # Of the features, by their correlation with the label.
     most_correlation: float = 0.95  # Between two kept features.
     clusters: float = 4
@@ -20,11 +22,12 @@ class Choices:
 
     @classmethod
     def at(cls, position: Floats) -> "Choices":
-        """Each axis of the unit cube spans one range, on a log scale."""
+        """Returns the choices at a point of the unit cube, each of whose axes spans one range on a log scale."""
         return cls(*np.exp(_LOW + position * (_HIGH - _LOW)).tolist())
 
     @property
     def position(self) -> Floats:
+        """The point of the unit cube for which `at` gives these choices."""
         position: Floats = (np.log(astuple(self)) - _LOW) / (_HIGH - _LOW)
         return position
 

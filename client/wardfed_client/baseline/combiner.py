@@ -13,14 +13,14 @@ _DEPARTURE_PRIOR = 0.2
 
 
 class Combiner:
-    """Given one member's scores, it only calibrates them."""
+    """Learns to turn the members' scores into probabilities. Given one member's, it only calibrates them."""
 
     def __init__(self, scores: Floats, labels: Integers) -> None:
         self._scaler = StandardScaler().fit(scores.reshape(len(scores), -1))
         self._regression = LogisticRegression(max_iter=200).fit(self._inputs(scores), labels)
 
     def __call__(self, scores: Floats) -> Floats:
-        """A probability for each class."""
+        """Returns a probability for each row and class."""
         probabilities: Floats = self._regression.predict_proba(self._inputs(scores))
         return probabilities
 

@@ -16,6 +16,8 @@ from wardfed_client.baseline.swarm import tune
 
 @dataclass(frozen=True)
 class Plan:
+    """How much cross-validation to do, if the time budget allows."""
+
     folds: int
     repeats: int
     trials: int  # Of the swarm, in each fold.
@@ -25,20 +27,25 @@ class Plan:
 
 @dataclass(frozen=True)
 class Repeated:
+    """One model's figures in each repeat of the cross-validation."""
+
     by_repeat: list[Figures]  # Each the mean over a repeat's folds.
 
     @property
     def mean(self) -> Figures:
+        """Each figure's mean over the repeats."""
         return Figures(*np.mean(self.by_repeat, axis=0).tolist())
 
     @property
     def spread(self) -> Figures | None:
-        """The standard deviation between repeats."""
+        """Each figure's standard deviation between repeats, or None if there was only one."""
         return Figures(*np.std(self.by_repeat, axis=0, ddof=1).tolist()) if len(self.by_repeat) > 1 else None
 
 
 @dataclass(frozen=True)
 class CrossValidation:
+    """The figures of the stack and of each member, by name, and how much work went into them."""
+
     untuned: dict[str, Repeated]
     tuned: dict[str, Repeated]
     repeats: int
@@ -48,7 +55,10 @@ class CrossValidation:
 
 
 def cross_validate(rows: LabelledRows, plan: Plan, deadline: Deadline) -> CrossValidation:
-    """The first repeat is always finished. A later one is not begun if it is unlikely to end in time."""
+    """Scores the stack and its members on `rows`, both untuned and tuned inside each fold.
+
+    The first repeat is always finished. A later one is not begun if it is unlikely to end in time.
+    """
     random = np.random.default_rng(plan.seed)
     found: dict[tuple[bool, str], list[Figures]] = defaultdict(list)
     trials, trees, cut_short = [], [], False
@@ -89,7 +99,7 @@ def _share_above_average(stacked: Stacked) -> float:
 def _both(
     training: LabelledRows, unseen: Floats, plan: Plan, deadline: Deadline, seed: int
 ) -> tuple[Stacked, Stacked, int]:
-    """The untuned and the tuned stack, which get the same inner folds and time, and the trials made."""
+    """Returns the untuned and the tuned stack, which get the same inner folds and time, and the trials made."""
     choices, trials = tune(training, plan.trials, deadline.share(0.5), seed)
     untuned = stack(training, unseen, Choices(), deadline.share(0.5), seed, plan.trees)
     tuned = untuned if choices == Choices() else stack(training, unseen, choices, deadline, seed, plan.trees)

@@ -21,6 +21,8 @@ _LEAST_HELD_OUT = 5  # Patients of each class. With fewer, resampling them says 
 
 @dataclass(frozen=True)
 class Joining:
+    """The figures of the federated model and of the site's own stack, on the site's held-out patients."""
+
     training_patients: int
     held_out_patients: int
     held_out_examples: int
@@ -36,6 +38,7 @@ class Joining:
 
     @property
     def verdict(self) -> Literal["federated", "alone", "undecided"]:
+        """Which model ranks better, or "undecided" if the interval of the AUROC difference includes 0."""
         return "federated" if self.low.auroc > 0 else "alone" if self.high.auroc < 0 else "undecided"
 
 
@@ -48,6 +51,7 @@ def compare(
     seed: int = 0,
     trees: int = TREES,
 ) -> Joining:
+    """Tunes and trains a stack on `training`, and scores both it and the federated `model` on `held_out`."""
     task = model.study.task
     if task.is_numeric:
         raise UserError(f"{model.study.name} predicts a number, and the baseline is a stack of classifiers.")
@@ -84,7 +88,10 @@ def compare(
 def paired_interval(
     first: Scorer, second: Scorer, rows: LabelledRows, deadline: Deadline, seed: int
 ) -> tuple[Figures, Figures]:
-    """For the first's figures less the second's, by a bootstrap that draws whole patients, the same for both."""
+    """Returns the low and the high end of the 95% interval for the first's figures less the second's.
+
+    The bootstrap draws whole patients, the same for both models.
+    """
     random = np.random.default_rng(seed)
     patients, patient = np.unique(rows.groups, return_inverse=True)
     differences: list[Floats] = []
@@ -98,7 +105,7 @@ def paired_interval(
 
 
 def _operating_point(model: TrainedModel, training: Examples, own: LabelledRows) -> tuple[float, float]:
-    """The model's threshold and the share of training rows that it flags. The stack is set to flag as many."""
+    """Returns the model's threshold and the share of training rows that it flags. The stack is to flag as many."""
     threshold = own.counts[1] / len(own) if model.threshold is None else model.threshold
     return threshold, float(np.mean(_probabilities(model, training)[:, 1] >= threshold))
 

@@ -28,12 +28,18 @@ _YES = ("1", "true", "yes", "y", "positive", "checked")
 
 @dataclass(frozen=True, repr=False)
 class LabelledTable:
+    """A table as the baseline learns from it, with remarks for the user on how it was read."""
+
     rows: LabelledRows
     columns: list[str]  # Those that became features.
     remarks: list[str]
 
 
 def read_labelled_table(path: Path, label: str, id_column: str | None, mapping: Mapping) -> LabelledTable:
+    """Reads the table at `path`, with the column `label` as the classes and every usable other one as features.
+
+    Rows with the same value in `id_column` are one patient's. Without it, the mapping or a usual name finds the ids.
+    """
     remarks: list[str] = []
     id_column = id_column or mapping.table.patient
     table = _opened(path, mapping.encoding, id_column, remarks)
@@ -101,7 +107,7 @@ def _words(cells: pl.Series) -> pl.Series:
 
 
 def _without_unit(cells: pl.Series) -> pl.Series:
-    """Only if it is the same unit throughout."""
+    """Takes the unit off each number, if it is the same unit throughout."""
     if cells.dtype != pl.String or cells.str.extract(_WITH_UNIT, 2).drop_nulls().n_unique() != 1:
         return cells
     return cells.str.replace(_WITH_UNIT, "${1}")
@@ -124,7 +130,7 @@ def _refuse_mixed_marks(columns: list[pl.Series], mapping: Mapping, source: str)
 
 
 def _classes(cells: pl.Series, mapping: Mapping) -> tuple[Integers, list[str]]:
-    """Of two, the one to find is that which says yes, or else the rarer."""
+    """Returns each row's label, and the classes. Of two, the one to find says yes, or else is the rarer."""
     numbers = parsing.numbers(cells, mapping) if cells.dtype != pl.Boolean else pl.Series([None] * len(cells))
     words = parsing.texts(numbers).fill_null(_words(cells))
     found, labels, counts = np.unique(words.to_numpy(), return_inverse=True, return_counts=True)
@@ -152,7 +158,7 @@ def _patients(cells: pl.Series, remarks: list[str]) -> Integers:
 
 
 def _features(cells: pl.Series, mapping: Mapping, remarks: list[str]) -> Floats | None:
-    """One column for a number, and one for each common level of a text."""
+    """Returns one column for a number, one for each common level of a text, or None to leave the column out."""
 
     def leave_out(reason: str) -> None:
         remarks.append(f"{cells.name!r} was left out: {reason}.")
@@ -188,7 +194,7 @@ def _features(cells: pl.Series, mapping: Mapping, remarks: list[str]) -> Floats 
 
 
 def _counts_rows(numbers: pl.Series) -> bool:
-    """Whole numbers that are all different, and either nearly consecutive or in order."""
+    """Says whether these are whole numbers that are all different, and either nearly consecutive or in order."""
     values = numbers.to_numpy()
     if numbers.has_nulls() or (values % 1).any() or numbers.n_unique() < len(values):
         return False

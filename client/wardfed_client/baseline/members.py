@@ -23,6 +23,8 @@ _ROWS_PER_BATCH = 10_000
 
 
 class MemberScores(NamedTuple):
+    """The members' scores for some rows, and the number of trees that the forest grew."""
+
     scores: Floats  # rows × members × classes; for two classes, only the second.
     trees: int
 
@@ -30,7 +32,10 @@ class MemberScores(NamedTuple):
 def member_scores(
     training: LabelledRows, unseen: Floats, choices: Choices, trees: int, deadline: Deadline, seed: int
 ) -> MemberScores:
-    """The forest is last, since it can stop at any size."""
+    """Trains each member on `training`, and returns its scores for the rows of `unseen`.
+
+    The forest is last, since it can stop at any size.
+    """
     random, labels, classes = np.random.default_rng(seed), training.labels, len(training.classes)
     prepare = Preparation(training, choices, random)
     known = prepare(training.features)

@@ -9,7 +9,7 @@ from wardfed_client.baseline.rows import Floats, Integers
 
 
 class Figures(NamedTuple):
-    """With more than two classes, AUROC and recall are the means of each class against the rest."""
+    """A model's figures. With over two classes, AUROC and recall are the means of each class against the rest."""
 
     auroc: float
     recall: float
@@ -17,6 +17,8 @@ class Figures(NamedTuple):
 
 
 class Scorer:
+    """Scores one model's probabilities (rows × classes). It ranks them once, so that a resample needs no sorting."""
+
     def __init__(self, labels: Integers, probabilities: Floats, threshold: float) -> None:
         """With two classes, a row at or above the threshold is flagged. With more, the likeliest is chosen."""
         classes = probabilities.shape[1]
@@ -28,7 +30,7 @@ class Scorer:
         ]
 
     def figures(self, weights: Integers | None = None) -> Figures:
-        """A weight is how often a row was drawn. Every class must have been."""
+        """Returns the figures of all rows, or of a resample with every class that drew each row `weights` times."""
         weights = np.ones(len(self._is_right), np.intp) if weights is None else weights
         aurocs, recalls = [], []
         for is_own, rank in self._by_class:

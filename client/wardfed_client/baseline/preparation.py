@@ -17,6 +17,8 @@ _CLUSTERED_ROWS = 5000
 
 
 class Preparation:
+    """Turns raw features into the members' inputs, by steps that it fits to the `training` rows."""
+
     def __init__(self, training: LabelledRows, choices: Choices, random: np.random.Generator) -> None:
         self._imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
         filled = self._imputer.fit_transform(training.features)
@@ -29,7 +31,7 @@ class Preparation:
         self._distance_scaler = StandardScaler().fit(self._clusters.transform(sample))
 
     def __call__(self, features: Floats) -> Floats:
-        """The kept features, and the distance to each cluster's centre."""
+        """Returns the kept features, and the distance to each cluster's centre."""
         kept = self._scaled(self._imputer.transform(features))[:, self.kept]
         return np.hstack([kept, self._distance_scaler.transform(self._clusters.transform(kept))])
 
@@ -39,7 +41,7 @@ class Preparation:
 
 
 def _selected(scaled: Floats, labels: Integers, choices: Choices) -> list[int]:
-    """The features most correlated with the label, less each that is collinear with a better one."""
+    """Returns the features most correlated with the label, less each that is collinear with a better one."""
     varying = np.flatnonzero(np.ptp(scaled, axis=0) > 0)
     if not len(varying):
         return [0]

@@ -20,6 +20,8 @@ _MOST_COPIES = (np.inf, 10, 1)
 
 @dataclass(frozen=True, repr=False)
 class LabelledRows:
+    """Rows to classify. Those in one group always stay in the same fold."""
+
     features: Floats  # NaN where a value is missing.
     labels: Integers  # Positions in `classes`. Of two classes, the second is the one to find.
     groups: Integers
@@ -30,6 +32,7 @@ class LabelledRows:
 
     @property
     def counts(self) -> Integers:
+        """The number of rows in each class."""
         return np.bincount(self.labels, minlength=len(self.classes))
 
     @property
@@ -43,9 +46,11 @@ class LabelledRows:
         return float(self.counts.max() / len(self))
 
     def take(self, rows: Integers | NDArray[np.bool_]) -> "LabelledRows":
+        """Returns the rows at these positions, or those where a mask is true."""
         return LabelledRows(self.features[rows], self.labels[rows], self.groups[rows], self.classes)
 
     def check_enough(self, source: str, least_groups: int = LEAST_GROUPS) -> None:
+        """Raises an error that names `source` unless each class occurs in at least `least_groups` groups."""
         for label, name in enumerate(self.classes):
             if (found := len(np.unique(self.groups[self.labels == label]))) < least_groups:
                 raise UserError(
@@ -54,7 +59,10 @@ class LabelledRows:
                 )
 
     def at_most(self, most_rows: int, random: np.random.Generator) -> "LabelledRows":
-        """The common classes are thinned first, since a row of a rare one tells more."""
+        """Returns a random sample of up to `most_rows` rows.
+
+        The common classes are thinned first, since a row of a rare one tells more.
+        """
         if len(self) <= most_rows:
             return self
         chosen = []
@@ -65,7 +73,7 @@ class LabelledRows:
         return self.take(np.sort(np.concatenate(chosen)))
 
     def folds(self, count: int, random: np.random.Generator) -> Iterator[tuple["LabelledRows", "LabelledRows"]]:
-        """Training and test rows. Groups are dealt in turn, by the rarest class that each holds.
+        """Yields each fold's training and test rows. Groups are dealt in turn, by the rarest class that each holds.
 
         scikit-learn's StratifiedGroupKFold loops over the groups in Python, which is too slow for a large table.
         """
@@ -81,9 +89,10 @@ class LabelledRows:
 
 
 def groups_of(features: Floats, patients: Integers, remarks: list[str]) -> Integers:
-    """Rows are in one group if they share a patient or all their values, even through other rows.
+    """Returns each row's group. Rows are in one if they share a patient or all their values, even through others.
 
-    Where that would tie up much of the table, the rows that recur most are common profiles and not copies.
+    Where that would tie up much of the table, the rows that recur most are taken for common profiles and not copies,
+    and a remark says so.
     """
     seen: dict[bytes, int] = {}
     profiles = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in features], dtype=np.intp)

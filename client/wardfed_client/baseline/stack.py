@@ -27,7 +27,7 @@ _FIXED_COST_SHARE = 0.3  # Of a fold's time, for all but the forest's later batc
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """Probabilities, as rows × classes."""
+    """One model's probabilities, as rows × classes."""
 
     unseen: Floats
     out_of_fold: Floats  # For training rows, from members that did not train on them.
@@ -35,12 +35,14 @@ class Prediction:
 
 @dataclass(frozen=True, repr=False)
 class Stacked:
+    """What a trained stack and its members predict, and how much work went into them."""
+
     predictions: dict[str, Prediction]  # The stack's, and each member's alone.
     trees: int
     cut_short: bool  # Whether the deadline cost it rows or trees.
 
     def scorers(self, unseen_labels: Integers, flagged_share: float) -> dict[str, Scorer]:
-        """Each is set to flag the same share of the training rows. Otherwise their recalls could not be compared."""
+        """Returns a scorer for each model, set to flag the same share of training rows so that recalls compare."""
         return {
             name: Scorer(unseen_labels, one.unseen, float(np.quantile(one.out_of_fold[:, 1], 1 - flagged_share)))
             for name, one in self.predictions.items()
@@ -49,7 +51,11 @@ class Stacked:
 
 @contextmanager
 def on_one_core() -> Iterator[None]:
-    """BLAS pools contend on small problems. Iterations are capped on purpose, and the parameters are our own."""
+    """Runs the block on one thread, since BLAS pools contend on small problems.
+
+    It also turns off scikit-learn's convergence warnings and parameter checks: iterations are capped on purpose, and
+    the parameters are our own.
+    """
     with threadpool_limits(1), sklearn.config_context(skip_parameter_validation=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
@@ -58,9 +64,10 @@ def on_one_core() -> Iterator[None]:
 def stack(
     training: LabelledRows, unseen: Floats, choices: Choices, deadline: Deadline, seed: int, trees: int = TREES
 ) -> Stacked:
-    """Each inner fold's members score their held-back rows for the combiner, and the unseen rows for an average.
+    """Trains the stack on `training`, and returns its predictions and each member's for the rows of `unseen`.
 
-    Nothing is refitted on all rows, which would shift the scores from those that the combiner learnt.
+    Each inner fold's members score their held-back rows for the combiner, and the unseen rows for an average. Nothing
+    is refitted on all rows, which would shift the scores from those that the combiner learnt.
     """
     random = np.random.default_rng(seed)
     folds = min(_FOLDS, int(np.ceil(_FOLDS * _ENOUGH_OF_A_CLASS / training.counts.min())))
@@ -96,7 +103,7 @@ def _combined(held: Floats, labels: Integers, unseen: Floats) -> dict[str, Predi
 
 
 def _affordable_rows(training: LabelledRows, choices: Choices, deadline: Deadline) -> int:
-    """For one fold to train on, judged by timing a small one."""
+    """Returns how many rows one fold has time to train on, as judged by timing a small one."""
     if len(training) <= _LEAST_ROWS or (began := deadline.left) <= 0:
         return _LEAST_ROWS
     sample = training.at_most(_LEAST_ROWS, np.random.default_rng(0))

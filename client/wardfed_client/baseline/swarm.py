@@ -22,12 +22,17 @@ _LEAST_ROWS = 600
 
 
 class Tuning(NamedTuple):
+    """The best choices that the swarm found, and the number of trials that it made."""
+
     choices: Choices
     trials: int
 
 
 def tune(training: LabelledRows, most_trials: int, deadline: Deadline, seed: int) -> Tuning:
-    """The choices that give the stack the least log loss, which is steadier than AUROC when positives are few."""
+    """Searches for the choices that give the stack the least log loss, until the trials or the time run out.
+
+    Log loss is steadier than AUROC when positives are few.
+    """
     random = np.random.default_rng(seed)
     most_rows = int(np.clip(_ROWS_PER_SECOND * deadline.left, _LEAST_ROWS, _MOST_ROWS))
     folds = list(training.at_most(most_rows, random).folds(_FOLDS, random))

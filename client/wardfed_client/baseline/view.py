@@ -25,6 +25,8 @@ _VERDICTS = {
 
 
 def table_json(table: LabelledTable, plan: Plan, result: CrossValidation) -> dict[str, object]:
+    """Returns what `--json` prints for the cross-validation of a table."""
+
     def described(models: dict[str, Repeated]) -> dict[str, object]:
         return {
             name: {
@@ -55,6 +57,7 @@ def table_json(table: LabelledTable, plan: Plan, result: CrossValidation) -> dic
 
 
 def show_table(table: LabelledTable) -> None:
+    """Prints how the table was read: its size, its classes and any remarks."""
     rows = table.rows
     counts = ", ".join(f"{name!r:.60} {count:,}" for name, count in zip(rows.classes, rows.counts, strict=True))
     print(f"{len(rows):,} rows in {rows.group_count:,} groups, and {len(table.columns):,} columns to learn from.")
@@ -65,6 +68,8 @@ def show_table(table: LabelledTable) -> None:
 
 
 def show_cross_validation(table: LabelledTable, plan: Plan, result: CrossValidation) -> None:
+    """Prints each model's cross-validated figures, and what they mean."""
+
     def cells(one: Repeated) -> list[str]:
         spreads = [f" ± {spread:.3f}" for spread in one.spread] if one.spread else [""] * len(one.mean)
         return [mean + spread for mean, spread in zip(_cells(one.mean), spreads, strict=True)]
@@ -89,12 +94,14 @@ def show_cross_validation(table: LabelledTable, plan: Plan, result: CrossValidat
 
 
 def joining_json(result: Joining) -> dict[str, object]:
+    """Returns what `--json` prints for the comparison with a federated model."""
     fields = {name: one._asdict() if isinstance(one, Figures) else one for name, one in vars(result).items()}
     alone = {name: figures._asdict() for name, figures in result.alone.items()}
     return fields | {"alone": alone, "verdict": result.verdict, "covered_by_epsilon": False}
 
 
 def show_joining(result: Joining, *, is_binary: bool) -> None:
+    """Prints the federated model's figures beside the stack's, and whether joining paid off."""
     print(
         f"The stack learnt from {result.training_patients:,} patients. Both models are scored on "
         f"{result.held_out_patients:,} others, with {result.held_out_examples:,} examples.\n"

@@ -8,6 +8,7 @@ from wardfed.terminal.printing import escape_terminal, print_table
 
 
 def show_check(check: Check) -> None:
+    """Prints the cohort's size, each variable's coverage, what was dropped, and every problem found."""
     result, task = check.as_json(), check.study.task
     print(f"The records, as {check.study.name} sees them. These figures do not leave the site.\n")
     print(f"In the records  {result['patients_in_records']:,} patients")

@@ -128,7 +128,7 @@ def _show_spending(name: str, spending: dict[str, Any]) -> None:
 
 
 def _stated_totals(texts: list[str], config: SiteConfig) -> dict[str, Spending]:
-    """One for each unit that the policy allows, or a forgotten total would give patients their bound back."""
+    """Parses `--spent`. Each allowed unit needs a total, or a forgotten one would give patients their bound back."""
     from wardfed_client.ledger.entries import total_name
 
     stated = dict(map(_stated_total, texts))

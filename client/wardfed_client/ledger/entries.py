@@ -11,16 +11,22 @@ from wardfed.settings import Settings
 
 
 class Spending(Settings):
+    """An amount of the privacy budget."""
+
     epsilon: float = Field(default=0.0, ge=0)
     delta: float = Field(default=0.0, ge=0)
 
 
 def total_name(data_set: str, unit: str) -> str:
-    """Costs per patient and per beat cannot be added, so each has its own total: `records` and `records/beat`."""
+    """Returns the key of a data set's total in one unit, such as `records` or `records/beat`.
+
+    Costs per patient and per beat cannot be added, so each has its own total.
+    """
     return data_set if unit == PATIENT else f"{data_set}/{unit}"
 
 
 def data_set_and_unit(name: str) -> tuple[str, str]:
+    """Splits a key that `total_name` made into its data set and its unit."""
     data_set, _, unit = name.partition("/")
     return data_set, unit or PATIENT
 
@@ -33,7 +39,7 @@ class Memory(Settings):
     used_runs: list[str] = Field(default=[])
 
     def merged(self, other: "Memory") -> "Memory":
-        """The more cautious of the two, in every respect."""
+        """Returns the more cautious of the two in every respect: the higher totals, and the names in either."""
         pairs = {name: [one.spent.get(name, Spending()) for one in (self, other)] for name in self.spent | other.spent}
         return Memory(
             spent={
@@ -47,6 +53,8 @@ class Memory(Settings):
 
 
 class Created(Settings):
+    """The first entry of a new site's ledger."""
+
     kind: Literal["created"] = "created"
 
 
@@ -60,6 +68,8 @@ class Reconciled(Settings):
 
 
 class Trusted(Settings):
+    """A person has accepted some members' keys, or has stopped trusting them."""
+
     kind: Literal["trusted"] = "trusted"
     accepted: dict[str, str]  # Fingerprints, by name.
     removed: list[str]
@@ -67,6 +77,8 @@ class Trusted(Settings):
 
 
 class Proposed(Settings):
+    """A trusted coordinator has proposed a run. The entry holds the study itself, and what the run would cost."""
+
     kind: Literal["proposed"] = "proposed"
     run: str
     coordinator: str
@@ -78,6 +90,8 @@ class Proposed(Settings):
 
 
 class Approved(Settings):
+    """A person has allowed so many runs of one study, from one coordinator, on one data set."""
+
     kind: Literal["approved"] = "approved"
     study_digest: str
     coordinator: str
@@ -88,7 +102,7 @@ class Approved(Settings):
 
 
 class Refused(Settings):
-    """Either kind also ends the study's open runs."""
+    """A person has declined a study, or has withdrawn its approval. Either also ends the study's open runs."""
 
     kind: Literal["declined", "withdrawn"]
     study_digest: str
@@ -96,6 +110,8 @@ class Refused(Settings):
 
 
 class Reserved(Settings):
+    """A run has been accepted, and its whole cost counts against the data set's budget."""
+
     kind: Literal["reserved"] = "reserved"
     run: str
     data_set: str
@@ -112,7 +128,10 @@ class Bounded(Settings):
 
 
 class Charged(Settings):
-    """One attempt number stands for this roster, release, state and noised vector, for ever."""
+    """A noised vector has been drawn, and may now leave.
+
+    Its attempt number can never be used with another roster, release, state or vector.
+    """
 
     kind: Literal["charged"] = "charged"
     run: str
@@ -124,6 +143,8 @@ class Charged(Settings):
 
 
 class Sent(Settings):
+    """An answer is about to leave for the aggregator. Only its size and hash are kept, or the refusal's name."""
+
     kind: Literal["sent"] = "sent"
     run: str
     answer_to: str
@@ -133,6 +154,8 @@ class Sent(Settings):
 
 
 class Finished(Settings):
+    """The site has stored a run's result."""
+
     kind: Literal["finished"] = "finished"
     run: str
     model_digest: str
@@ -140,6 +163,8 @@ class Finished(Settings):
 
 
 class Closed(Settings):
+    """The aggregator has said that a run is over."""
+
     kind: Literal["closed"] = "closed"
     run: str
 

@@ -34,6 +34,8 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class Unsound(UserError):
+    """The ledger is missing, damaged, edited or behind its head, so its totals cannot be trusted."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"The ledger cannot be trusted: {cause}. The site uploads nothing until the right files are back, "
@@ -43,6 +45,8 @@ class Unsound(UserError):
 
 
 class Entry(Settings):
+    """One event as the chain stores it, with its number, its time and the digest of the entry before it."""
+
     number: int
     time: str
     previous: str
@@ -51,13 +55,15 @@ class Entry(Settings):
 
 @dataclass(frozen=True)
 class Tip:
-    """A chain's last entry."""
+    """The number and digest of a chain's last entry. The default is that of an empty chain."""
 
     number: int = 0
     digest: str = ""
 
 
 class Head(Settings):
+    """A signed copy of the chain's tip, and of what must outlive the chain's loss."""
+
     format_version: Literal[1] = 1
     number: int
     digest: str
@@ -66,20 +72,27 @@ class Head(Settings):
 
     @property
     def signed_part(self) -> bytes:
+        """The bytes that the signature covers, which are all the other fields."""
         return self.model_dump_json(exclude={"signature"}).encode()
 
 
 @dataclass(frozen=True)
 class Chain:
+    """An open connection to the signed entries."""
+
     database: sqlite3.Connection
     key: ec.EllipticCurvePrivateKey
 
     @property
     def version(self) -> int:
+        """The format version that the database states."""
         return int(self.database.execute("PRAGMA user_version").fetchone()[0])
 
     def after(self, tip: Tip, *, every_signature: bool = False) -> Iterator[tuple[Entry, Tip]]:
-        """The last signature alone vouches for the whole chain, but checking each names the entry at fault."""
+        """Yields each entry after `tip` with its own tip, and raises Unsound at the first that fails a check.
+
+        The last signature alone vouches for the whole chain, but checking `every_signature` names the entry at fault.
+        """
         (last,) = self.database.execute("SELECT max(number) FROM entries").fetchone()
         rows = self.database.execute(
             "SELECT number, CAST(body AS BLOB), signature FROM entries WHERE number > ? ORDER BY number", (tip.number,)
@@ -98,10 +111,12 @@ class Chain:
             yield entry, (tip := Tip(number, _digest(body)))
 
     def contains(self, tip: Tip) -> bool:
+        """Says whether the chain has an entry with this number and digest."""
         row = self.database.execute("SELECT CAST(body AS BLOB) FROM entries WHERE number = ?", (tip.number,)).fetchone()
         return row is not None and _digest(row[0]) == tip.digest
 
     def append(self, tip: Tip, event: Event) -> Tip:
+        """Signs and stores `event` as the entry after `tip`, and returns the new tip."""
         time = datetime.now(UTC).isoformat(timespec="seconds")
         body = Entry(number=tip.number + 1, time=time, previous=tip.digest, event=event).model_dump_json()
         signature = signature_on(self.key, _ENTRY_TOPIC, body.encode())
@@ -113,22 +128,26 @@ class Chain:
 
 @dataclass(frozen=True)
 class Journal:
+    """The ledger's two files, the chain and its head, and the key that signs both."""
+
     path: Path
     head_folder: Path
     key: ec.EllipticCurvePrivateKey
 
     @property
     def head_path(self) -> Path:
+        """The file that holds the head."""
         return self.head_folder / "head.json"
 
     def create_chain(self) -> None:
+        """Creates an empty chain that only its owner can read."""
         write_secret(self.path, b"")
         with self.chain() as chain:
             chain.database.executescript(_SCHEMA)
 
     @contextmanager
     def chain(self) -> Iterator[Chain]:
-        """Opened anew each time, so that a file that was swapped under a running service is noticed."""
+        """Opens the chain, anew each time, so that a file that was swapped under a running service is noticed."""
         if not self.path.exists():
             raise Unsound(f"{self.path} is missing")
         try:
@@ -143,11 +162,13 @@ class Journal:
             raise CannotWrite(f"Cannot write {self.path}: {error}.") from None
 
     def unverified_head(self) -> Head | None:
+        """Returns the head without checking its signature, or None if it cannot be read."""
         with suppress(OSError, ValueError):
             return Head.model_validate_json(self.head_path.read_bytes())
         return None
 
     def head(self) -> Head:
+        """Returns the head, and raises Unsound if it is missing or its signature is wrong."""
         if head := self.unverified_head():
             with suppress(InvalidSignature, ValueError):
                 verify(self.key.public_key(), bytes.fromhex(head.signature), _HEAD_TOPIC, head.signed_part)
@@ -155,12 +176,16 @@ class Journal:
         raise Unsound(f"its head, {self.head_path}, is missing or damaged")
 
     def check_against_head(self, chain: Chain) -> None:
-        """The chain may be ahead, after a crash. Nothing was sent for the entries that the head lacks."""
+        """Raises Unsound unless the chain has the entry that the head names.
+
+        The chain may be ahead, after a crash. Nothing was sent for the entries that the head lacks.
+        """
         head = self.head()
         if not chain.contains(Tip(head.number, head.digest)):
             raise Unsound(f"it lacks entry {head.number}, so it has been cut off or restored from a backup")
 
     def write_head(self, tip: Tip, memory: Memory) -> None:
+        """Signs a new head, and puts it in the old one's place in one step."""
         head = Head(number=tip.number, digest=tip.digest, memory=memory)
         signature = signature_on(self.key, _HEAD_TOPIC, head.signed_part).hex()
         replace_file(self.head_path, head.model_copy(update={"signature": signature}).model_dump_json().encode())

@@ -15,7 +15,7 @@ _AUDIT_BATCH = 500
 
 
 class Ledger:
-    """Any number of processes may use one ledger. Each object is for one thread."""
+    """Reads and extends the journal under a lock. Any number of processes may, and each object is for one thread."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -24,7 +24,7 @@ class Ledger:
 
     @contextmanager
     def held(self) -> Iterator[LedgerState]:
-        """The checked state, which nobody else can change until the block ends."""
+        """Locks and checks the ledger, and gives its state, which nobody else can change until the block ends."""
         with self._lock(), self._journal.chain() as chain:
             self._read_on(chain)
             self._journal.check_against_head(chain)
@@ -35,16 +35,17 @@ class Ledger:
                 self._held = None
 
     def read(self) -> LedgerState:
+        """Returns the checked state as it is now, and keeps no lock."""
         with self.held() as ledger_state:
             return ledger_state
 
     def append(self, event: Event) -> None:
-        """Only inside `held`. When it returns, both the entry and the new head are on disk."""
+        """Records an event, inside `held` only. When it returns, both the entry and the new head are on disk."""
         assert self._held is not None
         self._write(self._held, event)
 
     def audit(self) -> Iterator[Entry]:
-        """Every entry up to the first fault, which raises. A slow reader does not hold up the service."""
+        """Yields every entry up to the first fault, which raises. A slow reader does not hold up the service."""
         batch: list[tuple[Entry, Tip]] = []
         while True:
             tip, batch = batch[-1][1] if batch else Tip(), []
@@ -58,7 +59,7 @@ class Ledger:
                 yield from (entry for entry, _ in batch)
 
     def create(self) -> None:
-        """Does nothing if there is a ledger, or a head that may remember something."""
+        """Starts a new ledger, unless there is one already, or a head that may remember something."""
         make_private_folder(self._journal.head_folder)
         with self._lock():
             head = self._journal.unverified_head()
@@ -112,7 +113,7 @@ class Ledger:
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
-        """On the head's folder, so that it also holds between two copies of the site's folder."""
+        """Locks the head's folder, so that the lock also holds between two copies of the site's folder."""
         if not self._journal.head_folder.is_dir():
             raise Unsound(f"its head, {self._journal.head_path}, is missing")
         with locked(self._journal.head_folder):

@@ -15,7 +15,7 @@ from wardfed_proto.readmission import is_readmission
 
 @dataclass
 class Account:
-    """One run."""
+    """All that the ledger knows of one run."""
 
     proposed: entries.Proposed
     data_set: str | None = None  # Set once its cost is reserved.
@@ -32,24 +32,31 @@ class Account:
 
     @cached_property
     def study(self) -> Study:
+        """The proposed study, parsed from its stored text."""
         return Study.from_bytes(self.proposed.study)
 
     @property
     def is_open(self) -> bool:
+        """Whether the run has not yet finished, been closed, or been stopped by this site."""
         return not (self.closed or self.stopped or self.finished)
 
     @property
     def is_running(self) -> bool:
+        """Whether the run is open and its cost has been reserved."""
         return self.is_open and self.data_set is not None
 
     @property
     def has_begun(self) -> bool:
-        """Something of its patients may have left, so they and its draws are fixed."""
+        """Whether something of its patients may have left, after which they and its draws are fixed."""
         return self.is_bounded or self.charges > 0
 
     @property
     def holds_reservation(self) -> bool:
-        """For good, since the time of even the first answer shows the run's workload."""
+        """Whether the run's cost counts towards the totals, other than as part of a reconciled one.
+
+        A reservation is for good, since the time of even the first answer shows the run's workload. Only version 1 of
+        the ledger gave one back, if the run had uploaded nothing.
+        """
         return not self.carried and (self.is_running or self.charges > 0 or not self.is_refundable)
 
     @property
@@ -60,6 +67,8 @@ class Account:
 
 @dataclass
 class LedgerState:
+    """The ledger's runs by name, the latest decision on each study by digest, and what a reconciliation carried."""
+
     accounts: dict[str, Account] = field(default_factory=dict)
     decisions: dict[str, entries.Approved | entries.Refused] = field(default_factory=dict)
     carried: entries.Memory = field(default_factory=entries.Memory)
@@ -67,18 +76,23 @@ class LedgerState:
     unbounded: set[str] = field(default_factory=set)  # The data sets whose patients no ε protects any more.
 
     def account(self, run: str) -> Account:
+        """Returns a run's account, and refuses a run that was never proposed."""
         if run not in self.accounts:
             raise Refusal(Code.UNKNOWN_RUN)
         return self.accounts[run]
 
     def running(self, run: str) -> Account:
+        """Returns a run's account, and refuses a run that is not running."""
         account = self.account(run)
         if not account.is_running:
             raise Refusal(account.stopped or Code.OUT_OF_ORDER)
         return account
 
     def totals(self) -> dict[str, Spending]:
-        """By `total_name`. Costs are added plainly, which holds even if a study depends on earlier results."""
+        """Returns all spending, by `total_name`.
+
+        Costs are added plainly, which holds even if a study depends on earlier results.
+        """
         costs = {name: [(total.epsilon, total.delta)] for name, total in self.carried.spent.items()}
         for account in self.accounts.values():
             if account.data_set and account.holds_reservation:
@@ -88,18 +102,20 @@ class LedgerState:
         return {name: Spending(epsilon=epsilon, delta=delta) for name, (epsilon, delta) in totals.items()}
 
     def spent_on(self, data_set: str, unit: str) -> Spending:
+        """Returns what one data set has spent in one unit of privacy."""
         return self.totals().get(total_name(data_set, unit), Spending())
 
     def spent(self) -> dict[str, Spending]:
-        """Per patient, for each data set that has spent anything in any unit."""
+        """Returns the spending per patient of each data set that has spent anything in any unit."""
         return {data_set: self.spent_on(data_set, PATIENT) for data_set, _ in map(data_set_and_unit, self.totals())}
 
     def units_of(self, data_set: str, allowed: Collection[str]) -> list[str]:
-        """Those with a total to show: the patient always, and any that is allowed or has been spent in."""
+        """Returns the units with a total to show: the patient, and any that is allowed or has been spent in."""
         totals = self.totals()
         return [unit for unit in UNITS if unit in (PATIENT, *allowed) or total_name(data_set, unit) in totals]
 
     def memory(self) -> entries.Memory:
+        """Returns what the head keeps: the totals, the refused studies, and the names of accepted runs."""
         return entries.Memory(
             spent=self.totals(),
             refused_studies=[digest for digest, one in self.decisions.items() if isinstance(one, entries.Refused)],
@@ -107,26 +123,27 @@ class LedgerState:
         )
 
     def veto(self, account: Account) -> Code | None:
-        """Why nothing may leave for this run, if the hospital has said so."""
+        """Returns why nothing may leave for this run, or None if the hospital has not said so."""
         decision = self.decisions.get(account.proposed.study_digest)
         if account.stopped or not isinstance(decision, entries.Refused):
             return account.stopped
         return Code.DECLINED if decision.kind == "declined" else Code.WITHDRAWN
 
     def unused_approval(self, proposed: entries.Proposed) -> entries.Approved | None:
+        """Returns the approval of this study and coordinator, if there is one with runs left."""
         approval = self.decisions.get(proposed.study_digest)
         if not isinstance(approval, entries.Approved) or approval.coordinator != proposed.coordinator:
             return None
         return approval if self._has_runs_left(approval) else None
 
     def live_approvals(self) -> list[entries.Approved]:
-        """Those under which a run can still begin, or is running."""
+        """Returns the approvals under which a run can still begin, or is running."""
         approvals = (one for one in self.decisions.values() if isinstance(one, entries.Approved))
         in_use = (account.approval for account in self.accounts.values() if account.is_running)
         return [*filter(self._has_runs_left, approvals), *filter(None, in_use)]
 
     def refused_studies(self) -> list[Study | None]:
-        """None for one of which only the digest has outlived a loss."""
+        """Returns the declined and withdrawn studies, with None for one of which only the digest outlived a loss."""
         known = {account.proposed.study_digest: account for account in self.accounts.values()}
         return [known[digest].study if digest in known else None for digest in self.memory().refused_studies]
 
@@ -134,10 +151,12 @@ class LedgerState:
         return approval.runs > sum(one.approval is approval and one.holds_reservation for one in self.accounts.values())
 
     def lacks_model(self, account: Account) -> bool:
+        """Says whether a run that the site agreed to has closed without the site getting its result."""
         agreed = account.data_set is not None or self.unused_approval(account.proposed) is not None
         return account.closed and agreed and not (account.finished or self.veto(account))
 
     def apply(self, event: Event) -> None:
+        """Brings the state up to date with one more event."""
         match event:
             case entries.Proposed():
                 self.accounts[event.run] = Account(event)

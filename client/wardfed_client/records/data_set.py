@@ -40,21 +40,25 @@ _BYTES_PER_EVENT = 250  # So much text takes as long as an event.
 
 @dataclass(frozen=True, repr=False)
 class Cohort(Check):
+    """A study's examples from one data set, with the checks on them and the count of those who have opted out."""
+
     data_set: DataSet
     listed_opt_outs: int
     found_opt_outs: int
     aliases: pl.DataFrame
 
     def frozen(self) -> FrozenCohort:
+        """Returns what a run keeps: the examples, and the other ids of the patients in them."""
         patients = pl.Series(self.examples.patient_ids[self.examples.starts()].tolist(), dtype=pl.String)
         aliases = self.aliases.filter(pl.col("subject_id").is_in(patients.implode()))
         return FrozenCohort(self.examples, aliases, has_ids=not self.findings.ids_are_row_numbers)
 
 
 class Records:
-    """Its errors can quote a patient's row, so they are for a terminal or a private file, never for a log.
+    """One data set's events and opt-out list, from which any study's cohort is built.
 
-    All is read at once and whatever the study, so that no study can run into a faulty row and learn of it.
+    Its errors can quote a patient's row, so they are for a terminal or a private file, never for a log. All is read at
+    once and whatever the study, so that no study can run into a faulty row and learn of it.
     """
 
     def __init__(self, folder: Path, data_set: DataSet) -> None:
@@ -69,10 +73,11 @@ class Records:
         self._reading_seconds = time.monotonic() - began
 
     def check_opt_outs(self) -> None:
+        """Raises if patients have opted out, and the records have no ids by which to find them."""
         check_matchable(self._opt_outs, self._has_ids)
 
     def seconds_for(self, study: Study) -> float:
-        """Ample time to read the records and place their events, whomever the study aims at.
+        """Returns ample time to read the records and place their events, whomever the study aims at.
 
         The study must not move the sizes at which it doubles, or it could put one on either side of a patient.
         """
@@ -91,6 +96,7 @@ class Records:
         return seconds + _SECONDS_PER_VARIABLE * len(study.codes)
 
     def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
+        """Builds a study's cohort, without the patients who have opted out or the notes that the site withholds."""
         if self._events.findings.recordings_stand_for_patients and study.privacy.unit == PATIENT:
             raise UserError(
                 "Nothing says whose each recording is, so ε would not hold for a patient. Add a patients.csv or, in "

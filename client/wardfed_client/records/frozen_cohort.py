@@ -17,19 +17,22 @@ FEATURES = ("patients", "summaries", "tokens", "labels")
 
 @dataclass(frozen=True, repr=False)
 class FrozenCohort:
+    """The examples that a run uses, whatever becomes of the files from which they were built."""
+
     examples: Examples
     aliases: pl.DataFrame  # Each `subject_id`, with every id that it is `known_as`.
     has_ids: bool  # False if they are only row numbers.
 
     def populations(self, study: Study, holdout_secret: bytes) -> tuple[Examples, Examples]:
-        """Training, then held out."""
+        """Returns the training examples and the held-out ones, as the secret divides them."""
         return split(self.examples, study, holdout_secret)
 
     def opted_out(self, listed: pl.Series) -> set[str]:
-        """The ids, as the examples spell them, of its patients who are on the list."""
+        """Returns the ids, as the examples spell them, of its patients who are on the list."""
         return set(match_opt_outs(listed, self.aliases, self.has_ids))
 
     def to_bytes(self) -> bytes:
+        """Serialises the cohort for the site's work folder."""
         examples = self.examples
         ids = pl.DataFrame({"id": examples.patient_ids[examples.starts()].tolist()}, {"id": pl.String})
         tables = {
@@ -41,7 +44,7 @@ class FrozenCohort:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "FrozenCohort":
-        """Raises ValueError."""
+        """Reads what `to_bytes` wrote, and raises ValueError if it is damaged."""
         has_ids, ids, aliases, patients, *features = unpack(content, "has_ids", "ids", "aliases", *FEATURES)
         try:
             id_table, alias_table = (pl.read_ipc_stream(io.BytesIO(one.tobytes())) for one in (ids, aliases))

@@ -19,10 +19,12 @@ _TRIAL = "The patient slept well. She went home on the third day."
 
 
 class ScreenFault(UserError):
-    """It follows from the settings and the model alone, so it may be logged."""
+    """The screen cannot be used. That follows from the settings and the model alone, so it may be logged."""
 
 
 class NoteScreen:
+    """The site's pinned model, which decides for each note whether studies may read it."""
+
     def __init__(self, site: Path, settings: ScreenSettings) -> None:
         """Whatever can be wrong with it shows here, before any note is seen."""
         from wardfed.modalities.clinical.encoder import NoteEncoder
@@ -41,7 +43,7 @@ class NoteScreen:
         self._passed: dict[bytes, bool] = {}
 
     def passes(self, note: str | None) -> bool:
-        """A note that cannot be judged does not."""
+        """Says whether studies may read a note. One that cannot be judged is kept out."""
         if note is None:
             return False
         key = hashlib.sha256(note.encode()).digest()
@@ -55,7 +57,7 @@ class NoteScreen:
 
 
 def install_screen(site: Path, data_set: DataSet, encoder: str | None) -> None:
-    """Fetches its encoder, which the service never does."""
+    """Fetches the encoder of the data set's screen, if it has one. The service never does that itself."""
     if data_set.screen:
         install_copy(site, _pinned_model(site, data_set.screen)[1], encoder)
 

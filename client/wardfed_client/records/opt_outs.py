@@ -14,6 +14,8 @@ _MOST_BYTES = 256 * 2**20
 
 
 class OptOutList:
+    """The contents of a data set's opt-out file, which are empty if its settings name none."""
+
     def __init__(self, folder: Path, data_set: DataSet) -> None:
         """It reads the file, which is quick, and parses it only when asked for `ids`."""
         self._path = folder / data_set.opt_out if data_set.opt_out else None
@@ -25,6 +27,7 @@ class OptOutList:
         self.content = read_limited(self._path, _MOST_BYTES) if self._path else b""
 
     def ids(self) -> pl.Series:
+        """Parses the list, and returns its ids in the form in which they are compared."""
         if self._path is None:
             return pl.Series(dtype=pl.String)
         return opt_outs_in(TextFile.decode(str(self._path), self.content))
@@ -37,6 +40,7 @@ def match_opt_outs(listed: pl.Series, aliases: pl.DataFrame, has_ids: bool) -> p
 
 
 def check_matchable(listed: pl.Series, has_ids: bool) -> None:
+    """Raises if any patient is `listed`, and the records have no ids by which to find them."""
     if len(listed) and not has_ids:
         raise UserError(
             "The table has no ids to match the opt-out list by. In the mapping, set table.patient. If the list is "

@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 
 class Participation:
-    """It holds at most two states: the one that its last attempt began from, and the one that came of it."""
+    """A site's keys and shared states in one run, and its steps in the secure aggregation protocol.
+
+    It holds at most two states: the one that its last attempt began from, and the one that came of it.
+    """
 
     def __init__(self, run: str, plan: Plan, patients: RunPatients, workspace: Workspace, ledger: Ledger) -> None:
         self.run = run
@@ -46,11 +49,13 @@ class Participation:
         self._awaited: tuple[View, Checkpoint] | None = None
 
     def checkpoint(self, position: int) -> Checkpoint:
+        """Returns the shared state at this position, and refuses if the site does not hold it."""
         if position not in self.checkpoints:
             raise Refusal(Code.OUT_OF_ORDER)
         return self.checkpoints[position]
 
     def catch_up(self, checkpoint: Checkpoint) -> None:
+        """Replaces the site's states with a later one, whose endorsements the caller has checked."""
         if checkpoint.history.position <= max(self.checkpoints, default=-1):
             raise Refusal(Code.OUT_OF_ORDER)
         self._awaited = None
@@ -58,6 +63,7 @@ class Participation:
         self._drop_all_but(checkpoint)
 
     def offer(self, roster: Sequence[str], identity: Identity, trust: Trust) -> Signed:
+        """Begins a key epoch with this roster, if the study allows it, and returns the site's signed offer."""
         study, names = self._plan.study, set(roster)
         if not study.least_roster <= len(names) == len(roster) or not {identity.name} <= names <= set(study.members):
             raise Refusal(Code.BAD_ROSTER)
@@ -67,18 +73,26 @@ class Participation:
         return self._agreement.offer
 
     def deal(self, offers: Sequence[Signed]) -> dict[str, Signed]:
+        """Returns a signed share of the epoch's secret for each site that made an offer. One site deals for all."""
         if self._agreement is None:
             raise Refusal(Code.OUT_OF_ORDER)
         return self._agreement.deal(offers)
 
     def join(self, offers: Sequence[Signed], share: Signed) -> None:
-        """Once per epoch, so that a key dropped after a failed check cannot be brought back."""
+        """Works out the epoch's keys from the offers and the site's share.
+
+        It does so once per epoch, so that a key dropped after a failed check cannot be brought back.
+        """
         agreement, self._agreement = self._agreement, None
         if agreement is None:
             raise Refusal(Code.OUT_OF_ORDER)
         self._keys = agreement.join(offers, share)
 
     def contribute(self, number: int, position: int, account: Account, trust: Trust) -> list[bytes]:
+        """Returns the site's encrypted blocks for attempt `number`, worked out from the state at `position`.
+
+        A new attempt is charged before anything is returned. A repeat of the last sends the same noised vector.
+        """
         if self._keys is None or not max(position, self._last_upload) < number <= len(self._plan.sums):
             raise Refusal(Code.OUT_OF_ORDER)
         self._note_in_log(number)
@@ -107,6 +121,7 @@ class Participation:
             return self._keys.seal(noised, view)
 
     def open(self, total: Sequence[bytes]) -> bytes:
+        """Decrypts and checks the sum that it awaits, stores the next state, and returns that one's blinded digest."""
         awaited, keys = self._awaited, self._keys
         if awaited is None or keys is None:
             raise Refusal(Code.OUT_OF_ORDER)

@@ -34,6 +34,8 @@ _PATIENT_VALUES, _MATCHING_VALUES, _LIST_VALUES = 200, 32, 12
 
 
 class RunPatients:
+    """Works out a run's contributions from its patients, in a time that does not depend on them."""
+
     def __init__(
         self, folder: SiteFolder, account: Account, plan: Plan, workspace: Workspace, device: torch.device
     ) -> None:
@@ -60,7 +62,10 @@ class RunPatients:
                 self.local.batches.to_device()
 
     def contribution(self, private_sum: PrivateSum, state: State) -> Vector:
-        """Its time shows nothing of the patients, nor whether the opt-out list has changed."""
+        """Returns the site's vector for one sum, before its noise is added.
+
+        The time that it takes shows nothing of the patients, nor whether the opt-out list has changed.
+        """
         opt_outs = self._opt_outs()
         seconds = _LEAST_SUMMING_SECONDS + _seconds_to_parse(opt_outs)
         seconds += seconds_for(_MATCHING_VALUES * self._most_patients())

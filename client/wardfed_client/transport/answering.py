@@ -10,6 +10,7 @@ from wardfed_proto.framing import Parcel
 
 
 def answering_with(app: ClientApp, site_name: str) -> Callable[[Parcel], Parcel]:
+    """Returns a function that passes a parcel to `app` as a Flower message, and returns the reply as a parcel."""
     context = flower.new_context(flower.numeric_id(site_name))
 
     def answer(parcel: Parcel) -> Parcel:

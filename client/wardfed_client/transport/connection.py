@@ -26,6 +26,7 @@ _CHECK_SECONDS = 0.1
 
 
 def keep_dialling(folder: SiteFolder, answer: Callable[[Parcel], Parcel], announce: Callable[[Presence], None]) -> None:
+    """Dials the aggregator and answers its calls, for ever. `announce` is told whenever the link changes."""
     pause, last_reason = _BACKOFF.first_seconds, ""
 
     def on_link() -> None:

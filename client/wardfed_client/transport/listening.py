@@ -32,7 +32,10 @@ _SILENT = "no call has come from the SuperNode lately"
 
 
 class Relay(RelayServicer):
-    """For one thread."""
+    """Checks each call that a SuperNode brings, and signs the answer. It is for one thread.
+
+    A call must carry the ticket from the answer before it, so that none can be replayed.
+    """
 
     def __init__(self, folder: SiteFolder, answer: Callable[[Parcel], Parcel]) -> None:
         self._folder = folder
@@ -43,10 +46,12 @@ class Relay(RelayServicer):
 
     @property
     def presence(self) -> Presence:
+        """Whether calls have been coming lately and, if not, why."""
         connected = time.monotonic() < self._linked_until
         return Presence(connected=connected, reason="" if connected else self._problem)
 
     def Carry(self, request: Signed, context: grpc.ServicerContext) -> Signed:
+        """Returns the signed answer to one signed call, or fails with a text that quotes no patient."""
         try:
             return self._carry(request)
         except (Refusal, _OtherVersion) as refusal:
@@ -77,6 +82,7 @@ class _OtherVersion(Exception):
 def keep_listening(
     folder: SiteFolder, answer: Callable[[Parcel], Parcel], announce: Callable[[Presence], None]
 ) -> None:
+    """Answers the calls that come to the site's socket, for ever. `announce` is told whenever the link changes."""
     relay, announced = Relay(folder, answer), None
     server = listening(relay, socket_of(folder))
     while server.wait_for_termination(0.5):  # True when the time is up.
@@ -89,6 +95,7 @@ def keep_listening(
 
 
 def socket_of(folder: SiteFolder) -> Path:
+    """Returns the path of the site's `relay_socket`, and refuses one inside the site's folder."""
     path = (folder.path / str(folder.config().relay_socket)).resolve()
     if path.is_relative_to(folder.path):
         raise UserError(f"relay_socket must be outside {folder.path}, which a SuperNode must not be able to enter.")
@@ -96,6 +103,7 @@ def socket_of(folder: SiteFolder) -> Path:
 
 
 def listening(relay: Relay, path: Path) -> grpc.Server:
+    """Starts a server for `relay` on a Unix socket that its owner and group may use, and returns it."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):  # gRPC would take a live socket over.
         probe.connect(str(path))
         raise UserError(f"Another service listens at {path}. Give each site a relay_socket of its own.")

@@ -13,6 +13,8 @@ _FILE = "service.json"
 
 
 class Presence(Settings):
+    """What a running site says of itself: whether it has a link, why not, and where its metrics are."""
+
     connected: bool = False
     reason: str = "starting"
     metrics: str = ""
@@ -20,6 +22,8 @@ class Presence(Settings):
 
 @contextmanager
 def only_service(folder: Path) -> Iterator[Callable[[Presence], None]]:
+    """Locks the folder against a second service, and gives the function with which to announce its presence."""
+
     def announce(presence: Presence) -> None:
         with suppress(UserError):  # A full disk must not end the service.
             replace_file(folder / _FILE, presence.model_dump_json().encode())
@@ -37,6 +41,7 @@ def only_service(folder: Path) -> Iterator[Callable[[Presence], None]]:
 
 
 def presence_at(folder: Path) -> Presence | None:
+    """Returns what the service in this folder last announced, or None if none is running."""
     with suppress(BlockingIOError), locked(folder, wait=False):
         return None
     with suppress(FileNotFoundError):

@@ -35,13 +35,18 @@ _MISTAKES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
 
 def signed_proposal(plan: Plan, run: str, identity: Identity) -> wire.Signed:
+    """Returns the proposal to carry out `plan` as the named run, signed by the coordinator's `identity`."""
     from wardfed_proto.proposals import proposal_of
 
     return calls.signed_to_wire(sign(identity, calls.PROPOSAL_TOPIC, proposal_of(plan, run).SerializeToString()))
 
 
 class Control(AbstractContextManager["Control"]):
-    """Every call can be repeated safely, so one that finds no link is tried again for `patience` seconds."""
+    """A connection to the aggregator, through which the coordinator starts and steers runs.
+
+    Every call can be repeated safely, so one that finds no link is tried again for `patience` seconds. `on_no_link` is
+    told the cause each time.
+    """
 
     def __init__(
         self, registry: Registry, patience: float = 5, on_no_link: Callable[[str], object] = lambda cause: None
@@ -80,6 +85,7 @@ class Control(AbstractContextManager["Control"]):
         return self._call(lambda: self._stub.InstallMembers(members, _CALL_SECONDS))
 
     def start(self, plan: Plan, run: str) -> RunStatus:
+        """Passes the member list on, proposes `plan` as the named run, and returns the run's status."""
         if caught_up := self.install_members():  # The plan's sites were chosen from the old list.
             raise UserError(
                 f"This folder was behind the aggregator's member list, as after a restore. {caught_up} "
@@ -89,27 +95,31 @@ class Control(AbstractContextManager["Control"]):
         return self._call(lambda: self._stub.StartRun(proposal, _CALL_SECONDS))
 
     def runs(self) -> list[RunStatus]:
+        """Returns every run's status, the oldest first."""
         return self._call(lambda: list(self._stub.ListRuns(wire.Nothing(), _CALL_SECONDS)))
 
     def find(self, run: str | None) -> RunStatus:
-        """Without a name, the latest."""
+        """Returns the status of the named run, or without a name that of the latest."""
         matches = [status for status in self.runs() if run in (None, status.run)]
         if not matches:
             raise UserError(f"There is no run{f' {run!r}' if run else ' yet'}. See `wardfed run list`.")
         return matches[-1]
 
     def pause(self, run: str) -> RunStatus:
+        """Holds a run back until it is resumed, and returns its status."""
         return self._call(lambda: self._stub.PauseRun(wire.RunName(run=run), _CALL_SECONDS))
 
     def resume(self, run: str, without_undecided: bool = False) -> RunStatus:
+        """Lets a run go on, if asked without the sites that have not decided, and returns its status."""
         request = Resume(run=run, without_undecided=without_undecided)
         return self._call(lambda: self._stub.ResumeRun(request, _CALL_SECONDS))
 
     def cancel(self, run: str) -> RunStatus:
+        """Ends a run for good, and returns its status."""
         return self._call(lambda: self._stub.CancelRun(wire.RunName(run=run), _CALL_SECONDS))
 
     def watch(self, run: str, on_status: Callable[[RunStatus], object]) -> RunStatus:
-        """Until the run ends, across restarts of the aggregator."""
+        """Passes a run's statuses to `on_status` until it ends, across restarts, and returns the last."""
 
         def follow() -> RunStatus:
             status = RunStatus()
@@ -120,6 +130,8 @@ class Control(AbstractContextManager["Control"]):
         return self._call(follow, math.inf)
 
     def results(self, run: str) -> bytes:
+        """Returns a finished run's sealed results, which nothing has checked yet."""
+
         def fetch() -> bytes:
             frames = self._stub.FetchResults(wire.RunName(run=run), _FETCH_SECONDS)
             return next(from_frames(frames), Parcel()).body

@@ -17,7 +17,10 @@ from wardfed_proto.v1.control_pb2 import Results, RunStatus
 
 
 def outcome_of(results: bytes, status: RunStatus, registry: Registry, plan: Plan | None = None) -> Outcome:
-    """`plan` only spares working it out again."""
+    """Unseals a run's `results` and returns its outcome, or raises RunFailed unless enough sites have signed them.
+
+    Giving the `plan` only spares working it out again.
+    """
     trust = registry.trust()
     try:
         parsed = calls.parse(Results, results)
@@ -44,7 +47,7 @@ def outcome_of(results: bytes, status: RunStatus, registry: Registry, plan: Plan
 def run_to_end(
     control: Control, registry: Registry, plan: Plan, run: str, on_view: Callable[[RunView], object]
 ) -> Outcome:
-    """Start, watch and pull in one."""
+    """Starts a run, passes its progress to `on_view` until it ends, and returns its checked outcome."""
     control.start(plan, run)
     status = control.watch(run, lambda status: on_view(RunView(status)))
     RunView(status).check_finished()

@@ -26,7 +26,11 @@ from wardfed_coordinator.simulation.splits import patients_of, split_events
 
 
 def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_secret: bytes) -> dict[str, Any]:
-    """Each is trained on the run's training patients, and judged on all sites' held-out ones."""
+    """Returns the summary's `comparison`: the shared model beside each site alone, and all records pooled.
+
+    `shares` has each site's events. Every model is trained on the run's training patients, and scored on all sites'
+    held-out ones.
+    """
     study, task, encoder = model.study, model.study.task, encoder_for(model.study)
     sites = [split(build_examples(share, study, encoder=encoder), study, holdout_secret) for share in shares]
     pooled, unseen = (Examples.joined(population) for population in zip(*sites, strict=True))
@@ -51,7 +55,7 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
 
 @dataclass(frozen=True)
 class Comparison:
-    """The demo's, on patients whom no site has."""
+    """The demo's comparison of the shared model with each site alone, on patients whom no site has."""
 
     study: Study
     shares: list[pl.DataFrame]
@@ -68,6 +72,7 @@ class Comparison:
         return cls(study, split_events(events.filter(~is_held_out), study, SplitRule("iid")), unseen)
 
     def scores(self, model: TrainedModel) -> list[Score]:
+        """Returns the AUROC of each site's own linear model, and last that of the shared `model`."""
         sites = [build_examples(share, self.study) for share in self.shares]
         alone = [
             Score(f"{name} alone, no privacy", len(examples), auroc_alone(self.study.task, examples, self.unseen))
@@ -78,11 +83,12 @@ class Comparison:
 
 
 def auroc_alone(task: Task, own: Examples, unseen: Examples) -> float | None:
+    """Returns the AUROC on `unseen` of a linear model fitted to `own`, or None if either has too few patients."""
     return _scores(task, reference_models.outputs_of(reference_models.linear, task, own, unseen), unseen)["auroc"]
 
 
 def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, Any]:
-    """Without those that sampling error alone leaves meaningless, by the rule of the private figures."""
+    """Returns the scores, less those that sampling error alone leaves meaningless, by the private figures' rule."""
     scores, reasons = _scores(study.task, outputs, unseen), {"figures": TOO_FEW}
     if outputs is not None:
         reasons = estimates(study, Measurement(study).of(unseen, outputs.astype(np.float64)), 0.0, None)["withheld"]

@@ -21,7 +21,7 @@ _PENALTIES = [0.003, 0.01, 0.03, 0.1]
 
 
 def linear(task: Task) -> BaseEstimator:
-    """With its penalty tuned on the patients that it is given."""
+    """Returns an unfitted logistic or ridge regression, which tunes its penalty on the patients that it is given."""
     if task.is_numeric:
         return GridSearchCV(Ridge(), {"alpha": [1 / penalty for penalty in _PENALTIES]}, cv=GroupKFold(_FOLDS))
     folds = StratifiedGroupKFold(_FOLDS)
@@ -29,12 +29,13 @@ def linear(task: Task) -> BaseEstimator:
 
 
 def trees(task: Task) -> BaseEstimator:
+    """Returns unfitted gradient-boosted trees for the task."""
     kind = HistGradientBoostingRegressor if task.is_numeric else HistGradientBoostingClassifier
     return kind(learning_rate=0.05, max_iter=200, max_depth=4, min_samples_leaf=50, max_features=0.3, random_state=0)
 
 
 def outputs_of(reference: ReferenceModel, task: Task, own: Examples, unseen: Examples) -> NDArray[np.float64] | None:
-    """None if there are too few patients to fit it."""
+    """Fits a reference model to `own` and returns its outputs for `unseen`, or None if `own` has too few patients."""
     rows = np.flatnonzero(~np.isnan(own.labels))
     own = own.take(np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]))
     if task.is_numeric:

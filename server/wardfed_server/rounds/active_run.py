@@ -22,6 +22,8 @@ class Stopped(Exception):
 
 
 class ActiveRun:
+    """A stored run while the aggregator conducts it. Any change raises Stopped once it is paused or cancelled."""
+
     def __init__(self, name: str, store: RunStore) -> None:
         self.name = name
         self.signed_proposal = store.proposal(name)
@@ -33,6 +35,7 @@ class ActiveRun:
 
     @property
     def status(self) -> RunStatus:
+        """The run's latest stored status."""
         status = self._store.get(self.name)
         assert status is not None
         return status
@@ -44,11 +47,13 @@ class ActiveRun:
         return barred_sites(self.proposal.members, len(self.proposal.blocks), progress.roster, progress.readmissions)
 
     def check(self) -> None:
+        """Raises Stopped if the run is paused or has ended."""
         if self.status.paused or has_ended(self.status):
             raise Stopped
 
     @contextmanager
     def changing(self) -> Iterator[RunStatus]:
+        """Gives a copy of the status to edit, and stores any change, with the traffic so far."""
         with self._store.changing(self.name) as status:
             self.check()
             yield status
@@ -56,11 +61,13 @@ class ActiveRun:
                 status.bytes_up, status.bytes_down = map(sum, zip(self._earlier_traffic, self.traffic(), strict=True))
 
     def note_refusals(self, refusals: Mapping[str, Code]) -> None:
+        """Records what keeps each of these sites out, and clears that for all the others."""
         with self.changing() as status:
             for name, site in status.sites.items():
                 site.refusal = refusals.get(name, 0)
 
     def begin_attempt(self, number: int, roster: list[str], position: int) -> None:
+        """Records an attempt's roster and starting position, before any site is asked to contribute."""
         with self.changing() as status:
             progress = status.progress
             readmits = is_readmission(progress.roster, roster)
@@ -75,6 +82,7 @@ class ActiveRun:
             log.warning("Run %s has used its last readmission. A site that leaves now cannot rejoin.", self.name)
 
     def finish(self, holders: list[str], from_sites: list[wire.Sealed]) -> None:
+        """Stores the sealed results, and marks the run as finished and the `holders` as having its model."""
         self._store.keep_results(self.name, from_sites)
         with self.changing() as status:
             status.state, status.reason = RunStatus.FINISHED, ""

@@ -21,6 +21,7 @@ _MOST_COPIES_OF_WEIGHTS = MOST_MESSAGE_BYTES // (5 * MOST_PARAMETERS)  # Four by
 
 
 def build_server_app(run: ActiveRun, config: AggregatorConfig) -> ServerApp:
+    """Returns the Flower app that conducts `run` to its end, with a new roster and new keys after each fault."""
     app = ServerApp()
 
     @app.main()

@@ -7,9 +7,10 @@ from wardfed.errors import Code
 
 
 def left_out(disputes: Collection[tuple[str, str]], roster: Collection[str]) -> dict[str, Code]:
-    """Each dispute is a site and one whom it does not trust.
+    """Returns the sites to leave out so that no dispute remains, each with the code that says why.
 
-    The site in most disputes goes first. Among equals, one that is not on the roster, then the distrusted.
+    Each dispute is a site and one whom it does not trust. The site in most disputes goes first. Among equals, one that
+    is not on the roster goes first, and then the distrusted.
     """
     out = {}
     while disputes:

@@ -37,7 +37,10 @@ class _Seat:
 
 
 class Liveness:
-    """It asks absent sites to begin, without waiting for their answers, so that they never hold up a round."""
+    """Tracks which of a run's sites can take part.
+
+    It asks absent sites to begin without waiting for their answers, so that they never hold up a round.
+    """
 
     def __init__(self, caller: Caller, members: Iterable[str], begin: wire.Proposed) -> None:
         self._caller = caller
@@ -48,7 +51,10 @@ class Liveness:
         self._seats = {name: _Seat(time.monotonic()) for name in sorted(members)}
 
     def poll(self, roster: Collection[str], barred: set[str]) -> None:
-        """A site that is `barred` from the roster does not count as present, and has no say in disputes."""
+        """Notes lost sites, asks absent ones to begin, and takes in the answers that have come.
+
+        A site that is `barred` from the roster does not count as present, and has no say in disputes.
+        """
         self._standings_changed |= barred != self._barred
         self._barred = barred
         connected = self._caller.connected()
@@ -70,31 +76,35 @@ class Liveness:
             self._settle_disputes(roster)
 
     def present(self) -> set[str]:
+        """Returns the sites that have begun the run, and are neither barred nor left out by a dispute."""
         answered = {name for name, seat in self._seats.items() if seat.standing is not None}
         return answered - self._left_out.keys() - self._barred
 
     def arriving(self) -> list[str]:
-        """Those that are connected, and have not yet said whether they will begin."""
+        """Returns the sites that are connected, and have not yet said whether they will begin."""
         seats = {name: self._seats[name] for name in self._caller.connected()}
         return [
             name for name, seat in seats.items() if seat.standing is None and seat.refusal in (None, Code.SITE_LOST)
         ]
 
     def available(self) -> set[str]:
-        """Those present, less any that keep costing attempts."""
+        """Returns the sites that are present, less any that keep costing attempts."""
         return {name for name in self.present() if self._seats[name].benched_until <= time.monotonic()}
 
     def holders(self, position: int) -> list[str]:
+        """Returns the sites that are present and hold the state at this position, in order of name."""
         return [name for name in sorted(self.present()) if position in self._standing(name).positions]
 
     def certificate(self, name: str) -> bytes:
+        """Returns the certificate, in DER, that a site gave when it began."""
         return self._standing(name).certificate
 
     def refusals(self) -> dict[str, Code]:
+        """Returns why sites are absent or left out, by name, as far as that is known."""
         return {name: seat.refusal for name, seat in self._seats.items() if seat.refusal} | self._left_out
 
     def awaited(self, names: Collection[str], patience: float) -> list[str]:
-        """Those of these sites that are absent, may yet return, and have not used up this many seconds."""
+        """Returns those of these sites that are absent, may yet return, and have not used up `patience` seconds."""
         absent = set(names) - self.present()
         return [
             name
@@ -104,9 +114,11 @@ class Liveness:
         ]
 
     def note_positions(self, name: str, *positions: int) -> None:
+        """Records the positions of the states that a site now holds."""
         self._standing(name).positions[:] = positions
 
     def note_failures(self, codes: Mapping[str, Code]) -> None:
+        """Marks these sites as absent. Each is asked again after a pause that grows with its failures."""
         for name, code in codes.items():
             seat, now = self._seats[name], time.monotonic()
             seat.standing, seat.refusal, seat.absent_since = None, code, now
@@ -116,7 +128,10 @@ class Liveness:
         self._standings_changed = True
 
     def note_lost_attempt(self, roster: Iterable[str]) -> None:
-        """A site that is always too slow would otherwise come back, and cost an attempt, again and again."""
+        """Counts a lost attempt against the roster's absent sites. From its second, a site sits out ever longer.
+
+        A site that is always too slow would otherwise come back, and cost an attempt, again and again.
+        """
         for name in set(roster) - self.present():
             seat = self._seats[name]
             if seat.attempts_lost:
@@ -124,6 +139,7 @@ class Liveness:
             seat.attempts_lost += 1
 
     def note_whole_round(self, roster: Iterable[str]) -> None:
+        """Forgives the failures and delays of the sites that have completed a round."""
         for name in roster:
             seat = self._seats[name]
             seat.waited, seat.failure_pause, seat.attempts_lost = 0.0, 0.0, 0
@@ -151,7 +167,7 @@ class Liveness:
             seat.next_probe = time.monotonic() + seat.dispute_pause
 
     def _settle_disputes(self, roster: Collection[str]) -> None:
-        """Afresh over all who have answered, so that the order of their answers does not matter."""
+        """Decides whom to leave out, afresh over all who have answered, so that their order does not matter."""
         seats = {name: seat for name, seat in self._seats.items() if name not in self._barred}
         trusted = {name: set(seat.standing.trusted) for name, seat in seats.items() if seat.standing}
         disputes = [(a, b) for a in trusted for b in trusted if self._seats[b].fingerprint not in trusted[a]]

@@ -25,12 +25,18 @@ _QUIET_SECONDS = 1.0  # A shorter wait is not worth reporting.
 
 @dataclass(frozen=True)
 class Lineup:
+    """The attempt with which a run goes on, the position of the state that it starts from, and its sites."""
+
     attempt: int  # Past the plan's last, it is time to finish.
     position: int
     roster: list[str]
 
 
 def regroup(run: ActiveRun, liveness: Liveness, config: AggregatorConfig) -> Lineup:
+    """Waits until the run can go on and returns its lineup, or raises RunFailed if it never can.
+
+    Meanwhile, the run's status says what it waits for.
+    """
     began = time.monotonic()
     while True:
         liveness.poll(run.status.progress.roster, run.barred)

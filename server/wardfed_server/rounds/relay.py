@@ -16,6 +16,7 @@ from wardfed_server.transport.caller import Caller
 
 
 def begin_epoch(caller: Caller, run: str, roster: Sequence[str]) -> None:
+    """Relays a key agreement among the roster: all make offers, one deals shares, and all join."""
     metrics.KEY_EPOCHS.inc()
     offers = []
 
@@ -36,7 +37,7 @@ def endorsements(
     request: wire.Endorse,
     senders: int = 1,
 ) -> list[wire.Sealed]:
-    """Each holder's signature, and the content from some of them, chosen anew each time."""
+    """Returns each holder's sealed endorsement. So many `senders`, drawn anew each time, include the content."""
     with_content = wire.Endorse(with_content=True)
     with_content.MergeFrom(request)
     requests = dict.fromkeys(holders, request) | dict.fromkeys(random.sample(holders, senders), with_content)
@@ -44,7 +45,10 @@ def endorsements(
 
 
 def fingerprint_of(certificate: bytes, sender: str) -> str:
-    """Refuses a certificate in another's name. The sites would too, but then the blame would fall on them."""
+    """Returns the fingerprint of the sender's certificate, and refuses one in another's name.
+
+    The sites would refuse it too, but then the blame would fall on them.
+    """
     with suppress(*CERTIFICATE_ERRORS):
         if (member := Member.of(x509.load_der_x509_certificate(certificate))).name == sender:
             return member.fingerprint

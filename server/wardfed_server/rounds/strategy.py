@@ -37,11 +37,13 @@ class SecureAggregationStrategy(Strategy):
         self._began = self._adding_seconds = 0.0
 
     def summary(self) -> None:
+        """Logs the roster and the first attempt of this key epoch."""
         log.info("Run %s sums over %s, from attempt %d", self._run.name, ", ".join(self._roster), self._attempt)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        """Begins the next attempt and returns the calls for uploads, or raises RosterChanged."""
         if server_round > 1:
             self._liveness.poll(self._roster, self._run.barred)
             if not self._liveness.available() <= set(self._roster) <= self._liveness.present():
@@ -53,6 +55,7 @@ class SecureAggregationStrategy(Strategy):
         return self._caller.messages(calls.CONTRIBUTE, self._roster, attempt)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
+        """Adds the encrypted uploads as their parts arrive, and raises SitesFailed unless all are whole."""
         self._total, self._adding_seconds = EncryptedSum(), 0.0
         self._blocks_added = dict.fromkeys(self._roster, 0)
         self._caller.take(calls.CONTRIBUTE, replies, self._roster, self._add)
@@ -66,6 +69,7 @@ class SecureAggregationStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        """Returns the calls that hand the encrypted sum to each site."""
         # Protobuf reads messages that follow each other as one. Made in one go, it would take several more copies.
         total = io.BytesIO()
         total.write(wire.Total(run=self._run.name).SerializeToString())
@@ -73,6 +77,7 @@ class SecureAggregationStrategy(Strategy):
         return self._caller.messages(calls.OPEN, self._roster, total.getvalue())
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        """Checks that all sites opened the sum and reached the same state, and moves on to the next attempt."""
         states = set()
 
         def note(name: str, opened: wire.Opened) -> None:

@@ -32,12 +32,14 @@ _ROLES_BY_SERVICE = {
 
 
 def certificate_of(context: grpc.ServicerContext) -> x509.Certificate:
-    """Who is calling. The answer comes from TLS, never from a message."""
+    """Returns the caller's certificate. It comes from TLS, never from a message."""
     (certificate,) = context.auth_context()["x509_pem_cert"]
     return x509.load_pem_x509_certificate(bytes(certificate))
 
 
 class Gate(grpc.ServerInterceptor):
+    """Turns away a call with the wrong version or role, a revoked or expired certificate, or too high a rate."""
+
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._lock = threading.Lock()
@@ -47,7 +49,10 @@ class Gate(grpc.ServerInterceptor):
     def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Handler | None], details: grpc.HandlerCallDetails
     ) -> Handler:
-        """Every method is served as a stream, since gRPC would read a lone request before any check could run."""
+        """Returns the call's handler, wrapped in the checks.
+
+        Every method is served as a stream, since gRPC would read a lone request before any check could run.
+        """
         handler, service = continuation(details), details.method.rpartition("/")[0].lstrip("/")
 
         def guarded(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:

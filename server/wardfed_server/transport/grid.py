@@ -35,23 +35,28 @@ class StreamGrid(Grid):
         self.set_run(Run.create_empty(flower.numeric_id(run)))
 
     def set_run(self, run: Run) -> None:
+        """Sets the Flower run that new messages belong to."""
         self._run = run
         flower.enter_run(run)
 
     @property
     def run(self) -> Run:
+        """The Flower run that this grid serves."""
         return self._run
 
     def create_message(
         self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
     ) -> Message:
+        """Returns a new message. Flower's interface requires this method."""
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> Iterable[int]:
+        """Returns the node ids of the run's sites that have a link."""
         connected = set(self._links.connected())
         return [node for node, name in self._names.items() if name in connected]
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        """Sends each message without waiting, and returns the ids by which to pull the replies."""
         ids = []
         for message in messages:
             parcel = flower.to_parcel(message, next(_parcel_ids))
@@ -61,6 +66,7 @@ class StreamGrid(Grid):
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        """Returns the replies to these messages that have come, without waiting."""
         return list(self._replies(set(map(int, message_ids)), time.monotonic()))
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
@@ -107,7 +113,7 @@ class StreamGrid(Grid):
                 return True
 
     def _count(self, request: Message, answer: Parcel) -> None:
-        """Only calls that were answered, since one to an absent site never left."""
+        """Counts the traffic of a call that was answered. One to an absent site never left."""
         if answer.refusal not in (Code.SITE_LOST, Code.REVOKED):
             down = 0 if answer.continues else len(flower.body_of(request))
             self.bytes_down += down

@@ -30,8 +30,10 @@ _ITEM_BYTES: dict[object, int] = {calls.CONTRIBUTE: Upload(blocks=[bytes(UPLOAD_
 
 
 class Answers(Protocol):
+    """Where a link puts the answer to a call."""
+
     def put(self, parcel: Parcel, /) -> None:
-        """It may wait for room, but only with a part that continues."""
+        """Takes an answer or a part of one. It may wait for room, but only with a part that continues."""
 
 
 class Link:
@@ -50,6 +52,7 @@ class Link:
         self._lock = threading.Lock()
 
     def call(self, parcel: Parcel, answers: Answers) -> None:
+        """Queues a call for the site, whose answer will be put into `answers`."""
         with self._lock:
             if self.ending:
                 answers.put(Parcel(parcel.id, refusal=Code.SITE_LOST))
@@ -59,6 +62,7 @@ class Link:
                 self.outbox.put(parcel)
 
     def receive(self, frames: Iterator[Frame]) -> None:
+        """Hands each answer in `frames` to its caller, and closes the link when they end or break the rules."""
         try:
             for parcel in from_frames(frames, self._expected):
                 with self._lock:
@@ -74,6 +78,7 @@ class Link:
             self.close(grpc.StatusCode.OK, "the site hung up")
 
     def close(self, status: grpc.StatusCode, reason: str) -> None:
+        """Ends the link for this reason, and answers its open calls with SITE_LOST. Only the first reason counts."""
         with self._lock:
             if self.ending:
                 return
@@ -95,6 +100,8 @@ class Link:
 
 
 class SiteLinks(SitesServicer):
+    """Accepts the sites' streams, and keeps the latest link of each."""
+
     def __init__(self, membership: Membership, attend: Callable[[Link], None]) -> None:
         """`attend` gets a thread of its own for each new link."""
         self._membership = membership
@@ -103,6 +110,7 @@ class SiteLinks(SitesServicer):
         self._lock = threading.Lock()
 
     def Connect(self, request_iterator: Iterator[Frame], context: grpc.ServicerContext) -> Iterator[Frame]:
+        """Serves one site's stream: it yields a greeting and then the calls, and takes the answers in."""
         with self.holding(link := Link(certificate_of(context), context.cancel)):
             threading.Thread(target=link.receive, args=(request_iterator,), daemon=True).start()
             yield Frame()
@@ -113,6 +121,7 @@ class SiteLinks(SitesServicer):
 
     @contextmanager
     def holding(self, link: Link) -> Iterator[None]:
+        """Makes `link` its site's only one while the block lasts, and starts its `attend` thread."""
         with self._lock:
             if earlier := self._links.get(link.name):
                 earlier.close(grpc.StatusCode.ABORTED, "the same site connected again")
@@ -129,10 +138,12 @@ class SiteLinks(SitesServicer):
                     log.info("%s left: %s", link.name, link.ending and link.ending[1])
 
     def connected(self) -> list[str]:
+        """Returns the names of the sites that have an open link."""
         with self._lock:
             return [name for name, link in self._links.items() if not link.ending]
 
     def call(self, name: str, parcel: Parcel, answers: Answers) -> None:
+        """Sends a call to the named site. If that has no link, `answers` gets SITE_LOST or REVOKED at once."""
         if link := self._links.get(name):
             link.call(parcel, answers)
         else:
@@ -141,6 +152,7 @@ class SiteLinks(SitesServicer):
             )
 
     def cut_off_non_members(self) -> None:
+        """Closes each link whose certificate has been revoked or has expired."""
         with self._lock:
             for link in self._links.values():
                 if objection := self._membership.objection_to(link.certificate):

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Membership:
+    """Decides who may still connect. A revocation stays in force, whatever list comes later."""
+
     def __init__(self, folder: Path, authority: x509.Certificate) -> None:
         self._folder = folder
         self._authority = authority
@@ -24,17 +26,21 @@ class Membership:
         self._read_at: list[int] = []
 
     def objection_to(self, certificate: x509.Certificate) -> str | None:
-        """TLS has checked the issuer. It checked the dates too, but only when the connection was made."""
+        """Returns why a certificate is no longer accepted, or None if it is.
+
+        TLS has checked the issuer. It checked the dates too, but only when the connection was made.
+        """
         if Member.of(certificate).fingerprint in self.listed.revoked:
             return "the certificate has been revoked"
         return None if is_current(certificate) else "the certificate has expired"
 
     def is_revoked(self, name: str) -> bool:
+        """Says whether the key that the list has under this name is revoked."""
         certificate = self.listed.certificates.get(name)
         return certificate is not None and Member.of(certificate).fingerprint in self.listed.revoked
 
     def install(self, content: bytes) -> MemberList:
-        """Returns the list that was in use before."""
+        """Checks and stores a member list, unless a later one is in use, and returns the one that was in use before."""
         members = MemberList.parse(content, self._authority, "The list")
         self.follow_files()
         with self._lock:

@@ -14,8 +14,9 @@ class Undelivered(Exception):
 
 
 class Post:
-    """Each thread fetches its own reply, since Flower waits minutes for one whose sender died, and raises on a bad one.
+    """Exchanges bytes with SuperNodes, from any number of threads.
 
+    Each thread fetches its own reply, since Flower waits minutes for one whose sender died, and raises on a bad one.
     `send_and_receive` would do that too, but looks only every 3 seconds.
     """
 
@@ -25,9 +26,11 @@ class Post:
         self._deadline = deadline
 
     def count_nodes(self) -> None:
+        """Brings `nodes` up to date with the SuperNodes that Flower lists."""
         self.nodes = set(self._grid.get_node_ids())
 
     def exchange(self, node: int, body: bytes) -> bytes:
+        """Sends `body` to a node and returns its reply, or raises Undelivered."""
         try:
             reply = self._reply(Message(flower.content_of(body), node, "query", ttl=self._deadline))
             if not reply.has_error():
