@@ -1,6 +1,7 @@
 """Sites that keep leaving and returning: the aggregator readmits them only as often as every site allows."""
 
 from itertools import pairwise
+from threading import Timer
 
 import pytest
 
@@ -32,20 +33,41 @@ SecureAggregationStrategy.configure_train = lambda *given: time.sleep(0 if go.ex
 """
 
 
-class RoamingLinks:
-    """Links to sites in this process. The roamer leaves after each sum that it opens, and is back after the next."""
+class LocalLinks:
+    """Links to four sites in this process, over which the aggregator's own code conducts a run."""
 
-    def __init__(self, driver):
-        self.driver, self.is_away = driver, False
+    def __init__(self, root, events, rounds):
+        self.driver = Driver(Services(root, study_for(4, f"training.rounds={rounds}"), events))
+        self.store, self.is_away = RunStore(root / "runs.sqlite"), False
+
+    def rosters_of_a_run(self, **settings):
+        signed = self.driver.proposal()
+        self.store.add(signed, wire.Proposal.FromString(signed.body))
+        app = build_server_app(ActiveRun("run", self.store), AggregatorConfig(**settings))
+        app(StreamGrid("run", self.driver.names, self), flower.new_context())
+        return [charge.roster for charge in self.driver.events("site-1", "charged")]
 
     def connected(self):
         return STAYERS if self.is_away else [*STAYERS, ROAMER]
 
     def call(self, name, parcel, answers):
-        if name not in self.connected():
-            answers.put(Parcel(parcel.id, refusal=Code.SITE_LOST))
-            return
-        answers.put(self.driver.answer[name](parcel))
+        is_there = name in self.connected()
+        answers.put(self.driver.answer[name](parcel) if is_there else Parcel(parcel.id, refusal=Code.SITE_LOST))
+
+
+class SlowToBegin(LocalLinks):
+    def call(self, name, parcel, answers):
+        if (name, parcel.type) == (ROAMER, calls.BEGIN.message_type):
+            Timer(0.5, answers.put, [self.driver.answer[name](parcel)]).start()
+        else:
+            super().call(name, parcel, answers)
+
+
+class Roaming(LocalLinks):
+    """The roamer leaves after each sum that it opens, and is back after the next."""
+
+    def call(self, name, parcel, answers):
+        super().call(name, parcel, answers)
         if parcel.type == calls.OPEN.message_type:
             self.is_away = name == ROAMER  # It is the last of a roster to be called.
 
@@ -54,15 +76,14 @@ def test_the_aggregator_readmits_a_site_as_often_as_the_sites_allow_and_then_goe
     tmp_path, events, monkeypatch
 ):
     monkeypatch.setattr(liveness, "_ABSENT_PAUSE_SECONDS", 0)  # So that a return is seen in the very next round.
-    driver = Driver(Services(tmp_path, study_for(4, "training.rounds=11"), events))
-    store, signed = RunStore(tmp_path / "runs.sqlite"), driver.proposal()
-    store.add(signed, wire.Proposal.FromString(signed.body))
-    grid = StreamGrid("run", driver.names, RoamingLinks(driver))
-    build_server_app(ActiveRun("run", store), AggregatorConfig(deadline_seconds=0.05))(grid, flower.new_context())
+    links = Roaming(tmp_path, events, rounds=11)
+    assert links.rosters_of_a_run(deadline_seconds=0.05) == [[*STAYERS, ROAMER], STAYERS] * (1 + MOST) + [STAYERS] * 3
+    progress = links.store.get("run").progress
+    assert (progress.readmissions, progress.attempts_lost) == (MOST, 0)
 
-    rosters = [charge.roster for charge in driver.events("site-1", "charged")]
-    assert rosters == [driver.names, STAYERS] * (1 + MOST) + [STAYERS] * 3
-    assert (store.get("run").progress.readmissions, store.get("run").progress.attempts_lost) == (MOST, 0)
+
+def test_the_first_roster_waits_for_a_connected_site_that_has_not_yet_answered(tmp_path, events):
+    assert SlowToBegin(tmp_path, events, rounds=1).rosters_of_a_run() == [[*STAYERS, ROAMER]] * 3
 
 
 def roster_of(run):
@@ -137,6 +158,7 @@ Site.begin = lambda *given: time.sleep(3) or honest(*given)
 """
 
 
+@pytest.mark.long
 def test_the_first_roster_waits_for_a_site_that_approves_at_the_last_moment(start):  # noqa: F811
     run = start(4, 2, preludes={ROAMER: UNDECIDED_AND_SLOW})
     run.until(lambda view: [code.name for code in view.refusals.values()] == ["AWAITING_APPROVAL"])
