@@ -16,6 +16,7 @@ from wardfed.learning.plan import Plan
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study_files.loading import load_study
 from wardfed_client import decisions
+from wardfed_client.decisions import present_cohort
 from wardfed_coordinator.cli import app
 from wardfed_proto import calls
 
@@ -112,6 +113,12 @@ def test_the_opt_out_list_applies_to_a_data_set_added_by_hand_unless_it_says_oth
     approve(site)
     site.begin()
     assert site.patients(FIRST) == ids(first, 100)
+
+
+def test_a_cohort_counts_the_listed_ids_and_those_that_are_in_the_records(site):
+    opt_out(site, 1, 2, 3, 999)
+    cohort = present_cohort(site.services.site(FIRST), site.plan.study, "survey")
+    assert (cohort.listed_opt_outs, cohort.found_opt_outs, len(cohort.examples)) == (4, 3, 97)
 
 
 def test_a_missing_list_is_not_taken_for_an_empty_one(site):
