@@ -29,6 +29,8 @@ AFTERWARDS = datetime(9999, 1, 1)
 # What is dated only is known at the last second of its day.
 REST_OF_DAY = timedelta(days=1, seconds=-1)
 
+# Sources hide higher ages in different ways, so all of them count as this one.
+OLDEST_AGE = 90
 # The text of a `hospital_discharge`. Without one, the `death` events decide.
 DIED, ALIVE, UNKNOWN = "died", "alive", "unknown"
 

@@ -14,7 +14,6 @@ from polars.testing import assert_frame_equal
 from tests.data.made_up import Read, write_eicu, write_mimic3
 from tests.data.sepsis_stays import write_sepsis_stays
 from wardfed.data.files import tables
-from wardfed.data.files.delimited import read_rows
 from wardfed.data.files.discovery import TextFile, files_under
 from wardfed.data.files.table_parts import owning_table
 from wardfed.data.formats import format_of
@@ -141,8 +140,9 @@ def test_physionet_has_the_same_bounds_and_missing_values_as_tables(tmp_path):
 
 def test_a_decimal_comma_in_one_column_makes_a_point_doubtful_in_another(tmp_path):
     text = "x;y;label\n" + "".join(f"{row},5;1.{row:03};{row % 2}\n" for row in range(60))
-    with pytest.raises(UserError, match=r"line 2: in '1\.000' the point could mark"):
-        read_rows([TextFile("a.psv", text)], ["y"]).numbers("y")
+    stay = "Time;Parameter;Value\n00:00;RecordID;7\n01:00;Temp;35,5\n01:00;Urine;1.000\n"
+    with pytest.raises(UserError, match=r"'1\.000'.* decimal_mark"):
+        Read(write(tmp_path / "stays", {"set-a/7.txt": stay}), None, labelled=False)
     with pytest.raises(UserError, match="decimal_mark"):
         read_labelled_table(write(tmp_path, {"a.csv": text}) / "a.csv", "label", None, Mapping())
 

@@ -7,9 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from tests.data.made_up import Read
+from wardfed.checking.check import Check
+from wardfed.data.cohort.labels import STRANGE_OUTCOME, UNKNOWN_OUTCOME
+from wardfed.data.cohort.tally import Tally
 from wardfed.data.events import AFTERWARDS, EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.data.formats import read_events
+from wardfed.data.ingestion.findings import NO_TIME, UNREADABLE_TIME
+from wardfed.data.mapping import Mapping
 from wardfed.errors import UserError
+from wardfed.modalities.examples import build_examples
+from wardfed.study_files.loading import load_study
 
 STAY = "Time,Parameter,Value\n00:00,RecordID,7\n00:00,Height,-1\n07:30,Temp,35.1\n31:05,AST,1.1e+04\n"
 OUTCOMES = "RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death\n7,6,1,5,4,1\n"
@@ -74,17 +82,13 @@ def test_files_as_people_save_them_read_the_same(tmp_path, form):
         ("", "7.txt has no header"),
         (b"\xff\x00\x01", "7.txt is not UTF-8.*encoding"),
         (STAY + "32:0", "7.txt, line 6: .* cut short"),
-        (STAY + "32:00,HR,high\n", "line 6: 'high' is not a number"),
-        (STAY + "32:00,HR,inf\n", "line 6: 'inf' is not a number"),
         (STAY + "32:00,Temp,35,1\n", "line 6: .* more cells"),
-        (STAY + "noon,HR,80\n", "line 6: 'noon' is not a time"),
         (STAY + "00:00,RecordID,8\n", "line 6: a second RecordID"),
-        (STAY.replace(",", ";") + "32:00;Urine;1,200\n", "line 6: .* decimals or thousands"),
         (STAY.replace("00:00,RecordID,7\n", ""), "7.txt has no RecordID"),
         (STAY.replace("RecordID,7", "RecordID,7.5"), "not a whole number"),
         (STAY + "x" * 5_000_000, "larger than the limit"),
     ],
-    ids=range(12),
+    ids=range(8),
 )
 def test_a_damaged_stay_is_named(tmp_path, stay, message):
     with pytest.raises(UserError, match=message):
@@ -95,7 +99,6 @@ def test_a_damaged_stay_is_named(tmp_path, stay, message):
     ("outcomes", "message"),
     [
         (OUTCOMES.replace("\n7,", "\n8,"), "such as 7, have no row"),
-        (OUTCOMES.replace("4,1\n", "4,2\n"), "line 2: In-hospital_death is '2'"),
         (OUTCOMES + "7,6,1,5,4,0\n", "line 3: stay 7 has another outcome"),
         (OUTCOMES.splitlines()[0], "have no row"),
     ],
@@ -104,6 +107,45 @@ def test_damaged_outcomes_stop_training_but_not_prediction(tmp_path, outcomes, m
     with pytest.raises(UserError, match=message):
         read(lay_out(tmp_path, outcomes=outcomes))
     assert len(read(tmp_path, labelled=False)) == 3
+
+
+def test_a_doubtful_comma_asks_for_the_decimal_mark_as_in_a_table(tmp_path):
+    lay_out(tmp_path, STAY.replace(",", ";") + "32:00;Urine;1,200\n")
+    with pytest.raises(UserError, match=r"'1,200'.* decimal_mark"):
+        read(tmp_path)
+    for mark, value in ((".", 1200), (",", 1.2)):
+        records = Read(tmp_path, "physionet-2012", mapping=Mapping(decimal_mark=mark))
+        assert records.values("urine_output") == pytest.approx([value])
+
+
+@pytest.mark.parametrize("cell", ["high", "inf", "None", "#DIV/0!"])
+def test_a_bad_value_is_counted_and_reported_as_in_a_table(tmp_path, cell):
+    (table := tmp_path / "table.csv").write_text(f"patient_id,hours,code,value\n7,0,icu_admission,\n7,32,HR,{cell}\n")
+    folder = lay_out(tmp_path / "stays", f"{STAY}32:00,HR,{cell}\n")
+    for records in Read(table, "table"), Read(folder, "physionet-2012"):
+        assert records.values("heart_rate") == [None]
+        examples = build_examples(records.events, study := load_study("icu-mortality"), tally=(tally := Tally()))
+        reported = Check(study, examples, tally, records.findings).as_json()["problems"]
+        assert f"heart_rate: 1 values are not numbers, and count as not measured: {cell!r} (1)." in reported
+
+
+def test_a_bad_time_or_length_of_stay_is_dropped_and_counted(tmp_path):
+    lay_out(tmp_path, STAY + "noon,HR,80\n,HR,81\n", OUTCOMES.replace(",5,", ",five,"))
+    records = Read(tmp_path, "physionet-2012")
+    assert {reason: count for (_, reason), count in records.findings.dropped.items()} == {
+        UNREADABLE_TIME: 2,
+        NO_TIME: 1,
+    }
+    assert set(records.events["code"]) == {"icu_admission", "temperature", "ast", "death_in_hospital"}
+
+
+@pytest.mark.parametrize(
+    ("cell", "reason"), [("2", STRANGE_OUTCOME), ("<1", STRANGE_OUTCOME), ("x", STRANGE_OUTCOME), ("", UNKNOWN_OUTCOME)]
+)
+def test_a_bad_outcome_gives_no_label_and_is_counted(tmp_path, cell, reason):
+    events, tally = read(lay_out(tmp_path, outcomes=OUTCOMES.replace("4,1\n", f"4,{cell}\n"))), Tally()
+    assert len(build_examples(events, load_study("icu-mortality"), tally=tally)) == 0
+    assert tally.excluded == {reason: 1}
 
 
 def test_missing_things_are_named(tmp_path):

@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.columns import Integers, Numbering, by_chunks, pairs, stacked, where
-from wardfed.data.events import AFTERWARDS, happened
+from wardfed.data.events import AFTERWARDS, OLDEST_AGE, happened
 from wardfed.data.parsing import is_censored
 from wardfed.data.rules.ids import ID, NOT_ID, OTHER_ID, are_answers, holds_id, without_values
 from wardfed.dictionary.lookup import Conversion, built_in
-from wardfed.dictionary.telling_names import holds_diagnoses
 from wardfed.dictionary.yes_no import other_spellings
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Level
 
-_OLDEST = 90  # Sources hide higher ages in different ways.
 _MILESTONES = ("birth", "death", "hospital_admission", "hospital_discharge", "icu_admission", "icu_discharge")
 _HOURS_A_YEAR = 24 * 365.25
 _EVENTS_PER_SLICE = 4_000_000
@@ -153,11 +151,6 @@ class StudyEvents:
         codes = [code for code, key in self._keys.items() if key in keys]
         return where(self._milestones, self._milestones["code"].is_in(codes))
 
-    def coded(self, name: str) -> pl.DataFrame:
-        """What a rule on codes sees: for diagnoses, also further columns of them, such as `diag_4` or `dx1`."""
-        further = filter(holds_diagnoses, self._keys) if built_in().key(name) == "diagnosis" else []
-        return self.named(name, *further)
-
     def latest_times(self) -> pl.DataFrame:
         """The time of each patient's `latest` record, of any kind that a study could read."""
         readable = where(self._events[["subject_id", "time"]], ~self._has_key({""}))
@@ -224,7 +217,7 @@ class StudyEvents:
 
     def _ages(self, windows: pl.DataFrame, variable: int) -> pl.DataFrame:
         births = self.named("birth").group_by("subject_id").agg(birth=pl.col("time").min()).drop_nulls()
-        age = (_hours("birth", "start") * (1 / _HOURS_A_YEAR)).clip(upper_bound=_OLDEST).cast(pl.Float32)
+        age = (_hours("birth", "start") * (1 / _HOURS_A_YEAR)).clip(upper_bound=OLDEST_AGE).cast(pl.Float32)
         return windows.join(births, on="subject_id").select(
             "window",
             variable=pl.lit(variable, pl.Int64),

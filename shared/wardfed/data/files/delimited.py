@@ -1,4 +1,7 @@
-"""Named columns from many small delimited files at once, however a spreadsheet or an editor saved them."""
+"""Named columns from many small delimited files at once, however a spreadsheet or an editor saved them.
+
+`tables` scans one file at a time, which is far too slow for a file per stay. Both give cells as text, for `parsing`.
+"""
 
 import functools
 from collections import defaultdict
@@ -7,16 +10,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from wardfed.data import parsing
 from wardfed.data.files.discovery import TextFile
-from wardfed.data.mapping import Mapping
+from wardfed.data.files.table_layout import MOST_TITLE_LINES, SEPARATORS
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
-_SEPARATORS = ",;\t|"
 _PADDING = " \t\"'\u00a0"
-_MOST_TITLE_LINES = 20
-_WITH_POINT = Mapping(decimal_mark=".")  # Under which `spelling.bounds` leaves every comma to the rules here.
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,7 @@ class _Layout:
 
 @dataclass(frozen=True)
 class Rows:
-    """Text cells, with the `file` (an index into `files`) and the `line` that each row came from.
-
-    `has_comma` says whether any cell of that line has one, which may then be the file's decimal mark.
-    """
+    """Text cells, with the `file` (an index into `files`) and the `line` that each row came from."""
 
     files: Sequence[TextFile]
     frame: pl.DataFrame
@@ -42,40 +38,6 @@ class Rows:
         if not found.is_empty():
             row = found.row(0, named=True)
             raise UserError(f"{self.files[row['file']].name}, line {row['line']}: {problem.format_map(row)}")
-
-    def numbers(self, column: str, *, censored: bool = False) -> pl.Series:
-        """A column as numbers, null where a cell is empty or says so. Anything else is an error.
-
-        With `censored`, a value such as `<0.01` counts at its bound.
-        """
-        text = pl.col(column)
-        if self.frame["has_comma"].any():
-            with_commas = self.frame.filter("has_comma")["file"].unique()
-            self.refuse(
-                pl.col("file").is_in(with_commas.implode()) & text.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$"),
-                f"in {{{column}!r}} the point could mark decimals or thousands, since other values have commas.",
-            )
-        numbers = self.frame.select(text.cast(pl.Float64, strict=False)).to_series()
-        odd = numbers.is_infinite().fill_null(True)
-        numbers = numbers.fill_nan(None)
-        if not odd.any():
-            return numbers
-        rest = Rows(self.files, self.frame.filter(odd))
-        if censored:
-            bounds = parsing.bounds(rest.frame[column], _WITH_POINT)
-            rest = Rows(self.files, rest.frame.with_columns(bounds.fill_null(rest.frame[column])))
-        rest.refuse(
-            text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"),
-            f"in {{{column}!r}} the comma could mark decimals or thousands. Write a plain number with a point.",
-        )
-        respelt = text.str.replace(",", ".", literal=True).str.replace("−", "-").cast(pl.Float64, strict=False)
-        readable = respelt.is_finite().fill_null(False)
-        is_missing = pl.lit(parsing.texts(rest.frame[column]).is_null()) | (text.str.to_lowercase() == "none")
-        rest.refuse(
-            ~readable & ~is_missing,
-            f"{{{column}!r:.40}} is not a number. Correct it, or leave the cell empty.",
-        )
-        return numbers.scatter(odd.arg_true(), rest.frame.select(pl.when(readable).then(respelt)).to_series())
 
 
 def read_rows(files: Sequence[TextFile], columns: Sequence[str], optional: Sequence[str] = ()) -> Rows:
@@ -90,7 +52,7 @@ def read_rows(files: Sequence[TextFile], columns: Sequence[str], optional: Seque
 
 def _split_at_header(file: TextFile, columns: tuple[str, ...], optional: tuple[str, ...]) -> tuple[_Layout, int, str]:
     rest = file.text.replace("\r\n", "\n").replace("\r", "\n")
-    for number in range(1, _MOST_TITLE_LINES + 2):
+    for number in range(1, MOST_TITLE_LINES + 2):
         line, _, rest = rest.partition("\n")
         if layout := _layout_of(line[:4096], columns, optional):
             return layout, number, rest
@@ -102,7 +64,7 @@ def _split_at_header(file: TextFile, columns: tuple[str, ...], optional: tuple[s
 
 @functools.lru_cache(maxsize=64)
 def _layout_of(line: str, columns: tuple[str, ...], optional: tuple[str, ...]) -> _Layout | None:
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         names = [plain_name(name) for name in line.split(separator)]
         if all(names.count(plain_name(column)) == 1 for column in columns):
             positions = {name: position for position, name in enumerate(names)}
@@ -132,5 +94,4 @@ def _cells(
         "{text!r:.60} has more cells than the header. Write numbers with a decimal point and no commas.",
     )
     cells = (pl.lit("") if at is None else pl.col(f"field_{at}").str.strip_chars(_PADDING) for at in layout.positions)
-    has_comma = text.str.contains(",", literal=True) if layout.separator != "," else pl.lit(False)
-    return frame.select("file", "line", has_comma=has_comma, **dict(zip(columns, cells, strict=True)))
+    return frame.select("file", "line", **dict(zip(columns, cells, strict=True)))

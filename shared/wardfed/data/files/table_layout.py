@@ -8,6 +8,7 @@ import polars as pl
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
 
+SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 20
 TOTAL = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|mean|average):?$"
 _MOST_COLUMNS = 10_000

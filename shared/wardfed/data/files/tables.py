@@ -19,6 +19,7 @@ from wardfed.data.files.discovery import SourceFile
 from wardfed.data.files.quotes import refuse_stray_quote
 from wardfed.data.files.table_layout import (
     MOST_TITLE_LINES,
+    SEPARATORS,
     TOTAL,
     first_record,
     header_row,
@@ -33,7 +34,6 @@ from wardfed.files import too_large
 from wardfed.naming import plain_name
 
 TABLE_SUFFIX = re.compile(r"(?i)\.(?:(?:csv|tsv|psv|txt|data)(?:\.gz)?|(?:(?:snappy|zstd|gz|lz4)\.)?parquet|xlsx)$")
-_SEPARATORS = ",;\t|"
 _LINE_BYTES = 2**20  # Searched for the header, and for the last line.
 _CELLS_PER_BATCH = 5_000_000
 _CHARACTERS_PER_BLOCK = 2**25
@@ -215,7 +215,7 @@ class _Delimited(_Report):
             raise self._file.undecodable()
         line_end = "\r" if lines[0].endswith("\r") else "\n"
         readings = {}
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             reader, rows, starts = csv.reader(lines, delimiter=separator), [], [0]
             with suppress(csv.Error):  # With the wrong separator, a long line is one cell, and too long.
                 for row in reader:

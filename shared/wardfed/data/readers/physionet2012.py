@@ -14,6 +14,9 @@ from wardfed.data.events import AFTERWARDS, NOMINAL_ADMISSION, UNKNOWN
 from wardfed.data.files.delimited import Rows, read_rows
 from wardfed.data.files.discovery import ARCHIVE_SUFFIXES, TextFile, archived_files, files_under
 from wardfed.data.ingestion.source import Feed, Source
+from wardfed.data.mapping import Mapping
+from wardfed.data.readers.physionet import as_unreadable, number_and_text
+from wardfed.data.readers.visits import time_problem
 from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
@@ -67,7 +70,8 @@ OUTCOME = "death_in_hospital"
 _CODES_BY_PLAIN_NAME = {
     plain_name(parameter): code if parameter == "RecordID" else f"{KNOWN}/{code}" for parameter, code in CODES.items()
 }
-_UNKNOWN = -1
+_DEATH, _DAYS = "In-hospital_death", "Length_of_stay"
+_UNKNOWN, _MOST_DAYS = -1, 100_000
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _MOST_STAY_BYTES = 4 * 2**20  # The largest real stay has 24 KB.
 _MOST_OUTCOME_BYTES = 256 * 2**20
@@ -84,7 +88,7 @@ def _batches(source: Source) -> Iterator[pl.DataFrame]:
     while files := list(islice(stays, _STAYS_PER_BATCH)):
         rows = read_rows(files, ["Time", "Parameter", "Value"])
         source.findings.rows_read["stays"] += len(rows.frame)
-        yield (batch := _stay_events(rows))
+        yield (batch := _stay_events(rows, source.mapping))
         admitted.append(batch.filter(pl.col("code") == CODES["RecordID"]).select("subject_id"))
     if not admitted:
         raise UserError(
@@ -117,19 +121,16 @@ def _stay_files(root: Path, paths: list[Path], encoding: str) -> Iterator[TextFi
             yield TextFile.read(path, _MOST_STAY_BYTES, encoding)
 
 
-def _stay_events(rows: Rows) -> pl.DataFrame:
+def _stay_events(rows: Rows, mapping: Mapping) -> pl.DataFrame:
     files = rows.files
     parameters, times = (rows.frame[column].unique().to_list() for column in ("Parameter", "Time"))
     codes = {name: _CODES_BY_PLAIN_NAME.get(plain_name(name), name.lower()) for name in parameters}
     offsets = {time: _microseconds(time) for time in times}
     frame = rows.frame.with_columns(
+        *number_and_text(rows.frame["Value"], mapping),
         code=pl.col("Parameter").replace_strict(codes, return_dtype=pl.String),
         offset=pl.col("Time").replace_strict(offsets, return_dtype=pl.Int64),
-        number=rows.numbers("Value", censored=True),
     )
-    rows = Rows(files, frame)
-    rows.refuse(pl.col("offset").is_null(), "{Time!r:.40} is not a time. Write hours since admission as HH:MM.")
-
     is_id = pl.col("code") == CODES["RecordID"]
     ids = _record_ids(Rows(files, frame.filter(is_id)), "Value")
     distinct = Rows(files, ids.unique(["file", "subject_id"], keep="first", maintain_order=True))
@@ -137,12 +138,20 @@ def _stay_events(rows: Rows) -> pl.DataFrame:
     if nameless := set(range(len(files))) - set(ids["file"]):
         raise UserError(f"{files[min(nameless)].name} has no RecordID row. The file is damaged; restore it.")
 
-    return frame.filter(pl.col("number") != _UNKNOWN).select(
-        "code",
-        subject_id=pl.lit(distinct.frame.sort("file")["subject_id"]).gather(pl.col("file")),
-        time=NOMINAL_ADMISSION + pl.col("offset").cast(pl.Duration("us")),
-        value=pl.when(~is_id).then("number"),
+    number, time = pl.col("typed_number"), NOMINAL_ADMISSION + pl.col("offset").cast(pl.Duration("us"))
+    events = (
+        frame.lazy()
+        .filter((number != _UNKNOWN) | pl.col("value").is_not_null())
+        .select(
+            "code",
+            "value",
+            subject_id=pl.lit(distinct.frame.sort("file")["subject_id"]).gather(pl.col("file")),
+            time=time,
+            typed_number=pl.when(~is_id).then(number),
+            dropped=time_problem(pl.col("offset"), pl.col("Time") != ""),
+        )
     )
+    return events.collect(engine="in-memory")
 
 
 def _microseconds(time: str) -> int | None:
@@ -167,16 +176,18 @@ def _outcome_events(source: Source, paths: list[Path], admitted: pl.DataFrame) -
     files = [TextFile.read(path, _MOST_OUTCOME_BYTES, source.mapping.encoding) for path in paths if _is_outcomes(path)]
     if not files:
         raise UserError(f"{root} has no Outcomes-*.txt. Training needs it beside the set-* folders.")
-    rows = read_rows(files, ["RecordID", "In-hospital_death"], optional=["Length_of_stay"])
+    rows = read_rows(files, ["RecordID", _DEATH], optional=[_DAYS])
     source.findings.rows_read["outcomes"] += len(rows.frame)
+    died, word = number_and_text(rows.frame[_DEATH], source.mapping)
+    days, unread_days = number_and_text(rows.frame[_DAYS], source.mapping)
+    is_answer, is_blank = pl.lit(died).is_in([0.0, 1.0]).fill_null(False), pl.lit(died.is_null() & word.is_null())
     frame = _record_ids(rows, "RecordID").with_columns(
-        value=rows.numbers("In-hospital_death"), days=rows.numbers("Length_of_stay")
+        typed_number=pl.when(is_answer).then(died),
+        value=pl.when(is_blank).then(pl.lit(UNKNOWN)).when(~is_answer).then(as_unreadable(_DEATH, pl.col(_DEATH))),
+        days=pl.when(days.is_between(0, _MOST_DAYS)).then(days),
+        has_days=(days != _UNKNOWN) | unread_days.is_not_null(),
     )
-    died = pl.col("value")
-    Rows(files, frame).refuse(
-        ~died.is_in([0.0, 1.0]).fill_null(False), "In-hospital_death is {In-hospital_death!r:.40}, not 0 or 1."
-    )
-    outcomes = Rows(files, frame.unique(["subject_id", "value"], keep="first", maintain_order=True))
+    outcomes = Rows(files, frame.unique(["subject_id", "typed_number", "value"], keep="first", maintain_order=True))
     outcomes.refuse(~pl.col("subject_id").is_first_distinct(), "stay {subject_id} has another outcome elsewhere.")
     unlabelled = admitted.join(outcomes.frame, on="subject_id", how="anti")["subject_id"].sort()
     if len(unlabelled):
@@ -185,10 +196,11 @@ def _outcome_events(source: Source, paths: list[Path], admitted: pl.DataFrame) -
             "Add their outcomes, or move those stays elsewhere."
         )
     known = outcomes.frame.join(admitted, on="subject_id", how="semi")
-    yield known.select("subject_id", "value", code=pl.lit(f"{KNOWN}/{OUTCOME}"), time=AFTERWARDS)
-    yield known.filter(pl.col("days").is_between(0, 100_000)).select(
+    yield known.select("subject_id", "typed_number", "value", code=pl.lit(f"{KNOWN}/{OUTCOME}"), time=AFTERWARDS)
+    yield known.filter("has_days").select(
         "subject_id",
         code=pl.lit("hospital_discharge"),
         time=NOMINAL_ADMISSION + pl.duration(days=pl.col("days")),
         value=pl.lit(UNKNOWN),
+        dropped=time_problem(pl.col("days"), pl.col("has_days")),
     )

@@ -8,10 +8,14 @@ from itertools import islice
 
 import polars as pl
 
-from wardfed.data.events import NOMINAL_ADMISSION
+from wardfed.data import parsing
+from wardfed.data.events import NOMINAL_ADMISSION, OLDEST_AGE
 from wardfed.data.files.delimited import read_rows
 from wardfed.data.files.discovery import SourceFile
 from wardfed.data.ingestion.source import Feed, Source
+from wardfed.data.mapping import Mapping
+from wardfed.data.readers.physionet import as_unreadable, number_and_text
+from wardfed.data.readers.visits import time_problem
 from wardfed.dictionary.lookup import KNOWN
 from wardfed.errors import UserError
 
@@ -57,7 +61,9 @@ LABEL = "SepsisLabel"
 
 _MOST_STAY_BYTES = 4 * 2**20  # The largest real stay has 60 KB.
 _STAYS_PER_BATCH = 2000
+_MOST_HOURS = 100_000
 _MEDICAL, _SURGICAL = 3, 4
+_KEYS = ["subject_id", "time"]
 
 
 def read(source: Source) -> Iterator[Feed]:
@@ -83,39 +89,57 @@ def _rows(source: Source, files: list[SourceFile], names: list[str]) -> Iterator
     source.findings.rows_read[source.location] += len(rows.frame)
     if empty := set(range(len(files))) - set(rows.frame["file"].unique()):
         raise UserError(f"{files[min(empty)].path} has no rows. The file is damaged; restore it.")
-    hours = (
-        rows.frame.select(
-            "file", "line", **{column: rows.numbers(column, censored=column in (*SERIES, "Age")) for column in columns}
-        )
-        .sort("file", "line")
-        .with_columns(hour=pl.col("ICULOS") - pl.col("ICULOS").min().over("file"))
-    )
-    rows.refuse(
-        rows.numbers("ICULOS").is_between(0, 100_000).fill_null(False).not_(), "ICULOS must be the hour's number."
-    )
+    numbered = parsing.numbers(rows.frame["ICULOS"], source.mapping)
+    hours = rows.frame.with_columns(hour=pl.when(numbered.is_between(0, _MOST_HOURS)).then(numbered))
+    hour = pl.col("hour") - pl.col("hour").min().over("file")
     hours = hours.with_columns(
+        hour,
         subject_id=pl.lit(pl.Series(names)).gather(pl.col("file")),
-        time=NOMINAL_ADMISSION + pl.duration(hours=pl.col("hour")),
+        time=NOMINAL_ADMISSION + pl.duration(hours=hour),
+        dropped=time_problem(pl.col("hour"), pl.col("ICULOS") != ""),
     )
-    keys = ["subject_id", "time"]
-    yield _cells(hours, keys, {variable: pl.col(column) for column, variable in SERIES.items()})
+    yield _cells(hours, SERIES)
     if source.labelled:
-        yield _cells(hours, keys, {"sepsis": pl.col(LABEL)})
+        yield _cells(hours, {LABEL: "sepsis"})
     first = hours.filter(pl.col("hour") == 0)
-    descriptors = {
-        "age": pl.col("Age").clip(upper_bound=90),  # Hospital B writes 100 for all who are older.
-        "gender": pl.col("Gender"),
-        "icu_type": pl.when(pl.col("Unit1") == 1).then(_MEDICAL).when(pl.col("Unit2") == 1).then(_SURGICAL),
-        "hours_before_icu": (-pl.col("HospAdmTime")).clip(0),
-    }
-    yield _cells(first, keys, descriptors)
-    yield first.select(*keys, code=pl.lit("icu_admission"))
+    yield _descriptors(first, source.mapping)
+    yield first.select(*_KEYS, code=pl.lit("icu_admission"))
     # An hour in which nothing was measured still needs its prediction.
-    yield hours.group_by("subject_id").agg(pl.col("time").max()).with_columns(code=pl.lit("icu_discharge"))
+    last = hours.group_by("subject_id").agg(pl.col("time").max()).drop_nulls()
+    yield last.with_columns(code=pl.lit("icu_discharge"))
 
 
-def _cells(hours: pl.DataFrame, keys: list[str], values: dict[str, pl.Expr]) -> pl.DataFrame:
+def _cells(hours: pl.DataFrame, variables: dict[str, str]) -> pl.DataFrame:
+    """Returns a row for each cell of these columns. Most are empty, and those are left out here to save time."""
+    keys = [*_KEYS, *["dropped"] * bool(hours["dropped"].count())]
     return pl.concat(
-        hours.select(*keys, code=pl.lit(f"{KNOWN}/{name}"), value=value.cast(pl.Float64)).drop_nulls("value")
-        for name, value in values.items()
+        hours.lazy()
+        .filter(pl.col(column) != "NaN", pl.col(column) != "")
+        .select(*keys, code=pl.lit(f"{KNOWN}/{variable}"), value=column)
+        for column, variable in variables.items()
+    ).collect(engine="in-memory")
+
+
+def _descriptors(first: pl.DataFrame, mapping: Mapping) -> pl.DataFrame:
+    """Returns what each stay's first hour says of the patient and the unit."""
+    number, text = {}, {}
+    for column in DESCRIPTORS:
+        number[column], text[column] = map(pl.lit, number_and_text(first[column], mapping))
+    unit = pl.when(number["Unit1"] == 1).then(_MEDICAL).when(number["Unit2"] == 1).then(_SURGICAL)
+    values = {
+        "age": (
+            number["Age"].clip(upper_bound=OLDEST_AGE),
+            text["Age"],
+        ),  # Hospital B writes 100 for all who are older.
+        "gender": (number["Gender"], text["Gender"]),
+        "icu_type": (
+            unit.cast(pl.Float64),
+            pl.when(unit.is_null()).then(pl.coalesce(as_unreadable(one, text[one]) for one in ("Unit1", "Unit2"))),
+        ),
+        "hours_before_icu": ((-number["HospAdmTime"]).clip(0), as_unreadable("HospAdmTime", text["HospAdmTime"])),
+    }
+    rows = pl.concat(
+        first.select(*_KEYS, code=pl.lit(f"{KNOWN}/{name}"), typed_number=typed, value=value)
+        for name, (typed, value) in values.items()
     )
+    return rows.filter(pl.any_horizontal(pl.col("typed_number", "value").is_not_null()))

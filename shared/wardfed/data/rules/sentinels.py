@@ -5,13 +5,14 @@ import re
 import polars as pl
 
 from wardfed.data import parsing
+from wardfed.data.events import OLDEST_AGE
 from wardfed.data.mapping import Mapping
 from wardfed.dictionary.schema import Entry
 
 _BAND = re.compile(r"[\[(]?(\d{1,3}) ?(?:[-\u2013\u2014]|to) ?(\d{1,3})[\])]?")
 _OVER = re.compile(r"(?:>=?|≥|over) ?(\d{1,3})|(\d{1,3}) ?(?:\+|(?:or|and) (?:older|over|above|more))")
 _UNDER = re.compile(r"(?:<=?|≤|under) ?(\d{1,3})")
-_OPEN_BAND_YEARS, _OLDEST = 5, 90
+_OPEN_BAND_YEARS = 5
 
 
 def has_stand_ins(code: str, mapping: Mapping) -> bool:
@@ -48,5 +49,5 @@ def _age_of(band: str) -> int | None:
         return (int(found[1]) + int(found[2])) // 2
     if found := _OVER.fullmatch(band):
         lowest = int(found[1] or found[2])
-        return max(lowest, min(lowest + _OPEN_BAND_YEARS, _OLDEST))
+        return max(lowest, min(lowest + _OPEN_BAND_YEARS, OLDEST_AGE))
     return int(found[1]) // 2 if (found := _UNDER.fullmatch(band)) else None
