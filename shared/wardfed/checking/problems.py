@@ -5,7 +5,7 @@ from collections import Counter
 from wardfed.checking.lookalikes import lookalikes
 from wardfed.data.cohort.labels import CENSORED, NO_OUTCOME, STRANGE_OUTCOME, UNKNOWN_OUTCOME
 from wardfed.data.cohort.tally import Tally
-from wardfed.data.ingestion.findings import EXPECTED, UNKNOWN_UNIT, Findings
+from wardfed.data.ingestion.findings import EXPECTED, UNKNOWN_UNIT, Findings, some_of
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
 from wardfed.dictionary.lookup import built_in
 from wardfed.modalities.modality import modality_of
@@ -198,8 +198,7 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
 
 
 def listed(counts: Counter[str], most: int = _MOST_NAMED) -> str:
-    named = ", ".join(f"{name!r:.70} ({count:,})" for name, count in counts.most_common(most))
-    return named + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
+    return some_of([f"{name!r:.70} ({count:,})" for name, count in counts.most_common()], most)
 
 
 def by_variable(counts: Counter[tuple[str, str]]) -> dict[str, Counter[str]]:

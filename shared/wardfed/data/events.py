@@ -1,6 +1,7 @@
 """The event table that every format is read into. Its columns are those of MEDS, with ids kept as text."""
 
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 import polars as pl
 
@@ -19,6 +20,7 @@ EVENT_SCHEMA = pl.Schema(
 
 NO_EVENTS = pl.DataFrame(schema=EVENT_SCHEMA)
 
+DAY_MICROSECONDS = 86_400 * 10**6
 # The time of admission, for sources that record only the time since then.
 NOMINAL_ADMISSION = datetime(2000, 1, 1)
 # A table's rows without a time are put this far apart, so that no window holds two of them.
@@ -38,6 +40,8 @@ UNKNOWN_WORDS = [UNKNOWN, "unk", "not known", "not recorded", "not available", "
 
 _ANSWERS = {"no": 0, "yes": 1} | {str(word): answer for word, answer in other_spellings(["no", "yes"]).items()}
 NO_WORDS, YES_WORDS = ([word for word in _ANSWERS if word.isalpha() and _ANSWERS[word] == one] for one in (0, 1))
+
+_Times = TypeVar("_Times", pl.Expr, pl.Series)
 
 
 def as_events(frame: pl.DataFrame) -> pl.DataFrame:
@@ -64,13 +68,14 @@ def says_unknown() -> pl.Expr:
     return pl.col("text_value").str.to_lowercase().is_in(UNKNOWN_WORDS).fill_null(False)
 
 
-def is_midnight(time: pl.Expr) -> pl.Expr:
-    return time == time.dt.truncate("1d")
+def is_midnight(time: _Times) -> _Times:
+    """Marks the times that are at exactly 00:00, and so may stand for a date alone. They must be in microseconds."""
+    return time.to_physical() % DAY_MICROSECONDS == 0
 
 
 def is_nominal(time: pl.Expr) -> pl.Expr:
     """Whether it could be the time of a table's row that has none."""
-    return (time - NOMINAL_ADMISSION).dt.total_microseconds() % (ROW_DAYS * 86_400 * 10**6) == 0
+    return (time - NOMINAL_ADMISSION).dt.total_microseconds() % (ROW_DAYS * DAY_MICROSECONDS) == 0
 
 
 def days_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:

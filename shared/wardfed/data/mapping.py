@@ -1,6 +1,7 @@
 """A site's mapping file: its own codes and units, and how its files spell things."""
 
 import zoneinfo
+from collections.abc import Iterable
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -80,6 +81,18 @@ class Mapping(Entries):
     @cached_property
     def dictionary(self) -> Dictionary:
         return Dictionary([*built_in().layers, self])
+
+    @cached_property
+    def _ignored(self) -> set[str]:
+        return {code.casefold() for code in self.ignore}
+
+    def ignores(self, *codes: str | None) -> bool:
+        """Says whether `ignore` lists any of these codes, in any letter case."""
+        return any(code.casefold() in self._ignored for code in codes if code is not None)
+
+    def variables_in(self, headings: Iterable[str]) -> set[str]:
+        """Returns the variables that columns with these headings hold, without those that are ignored."""
+        return {self.dictionary.name_of(heading) for heading in headings if not self.ignores(heading)}
 
     @model_validator(mode="after")
     def _keeps_built_in_units(self) -> Self:

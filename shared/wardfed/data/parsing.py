@@ -154,6 +154,11 @@ def bounds(cells: pl.Series, mapping: Mapping) -> pl.Series:
     return text if mapping.decimal_mark else text.set(text.str.contains(_doubtful(",")).fill_null(False), None)
 
 
+def without_midnight(date: pl.Expr) -> pl.Expr:
+    """Strips the `00:00:00` that exports add to the text of a date, which still has no time of day."""
+    return date.str.replace(r"[ T]0?0:00[:0.]*$", "")
+
+
 class Times(NamedTuple):
     """Times as they are written. A column that no cell has a use for is None."""
 

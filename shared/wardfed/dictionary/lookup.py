@@ -14,7 +14,7 @@ from wardfed.settings import read_toml
 # A reader writes a code as SYSTEM/CODE. Anything else is a name, such as a column's.
 SYSTEMS = ("loinc", "mimic", "eicu", "omop")
 KNOWN = "known"  # As in known/heart_rate: a variable of the dictionary, in the dictionary's unit.
-_REMEMBERED, _LONGEST_REMEMBERED = 2**15, 200
+_CACHE_SIZE, _LONGEST_CACHED = 2**15, 200
 
 Answer = TypeVar("Answer")
 
@@ -38,22 +38,22 @@ class Conversion(NamedTuple):
         return Conversion(1 / self.times, -self.plus / self.times)
 
 
-def _remembering(look_up: Callable[..., Answer]) -> Callable[..., Answer]:
+def _memoized(look_up: Callable[..., Answer]) -> Callable[..., Answer]:
     """Only short texts, so that a service's memory stays bounded whatever it is sent."""
-    remembered = functools.lru_cache(_REMEMBERED)(look_up)
-    return lambda *texts: (remembered if max(map(len, texts)) <= _LONGEST_REMEMBERED else look_up)(*texts)
+    remembered = functools.lru_cache(_CACHE_SIZE)(look_up)
+    return lambda *texts: (remembered if max(map(len, texts)) <= _LONGEST_CACHED else look_up)(*texts)
 
 
-_plain_unit = _remembering(plain_unit)
+_plain_unit = _memoized(plain_unit)
 
 
 class Dictionary:
     def __init__(self, layers: Sequence[Entries]) -> None:
         """A later layer adds to the earlier ones, and wins where they differ."""
         self.layers = list(layers)
-        self.meaning: Callable[[str], Meaning | None] = _remembering(self._meaning)
-        self.key: Callable[[str], str] = _remembering(self._key)
-        self.conversion: Callable[[str, str, str], Conversion | None] = _remembering(self._conversion)
+        self.meaning: Callable[[str], Meaning | None] = _memoized(self._meaning)
+        self.key: Callable[[str], str] = _memoized(self._key)
+        self.conversion: Callable[[str, str, str], Conversion | None] = _memoized(self._conversion)
         self.variables: dict[str, Entry] = {}
         self._units: dict[str, dict[str, Unit]] = {}  # By spelling, then by dimension.
         self._codes: dict[tuple[str, str], tuple[str, SourceCode]] = {}

@@ -12,6 +12,7 @@ from tests.support import assert_mistake, events_of, study_of, wardfed
 from wardfed.checking.check import Check
 from wardfed.data.cohort import labels, selection
 from wardfed.data.cohort.tally import Tally
+from wardfed.data.events import UNKNOWN_WORDS
 from wardfed.data.ingestion.findings import Findings
 from wardfed.errors import UserError
 from wardfed.modalities.examples import build_examples
@@ -66,6 +67,11 @@ def fate(task, *rows):
 )
 def test_a_negative_needs_follow_up_to_the_horizon(rows, expected):
     assert fate(OCCURS, *rows) == expected
+
+
+@pytest.mark.parametrize("word", UNKNOWN_WORDS)
+def test_every_word_for_unknown_makes_an_outcome_unknown(word):
+    assert fate({"window_hours": 0}, (1, "outcome", word.title())) == labels.UNKNOWN_OUTCOME
 
 
 def test_competing_events_settle_the_rest_of_the_horizon():

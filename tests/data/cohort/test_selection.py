@@ -174,7 +174,8 @@ def test_a_patients_rows_depend_on_nobody_else_nor_on_order_and_no_content_fails
     assert_same(together, type(together).joined(alone))
     assert together.sizes().tolist() == [len(one) for one in alone if len(one)]
     assert np.isfinite(together.summaries).all()
-    assert Check(study_of(TASKS[name], EVERY_KIND), together, tally, Findings()).as_json()["patients"] <= 3
+    check = Check(study_of(TASKS[name], EVERY_KIND), together, tally, Findings()).as_json()
+    assert check["patients"] == sum(len(one) > 0 for one in alone)
 
 
 @pytest.mark.parametrize("name", ["first", "hourly"])

@@ -124,7 +124,7 @@ def test_pairs_bounds_dots_and_loinc_codes_are_read(tmp_path, is_long):
     records = read(tmp_path, values=long if is_long else wide)
     assert sorted(records.events["numeric_value"].drop_nulls()) == pytest.approx([8.9, 15, 31, 80, 120])
     assert (records.values("hba1c"), records.values("bmi")) == (pytest.approx([8.9]), [31])
-    assert not any(records.texts("sodium"))
+    assert records.texts("sodium") == records.values("sodium") == [None] * is_long
 
 
 @pytest.mark.parametrize("mapping", [{}, {"table": {"file_column": "part"}}], ids=["plain", "named"])

@@ -52,7 +52,7 @@ def test_summaries_and_tokens_worked_by_hand():
     assert totals.tolist() == pytest.approx([3 / math.sqrt(len(SERIES)) * part for part in (1, 0.875, 3, 0.5, count)])
     assert examples.tokens[0, :, 0].tolist() == [0.75, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, -1]
     assert examples.tokens[0, :, len(SERIES)].tolist() == [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]
-    assert not any(summaries_of(examples, "lactate").values())
+    assert set(summaries_of(examples, "lactate").values()) == {0}
 
 
 def test_skewed_variables_are_scaled_by_their_logarithm():

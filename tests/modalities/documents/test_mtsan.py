@@ -106,6 +106,7 @@ def test_a_document_past_the_limit_counts_as_missing(encoder):
     events = events_of((1, 0, "row"), (1, 0, "note", "a " * MOST_DOCUMENT_CHARACTERS))
     examples = build_examples(events, document_study(), labelled=False, encoder=encoder, tally=(tally := Tally()))
     assert tally.excluded == {TOO_LONG: 1}
+    assert len(examples) == 1
     assert not examples.summaries.any()
 
 

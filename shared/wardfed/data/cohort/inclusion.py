@@ -15,7 +15,7 @@ _LONGEST_CELL = 2000  # Characters.
 _BETWEEN_CODES = re.compile(r"[;|]|,(?!\d{1,2}\b)")  # A cell may list several. The comma of 428,0 is a decimal mark.
 
 
-def meeting(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study, tally: Tally) -> pl.Series:
+def eligible_windows(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study, tally: Tally) -> pl.Series:
     """The windows that meet the rule on one variable. An hourly task decides at its first hour."""
     rule, hours = study.task.include[name], 0 if study.task.is_hourly else study.task.window_hours
     if rule.between:

@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from wardfed.data.cohort.study_events import StudyEvents, level_position
-from wardfed.data.events import AFTERWARDS, UNKNOWN, days_between, happened
+from wardfed.data.events import AFTERWARDS, days_between, happened, says_unknown
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
 from wardfed.data.rules.vague_dates import earliest_time
 from wardfed.dictionary.lookup import built_in
@@ -21,7 +21,6 @@ CENSORED = "follow-up ended before the horizon (censored)"
 
 _TIME, _START, _END = pl.col("time"), pl.col("start"), pl.col("end")
 _DUE, _HORIZON, _FOUND, _VALUE = pl.col("due"), pl.col("horizon"), pl.col("found"), pl.col("value")
-_SAYS_UNKNOWN = pl.col("text_value").str.to_lowercase().is_in([UNKNOWN, "unk", "not known", "no info"]).fill_null(False)
 
 
 def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl.DataFrame:
@@ -83,7 +82,7 @@ def with_next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) ->
 def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
     """By patient and the time at which each was `found`, with its `value`, and whether it `is_unknown`."""
     task = study.task
-    outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=_SAYS_UNKNOWN)
+    outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=says_unknown())
     if task.label != "value":
         outcomes = outcomes.filter(~_says_no(task))
     elif built_in().name_of(task.outcome) == "death":
@@ -99,7 +98,7 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
         outcomes = outcomes.with_columns(is_unknown=is_word & _answer(task).is_null() & earliest_time().is_null())
     if built_in().name_of(task.outcome) == "hospital_discharge":
         # Its value is only its status. A stay that was never closed ends in an unknown outcome, with no discharge.
-        unclosed = events.named("death_in_hospital").filter(_SAYS_UNKNOWN).with_columns(is_unknown=True)
+        unclosed = events.named("death_in_hospital").filter(says_unknown()).with_columns(is_unknown=True)
         outcomes = pl.concat([outcomes.with_columns(is_unknown=False), unclosed], how="diagonal")
     return outcomes.group_by("subject_id", found=_TIME.fill_null(AFTERWARDS)).agg(
         _VALUE.max(), (pl.col("is_unknown") & _VALUE.is_null()).all(), earliest=earliest_time().min()

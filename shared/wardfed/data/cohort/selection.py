@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from wardfed.data.cohort.chronology import impossible_orders
-from wardfed.data.cohort.inclusion import meeting
+from wardfed.data.cohort.inclusion import eligible_windows
 from wardfed.data.cohort.labels import occurrences, with_labels, with_next
 from wardfed.data.cohort.study_events import StudyEvents
 from wardfed.data.cohort.tally import Tally
@@ -41,7 +41,7 @@ def select_cohort(
             tally.impossible_orders[order] += len(patients)
             windows = _excluding(windows, pl.col("subject_id").is_in(patients.implode()), IMPOSSIBLE_ORDER, tally)
     for name in task.include:
-        is_met = pl.col("window").is_in(meeting(events, windows, name, study, tally).implode())
+        is_met = pl.col("window").is_in(eligible_windows(events, windows, name, study, tally).implode())
         windows = _excluding(windows, ~is_met, f"the rule on {name}", tally)
     if labelled or task.is_hourly:
         ends = events.named(*task.end_events).filter(happened()).select("subject_id", end=_TIME)

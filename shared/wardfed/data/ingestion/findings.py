@@ -1,6 +1,7 @@
 """What became of the rows that were read. It comes from patients, and must stay local."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,11 @@ MARKED_WRONG = "marked as an error or cancelled"
 SUPERSEDED = "replaced by a later version, or deleted"
 # Only these are nothing to mend.
 EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, SUPERSEDED, PART_OF_STAY)
+
+
+def some_of(items: Sequence[str], most: int) -> str:
+    """Lists the first `most` items for a message, and says how many more there are."""
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 @dataclass(repr=False)

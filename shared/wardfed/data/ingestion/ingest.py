@@ -142,7 +142,6 @@ class _Batch:
             )
 
     def _map_codes(self) -> None:
-        ignored = {code.casefold() for code in self._mapping.ignore}
         codes = self._rows["code"].cast(pl.String)
         self._put(code=codes.fill_null("") if codes.has_nulls() else codes)
         meanings: list[tuple[str, Meaning]] = []
@@ -151,7 +150,7 @@ class _Batch:
         counts = self._rows["code"].value_counts()
         for written, count in counts.iter_rows():
             code = self._prefix + written
-            if code.casefold() in ignored:
+            if self._mapping.ignores(code):
                 self._findings.ignored.add(code)
             elif meaning := self._dictionary.meaning(code):
                 meanings.append((written, meaning))

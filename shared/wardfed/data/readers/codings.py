@@ -15,7 +15,7 @@ from wardfed.naming import plain_name
 COUNTED_AS = {"hospital_admission": "Counted as a stay in hospital", "icu_admission": "Counted as intensive care"}
 NAME = "name"  # Stands for a vocabulary where a diagnosis or a drug is given in words.
 
-_REMEMBERED = 2**16
+_CACHE_SIZE = 2**16
 _OTHER, _UNSTATED = "other", "unstated"
 # How FHIR's addresses, HL7's object identifiers and OMOP's ids spell each vocabulary.
 _HL7_OID = r"2\.16\.840\.1\.113883\.6\."
@@ -41,10 +41,10 @@ class Codings:
     def __init__(self, mapping: Mapping) -> None:
         self._dictionary, self._site = mapping.dictionary, Dictionary([mapping])
         self._unit_words = {plain_name(word) for word in self._dictionary.variables["icu_type"].words}
-        self._ignored = {code.casefold() for code in mapping.ignore}
-        self.code = functools.lru_cache(_REMEMBERED)(self._code)
-        self.unit = functools.lru_cache(_REMEMBERED)(self._unit)
-        self.means = functools.lru_cache(_REMEMBERED)(self._means)
+        self.ignores = mapping.ignores
+        self.code = functools.lru_cache(_CACHE_SIZE)(self._code)
+        self.unit = functools.lru_cache(_CACHE_SIZE)(self._unit)
+        self.means = functools.lru_cache(_CACHE_SIZE)(self._means)
 
     def _code(self, *candidates: str | None) -> str:
         """The site's own code wins, and then a specific code over a general one.
@@ -69,10 +69,6 @@ class Codings:
 
     def _means(self, variable: str, *codes: str | None) -> bool:
         return any(_variable(self._dictionary, self.code(code)) == variable for code in codes if not self.ignores(code))
-
-    def ignores(self, *codes: str | None) -> bool:
-        """Whether the mapping's `ignore` lists any of these."""
-        return any(code.casefold() in self._ignored for code in codes if code)
 
     def ward(self, candidates: Iterable[str | None]) -> str | None:
         """The name of an ICU. A bare number would be taken for the kind of ICU, so it is no name."""

@@ -14,7 +14,7 @@ import polars as pl
 
 from wardfed.data import parsing
 from wardfed.data.columns import where
-from wardfed.data.events import AFTERWARDS, as_events, is_midnight
+from wardfed.data.events import AFTERWARDS, DAY_MICROSECONDS, as_events, is_midnight
 from wardfed.data.mapping import Mapping
 
 BEGINNINGS = ["birth", "hospital_admission", "icu_admission", "visit"]
@@ -23,8 +23,7 @@ _USUALLY_DATED = ("birth", "death")
 
 _HOW = 'in the mapping file, as in time_zone = "Europe/Berlin"'
 _FEW_ROWS = 64
-_DAY = 86_400 * 10**6
-_FIRST_MARK, _LAST_MARK = 1, _DAY - 1  # In microseconds since midnight, on the patient's own calendar.
+_FIRST_MARK, _LAST_MARK = 1, DAY_MICROSECONDS - 1  # In microseconds since midnight, on the patient's own calendar.
 _DOUBT_MARK = 2  # In microseconds since the full second.
 _OF_STAYS = [*BEGINNINGS, "hospital_discharge", "icu_discharge", "icu_type", "diagnosis", "death", "death_in_hospital"]
 _TIME, _OFFSET = pl.col("time"), pl.col("offset")
@@ -33,7 +32,7 @@ _NO_OFFSET = pl.duration(time_unit="us")
 
 def is_date(time: pl.Expr) -> pl.Expr:
     """Of a time that `Clock.read` gave."""
-    since_midnight = time.to_physical() % _DAY
+    since_midnight = time.to_physical() % DAY_MICROSECONDS
     return (since_midnight == _FIRST_MARK) | (since_midnight == _LAST_MARK)
 
 
@@ -43,7 +42,7 @@ def may_be_date(time: pl.Expr) -> pl.Expr:
 
 def start_of_day(time: pl.Expr) -> pl.Expr:
     """For a date on which something began. A time of day stays as it is."""
-    is_last = time.to_physical() % _DAY == _LAST_MARK
+    is_last = time.to_physical() % DAY_MICROSECONDS == _LAST_MARK
     shift = pl.when(is_last).then(_LAST_MARK - _FIRST_MARK).when(may_be_date(time)).then(_DOUBT_MARK).otherwise(0)
     return time - shift.cast(pl.Duration("us"))
 
@@ -163,7 +162,7 @@ class Clock:
         It is the local one of their admissions, in winter if they have any then.
         """
         if not self._zone and not any(map(len, self._offsets)):
-            since_midnight = events["time"].to_physical() % _DAY
+            since_midnight = events["time"].to_physical() % DAY_MICROSECONDS
             has_dates = (since_midnight == _FIRST_MARK).any() or since_midnight.max() == _LAST_MARK
             return events.with_columns(time=_unmarked(_TIME)) if has_dates else events
         is_stay = pl.col("code").is_in(BEGINNINGS[1:])
@@ -184,7 +183,7 @@ class Clock:
         self, local: pl.Series, dated: pl.Series | None, codes: pl.Series | None, midnight_is_date: pl.Series | bool
     ) -> pl.Series | None:
         is_asked = codes is not None or midnight_is_date is not False
-        if is_asked and (at_midnight := local.to_physical() % _DAY == 0).any():
+        if is_asked and (at_midnight := is_midnight(local)).any():
             is_meant = at_midnight & midnight_is_date
             if codes is not None:
                 codes, name_of = codes.cast(pl.String), self._mapping.dictionary.name_of

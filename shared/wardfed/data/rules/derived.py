@@ -27,7 +27,7 @@ def with_derived(as_read: pl.DataFrame, dictionary: Dictionary, clock: Clock) ->
     stays = events.filter(is_of_stay).with_columns(
         local=clock.local_times(written), is_date=written.select(is_date(_TIME)).to_series()
     )
-    return pl.concat([events.filter(~is_of_stay), *sums, stay_ends.settled(stays)])
+    return pl.concat([events.filter(~is_of_stay), *sums, stay_ends.resolve_stay_ends(stays)])
 
 
 def _sum(events: pl.DataFrame, name: str, parts: list[str]) -> pl.DataFrame:

@@ -71,7 +71,7 @@ _BY_WORD = [
 ]
 _SAYS_NOTHING = {"oth", "other", "nomatchingconcept"}
 _SAYS_UNKNOWN = set(map(plain_name, UNKNOWN_WORDS))
-_REMEMBERED, _MOST_NAMED = 2**12, 8
+_CACHE_SIZE, _MOST_NAMED = 2**12, 8
 
 
 class Statuses:
@@ -84,7 +84,7 @@ class Statuses:
         words = mapping.dictionary.variables["death_in_hospital"].words
         self._own = {plain_name(word): DIED if died else ALIVE for word, died in words.items()}
         self._not_understood: Counter[str] = Counter()
-        self.read = functools.lru_cache(_REMEMBERED)(self._read)
+        self.read = functools.lru_cache(_CACHE_SIZE)(self._read)
         self._has_deaths = False
         self._unsettled: list[pl.DataFrame] = []  # Discharges without a status, and what may settle them.
 

@@ -15,13 +15,13 @@ _UNDER = re.compile(r"(?:<=?|≤|under) ?(\d{1,3})")
 _OPEN_BAND_YEARS = 5
 
 
-def has_stand_ins(code: str, mapping: Mapping) -> bool:
+def has_sentinels(code: str, mapping: Mapping) -> bool:
     name = mapping.dictionary.name_of(code)
     return name == "age" or bool(mapping.dictionary.variables.get(name, Entry()).missing)
 
 
-def resolved(cells: pl.Series, code: str, mapping: Mapping) -> pl.Series:
-    """For a code that `has_stand_ins`."""
+def replace_sentinels(cells: pl.Series, code: str, mapping: Mapping) -> pl.Series:
+    """For a code that `has_sentinels`."""
     entry = mapping.dictionary.variables[name := mapping.dictionary.name_of(code)]
     if numbers := [float(one) for one in entry.missing if not isinstance(one, str)]:
         cells = cells.set(parsing.numbers(cells, mapping).is_in(numbers).fill_null(False), None)

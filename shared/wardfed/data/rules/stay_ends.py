@@ -20,14 +20,18 @@ from wardfed.data.rules.discharge_status import IN_HOSPITAL, STATUS
 
 _ENDS = ("hospital_discharge", "icu_discharge", STATUS)
 CODES = [*_ENDS, "hospital_admission", "icu_admission", "death", "death_in_hospital"]
-TELLING = {*_ENDS, "hospital_admission", "death_in_hospital"}  # Without any of these, `settled` changes nothing.
+TELLING = {
+    *_ENDS,
+    "hospital_admission",
+    "death_in_hospital",
+}  # Without any of these, `resolve_stay_ends` changes nothing.
 
 _CODE, _TIME, _STATUS, _DAY = pl.col("code"), pl.col("time"), pl.col("text_value"), pl.col("day")
 _KEYS = ["subject_id", "time"]
 _AN_INSTANT, _A_DAY = timedelta(milliseconds=1), timedelta(days=1)
 
 
-def settled(events: pl.DataFrame) -> pl.DataFrame:
+def resolve_stay_ends(events: pl.DataFrame) -> pl.DataFrame:
     """Adds `death_in_hospital` at each discharge, and ends a fatal stay at the death, where that came first.
 
     A patient who died in hospital and has no time of death gets a `death`. Any shortcut here must give just what the

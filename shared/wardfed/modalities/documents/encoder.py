@@ -6,7 +6,7 @@ import numpy as np
 
 from wardfed.modalities.clinical.encoder import NoteEncoder
 from wardfed.modalities.documents.backbone import tiers_of
-from wardfed.modalities.documents.reading import Section, gathered
+from wardfed.modalities.documents.reading import Section, pool_states
 from wardfed.modalities.documents.settings import MOST_DOCUMENT_CHARACTERS
 from wardfed.modalities.documents.tiers import COMMON_WORDS, Reading, Vocabulary
 from wardfed.modalities.modality import Encoder
@@ -40,7 +40,7 @@ class DocumentEncoder:
             for piece, own in zip(pieces, owns, strict=True)
         ]
         states = (self._encoder.states(piece.ids).numpy()[own] for piece, own in zip(pieces, owns, strict=True))
-        return gathered(text, sections, states, _vocabulary(self._encoder), self._features)
+        return pool_states(text, sections, states, _vocabulary(self._encoder), self._features)
 
 
 @lru_cache(2)

@@ -14,6 +14,7 @@ from wardfed.data import parsing
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.files.discovery import ARCHIVE_SUFFIXES, SourceFile
 from wardfed.data.files.tables import Table, table_name
+from wardfed.data.ingestion.findings import some_of
 from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.table.reader import USUAL_NAMES, refuse_twin_ids
 from wardfed.errors import UserError
@@ -94,8 +95,7 @@ def _batches(source: Source, rows: Iterator[_Row]) -> Iterator[pl.DataFrame]:
 
 
 def _some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+    return some_of(list(map(repr, names)), _MOST_NAMED)
 
 
 def _rows_of_files(source: Source, files: Sequence[SourceFile]) -> Iterator[_Row]:

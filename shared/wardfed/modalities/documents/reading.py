@@ -20,7 +20,7 @@ class Section(NamedTuple):
     words: Integers
 
 
-def gathered(
+def pool_states(
     text: str, sections: Sequence[Section], states: Iterable[Floats], vocabulary: Vocabulary, features: int
 ) -> Reading:
     pieces, spans = np.concatenate([one.pieces for one in sections]), np.concatenate([one.spans for one in sections])

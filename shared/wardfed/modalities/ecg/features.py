@@ -36,14 +36,14 @@ class _Record(NamedTuple):
 
 def beat_examples(events: pl.DataFrame, study: Study, tally: Tally, *, labelled: bool) -> Examples:
     """Each beat is a unit of its own in `patients`, and `patient_ids` names the person."""
-    from wardfed.modalities.ecg.measuring import measured  # SciPy is slow to load, and only beats need it here.
+    from wardfed.modalities.ecg.measuring import measure_beats  # SciPy is slow to load, and only beats need it here.
 
     shapes = (summary_width(study),), token_shape(study)
     parts = [_examples(_NO_BEATS, *(np.zeros((0, *shape)) for shape in shapes))]
     for record in _records(events, study, tally, labelled):
         times = record.beats["time"].to_physical().to_numpy()
         seconds, after_gap = (times - times[0]) / 1e6, record.beats[AFTER_GAP].is_not_null().to_numpy()
-        summaries, traces = measured(seconds, after_gap, record.kept, record.first, record.second)
+        summaries, traces = measure_beats(seconds, after_gap, record.kept, record.first, record.second)
         tokens = traces[record.is_example, : shapes[1][0], : shapes[1][1]]
         parts.append(_examples(record.examples, summaries[record.is_example], tokens))
     return Examples.joined(parts)

@@ -23,7 +23,7 @@ _WAVES = {"p": slice(BEFORE - 46, BEFORE - 12), "qrs": slice(BEFORE - 14, BEFORE
 _WIDEST_QRS = slice(BEFORE - 20, BEFORE + 28)
 
 
-def measured(
+def measure_beats(
     seconds: Floats, after_gap: NDArray[np.bool_], kept: NDArray[np.bool_], first: Floats, second: Floats
 ) -> tuple[Floats, Floats]:
     """The summaries and the traces of the beats that are `kept`, whose samples are given. All count in the rhythm."""

@@ -33,7 +33,7 @@ class Envelope:
     """The height of what a lead holds in the band of the QRS complex, frame by frame."""
 
     def __init__(self, signal: Signal, rate: float) -> None:
-        self._signal = bridged(signal)
+        self._signal = interpolate_gaps(signal)
         self.band = in_qrs_band(self._signal, rate)
         self._step = round(_FRAME_SECONDS * rate)
         starts = np.arange(0, len(signal), self._step)
@@ -135,7 +135,7 @@ def remove_oscillation(signal: Signal, rate: float, stretch: slice) -> bool:
     return True
 
 
-def bridged(signal: Signal) -> Signal:
+def interpolate_gaps(signal: Signal) -> Signal:
     """With straight lines across the invalid samples."""
     valid = np.flatnonzero(np.isfinite(signal))
     return signal if len(valid) == len(signal) else np.interp(np.arange(len(signal)), valid, signal[valid])

@@ -11,7 +11,7 @@ from wardfed.data.ingestion.source import Source
 from wardfed.data.readers.codings import NAME, Codings, Vocabularies
 from wardfed.data.readers.fhir.encounters import Encounters
 from wardfed.data.readers.fhir.export import Export
-from wardfed.data.readers.fhir.files import Entry, Json, codings, known, part, parts, remembering, text, words, written
+from wardfed.data.readers.fhir.files import Entry, Json, codings, known, memoized, part, parts, text, words, written
 from wardfed.data.readers.fhir.links import Directory, contained, identifiers
 from wardfed.data.readers.fhir.versions import never_happened
 
@@ -46,10 +46,10 @@ class Facts:
             "diagnosis": Vocabularies(source.mapping, "diagnosis"),
             "medication": Vocabularies(source.mapping, "medication"),
         }
-        self._code = remembering(self._chosen_code)
-        self._diagnosis = remembering(lambda concept: self.vocabularies["diagnosis"].best(_candidates(concept)))
-        self._coded_drug = remembering(self._chosen_drug)
-        self._catalogued_drugs = remembering(lambda reference: self._referred_drugs(reference, Entry("", None, {}, {})))
+        self._code = memoized(self._chosen_code)
+        self._diagnosis = memoized(lambda concept: self.vocabularies["diagnosis"].best(_candidates(concept)))
+        self._coded_drug = memoized(self._chosen_drug)
+        self._catalogued_drugs = memoized(lambda reference: self._referred_drugs(reference, Entry("", None, {}, {})))
         self.readers: dict[str, Callable[[Entry, str | None], Iterable[Fact]]] = {
             "Observation": self._observation,
             "Condition": self._condition,

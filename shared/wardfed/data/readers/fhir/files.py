@@ -22,7 +22,7 @@ LITERAL = re.compile(r"(?:^|/)([A-Za-z]+)/([^/?]+)(?:/_history/([^/]+))?/?$")  #
 
 _MOST_JSON_BYTES = 256 * 2**20  # Of one line, or one bundle.
 _MOST_NESTING = 200  # The parser's own limit.
-_REMEMBERED, _LONGEST_REMEMBERED = 2**14, 2000
+_CACHE_SIZE, _LONGEST_CACHED = 2**14, 2000
 _BYTE_ORDER_MARK = "\ufeff"
 _JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
 _ABSENT = ("data-absent-reason", "nullflavor")  # The code systems that say why a value is not there.
@@ -186,15 +186,15 @@ def _id(resource: Json, url: str | None) -> str | None:
     return text(resource.get("id")) or (url and re.split("[/:]", url)[-1]) or None
 
 
-def remembering(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
+def memoized(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
     """A bounded cache for a function of JSON elements, since an export repeats a few concepts millions of times."""
     answers: dict[str, Answer] = {}
 
     def answer(*elements: object) -> Answer:
-        if len(key := repr(elements)) > _LONGEST_REMEMBERED:
+        if len(key := repr(elements)) > _LONGEST_CACHED:
             return work_out(*elements)
         if key not in answers:
-            if len(answers) == _REMEMBERED:
+            if len(answers) == _CACHE_SIZE:
                 answers.clear()
             answers[key] = work_out(*elements)
         return answers[key]

@@ -120,8 +120,7 @@ class _Records:
         date = pl.col(f"{stem}_date")
         clock = pl.col(f"{stem}_time") if f"{stem}_time" in rows else pl.lit(None, pl.String)
         joined = pl.concat_str(date.str.replace(r"[ T]00:00.*", ""), clock.str.extract(r"^(\d\d?:.*)"), separator=" ")
-        # A date that an export has written as a midnight still has no time of day.
-        return rows.select(pl.coalesce(f"{stem}_datetime", joined, date.str.replace(r"[ T]0?0:00[:0.]*$", "")))[:, 0]
+        return rows.select(pl.coalesce(f"{stem}_datetime", joined, parsing.without_midnight(date)))[:, 0]
 
     def _times(self, rows: pl.DataFrame, written: pl.Series, *, by_day: bool = False) -> pl.Series:
         """OMOP writes midnight for an unknown time. In what is mostly recorded `by_day`, it can be little else."""

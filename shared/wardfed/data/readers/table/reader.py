@@ -21,7 +21,7 @@ from wardfed.data.readers.table import redcap
 from wardfed.data.readers.table.wide_cells import AT_ADMISSION, CELL, WideCells, holds_codes, read_times
 from wardfed.data.rules.clock import BEGINNINGS, may_be_date, start_of_day
 from wardfed.data.rules.follow_up_names import BASELINES, LAST_CONTACTS
-from wardfed.data.rules.sentinels import has_stand_ins, resolved
+from wardfed.data.rules.sentinels import has_sentinels, replace_sentinels
 from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 from wardfed.naming import plain_name
@@ -70,8 +70,7 @@ class _Roles:
 
 def _baseline(table: Table, mapping: Mapping) -> str | None:
     """The column from which follow-up counts, in a table whose headings show that it has later dates."""
-    dictionary, ignored = mapping.dictionary, {name.casefold() for name in mapping.ignore}
-    headings = {dictionary.key(one): one for one in table.headings if one.casefold() not in ignored}
+    headings = {mapping.dictionary.key(one): one for one in table.headings if not mapping.ignores(one)}
     baselines = [headings[key] for key in map(plain_name, BASELINES) if key in headings]
     if not headings.keys().isdisjoint(map(plain_name, LAST_CONTACTS)):
         admission = None if "hospitaldischarge" in headings else headings.get("hospitaladmission")
@@ -113,7 +112,7 @@ def read(source: Source) -> Iterator[Feed]:
         source.findings.patients_are_guessed = not layout.one_row_per_patient
     any_is_timed = any(roles.time for roles in tables.values())
     source.statuses.deaths_are_recorded = any(
-        roles.code or _records_deaths(table, source.mapping) for table, roles in tables.items()
+        roles.code or "death" in source.mapping.variables_in(table.headings) for table, roles in tables.items()
     )
     for table in tables:
         table.counted_in(source.findings.rows_read, table.name)
@@ -141,11 +140,6 @@ def _lists_codes(table: Table, roles: _Roles, mapping: Mapping) -> bool:
 def _file_name(table: Table, source: Source) -> str:
     file = PurePath(table.name)
     return (file.relative_to(source.path) if source.path in file.parents else PurePath(file.name)).as_posix()
-
-
-def _records_deaths(table: Table, mapping: Mapping) -> bool:
-    ignored = {name.casefold() for name in mapping.ignore}
-    return any(mapping.dictionary.name_of(one) == "death" for one in table.headings if one.casefold() not in ignored)
 
 
 def _with_parts_joined(tables: dict[Table, _Roles], source: Source) -> dict[Table, _Roles]:
@@ -273,7 +267,7 @@ class _Reading:
             name_of = self.source.mapping.dictionary.name_of
             constants = [name for name in names if name == roles.patient or name_of(name) in ("gender", "birth")]
             record = next((name for name in names if plain_name(name) == plain_name(table.record_column)), None)
-            yield redcap.joined(table.read(names), record or names[0], roles.time, constants)
+            yield redcap.join_forms(table.read(names), record or names[0], roles.time, constants)
         elif roles.time or roles.code:
             yield from ((batch, None) for batch in table.batches(names))
         else:  # Rows without a time are numbered within each patient, which takes the whole table.
@@ -367,10 +361,10 @@ class _Reading:
         code, distinct = pl.lit(codes), codes.drop_nulls().unique()
         named = set(map(mapping.dictionary.key, mapping.table.outcomes))
         outcomes = [one for one in distinct if mapping.dictionary.key(one) in named]
-        for one in (one for one in distinct if has_stand_ins(one, mapping)):
+        for one in (one for one in distinct if has_sentinels(one, mapping)):
             at, cells = (codes == one).arg_true(), rows["value"]
             cells = cells.clone() if cells.dtype.is_numeric() else cells.cast(pl.String)
-            rows = rows.with_columns(cells.scatter(at, resolved(cells.gather(at), one, mapping)))
+            rows = rows.with_columns(cells.scatter(at, replace_sentinels(cells.gather(at), one, mapping)))
         events = rows.with_columns(
             code=coded("mimic", code) if plain_name(self.roles.code or "") == "itemid" else code,
             time=pl.when(code.is_in(outcomes)).then(AFTERWARDS).otherwise("time"),
@@ -394,7 +388,7 @@ class _Reading:
 
 def _with_date(time: pl.Series, date: pl.Series) -> pl.Series:
     """Joins a time of day to its date. A full time needs none."""
-    clock, day = pl.lit(parsing.texts(time)), pl.lit(parsing.texts(date)).str.replace(r"[ T]0?0:00[:0.]*$", "")
+    clock, day = pl.lit(parsing.texts(time)), parsing.without_midnight(pl.lit(parsing.texts(date)))
     return pl.select(
         pl.when(clock.str.contains(r"^\d\d?:"))
         .then(pl.concat_str(day, clock, separator=" ", ignore_nulls=True))

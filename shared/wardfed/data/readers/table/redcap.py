@@ -107,7 +107,7 @@ class Visits(NamedTuple):
 VISIT = "(visit)"
 
 
-def joined(rows: pl.DataFrame, record: str, time: str | None, constants: Collection[str]) -> Visits:
+def join_forms(rows: pl.DataFrame, record: str, time: str | None, constants: Collection[str]) -> Visits:
     """Joins repeated forms to their record or event, unless they have a `time` of their own.
 
     Events without times are joined until one fills a column again, which makes it another visit. `constants` are the

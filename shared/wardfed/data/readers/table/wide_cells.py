@@ -15,7 +15,8 @@ from wardfed.data.ingestion.source import Source
 from wardfed.data.readers.table.stays import timed_outcomes
 from wardfed.data.rules.clock import BEGINNINGS, start_of_day
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
-from wardfed.data.rules.sentinels import has_stand_ins, resolved
+from wardfed.data.rules.ids import ADMISSIONS
+from wardfed.data.rules.sentinels import has_sentinels, replace_sentinels
 from wardfed.dictionary.lookup import Dictionary
 from wardfed.dictionary.schema import Entry
 from wardfed.dictionary.telling_names import holds_diagnoses
@@ -25,7 +26,7 @@ from wardfed.naming import plain_name
 CELL = "cell "  # Before a heading, it keeps a variable's column apart from those of ids and times.
 
 AT_ADMISSION = ("age", "gender", "height", "weight", "bmi", "icu_type")
-_ADMISSIONS, _DISCHARGE, _FLAG = ("hospital_admission", "icu_admission"), "hospital_discharge", "death_in_hospital"
+_DISCHARGE, _FLAG = "hospital_discharge", "death_in_hospital"
 _LAST_CONTACTS = set(map(plain_name, LAST_CONTACTS))
 _DATE = r"^\s*(\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d{4}[./-]\d\d?[./-]\d|\d\d?[ -]?[A-Za-z]{3,9}[ -]?\d{4})"
 _CELLS_TO_JUDGE = 20
@@ -64,16 +65,15 @@ class WideCells:
         """`time` is the column that gives the rows their time."""
         self._source, self._mapping, self._dictionary = source, source.mapping, source.mapping.dictionary
         self._time, self._any_is_timed = time, any_is_timed
-        self._ignored = {code.casefold() for code in self._mapping.ignore}
-        self._names = {self._dictionary.name_of(one) for one in headings if one.casefold() not in self._ignored}
+        self._names = self._mapping.variables_in(headings)
         self._outcomes: list[pl.DataFrame] = []
 
     def events(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         columns, moments = [], dict[str, pl.Series]()
         for cells in (cells for cells in rows if cells.name.startswith(CELL)):
             code, unit = self._code_and_unit(cells.name.removeprefix(CELL))
-            if has_stand_ins(code, self._mapping):
-                rows = rows.with_columns(resolved(cells, code, self._mapping))
+            if has_sentinels(code, self._mapping):
+                rows = rows.with_columns(replace_sentinels(cells, code, self._mapping))
             name, times = self._dictionary.name_of(code), None
             if self._entry(code).moment and _holds_times(cells):
                 times = cells
@@ -87,7 +87,7 @@ class WideCells:
             if times is not None:
                 events = self._moments(rows, times, code)
                 yield events.filter(parsing.texts(times).is_not_null())
-                if code.casefold() not in self._ignored:  # Of a date and a time for one event, the time is the earlier.
+                if not self._mapping.ignores(code):  # Of a date and a time for one event, the time is the earlier.
                     moments[name] = pl.select(pl.min_horizontal(events["time"], moments.get(name)))[:, 0]
         self._source.findings.dated_columns.update(plain_name(name) for name in moments if moments[name].count())
         contacts = [times for name, times in moments.items() if plain_name(name) in _LAST_CONTACTS]
@@ -97,7 +97,7 @@ class WideCells:
             columns = [column for column in columns if column not in flags]
         if not self._any_is_timed:
             yield from self._at_beginnings(rows, columns, moments)
-        if moments.keys().isdisjoint([*_ADMISSIONS, _DISCHARGE]):
+        if moments.keys().isdisjoint([*ADMISSIONS, _DISCHARGE]):
             yield from self._of_rows(rows, columns)
         else:
             yield from self._of_stays(rows, columns, moments)
@@ -156,7 +156,7 @@ class WideCells:
         Rows that are only numbered keep their cells too, for a study that has the row as its index event.
         """
         name_of, never = self._dictionary.name_of, pl.lit(None, pl.Datetime("us"))
-        admissions = [start_of_day(pl.lit(moments[name])) for name in _ADMISSIONS if name in moments]
+        admissions = [start_of_day(pl.lit(moments[name])) for name in ADMISSIONS if name in moments]
         stays = rows.select("subject_id").with_columns(
             start=pl.coalesce(*admissions, never), end=moments.get(_DISCHARGE, never)
         )
@@ -205,10 +205,10 @@ class WideCells:
         return pl.DataFrame(blanks).select(pl.all_horizontal(pl.all())).to_series()
 
     def _is_status(self, column: _Column) -> bool:
-        return self._source.statuses.is_given_by(column.code) and column.code.casefold() not in self._ignored
+        return self._source.statuses.is_given_by(column.code) and not self._mapping.ignores(column.code)
 
     def _is_ending(self, column: _Column) -> bool:
-        is_flag = self._dictionary.name_of(column.code) == _FLAG and column.code.casefold() not in self._ignored
+        is_flag = self._dictionary.name_of(column.code) == _FLAG and not self._mapping.ignores(column.code)
         return is_flag or self._is_status(column)
 
     def _as_text(self, cells: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from scipy.ndimage import median_filter
 from wardfed.modalities.ecg.detection import Detection, detect, is_usable
 from wardfed.modalities.ecg.events import lead_code
 from wardfed.modalities.ecg.settings import BEFORE, RATE, SAMPLES, Beats
-from wardfed.modalities.ecg.signal import bridged, remove_oscillation, resampled
+from wardfed.modalities.ecg.signal import interpolate_gaps, remove_oscillation, resampled
 from wardfed.modalities.ecg.wfdb.files import MOST_HOURS, Lead, Record
 
 # ANSI/AAMI EC57. Other symbols mark rhythms, noise and waves.
@@ -18,32 +18,32 @@ _CLASS_OF = {symbol: name for name, symbols in AAMI_CLASSES.items() for symbol i
 _BASELINE_SECONDS = 0.2, 0.6  # Medians this long pass over the QRS complex, and then over the T wave.
 
 
-class Found(NamedTuple):
+class BeatPositions(NamedTuple):
     samples: NDArray[np.int64]
     seconds: NDArray[np.float64]
     classes: list[str]  # Empty for beats that were detected.
     detected: tuple[Lead, Detection] | None = None
 
 
-def annotated_beats(record: Record) -> Found:
+def annotated_beats(record: Record) -> BeatPositions:
     samples, seconds, symbols = record.annotations()
     is_beat = np.array([symbol in _CLASS_OF for symbol in symbols], bool)
     at = np.flatnonzero(is_beat & (seconds >= 0) & (seconds <= MOST_HOURS * 3600))
-    return Found(samples[at], seconds[at], [_CLASS_OF[symbols[one]] for one in at])
+    return BeatPositions(samples[at], seconds[at], [_CLASS_OF[symbols[one]] for one in at])
 
 
-def detected_beats(record: Record) -> Found:
+def detected_beats(record: Record) -> BeatPositions:
     """In lead II, or else in the record's first. `samples` count that lead's own."""
     usual = list(map(lead_code, Beats().leads))
     places = {code: at for at, code in enumerate(usual)}
     for lead in sorted(record.leads, key=lambda lead: places.get(lead_code(lead.name), len(usual))):
         if is_usable(signal := record.signal(lead), lead.rate):
             detection = detect(signal, lead.rate)
-            return Found(detection.samples, detection.samples / lead.rate, [], (lead, detection))
-    return Found(np.zeros(0, np.int64), np.zeros(0), [])
+            return BeatPositions(detection.samples, detection.samples / lead.rate, [], (lead, detection))
+    return BeatPositions(np.zeros(0, np.int64), np.zeros(0), [])
 
 
-def signal_for(found: Found, record: Record, lead: Lead) -> NDArray[np.float64]:
+def signal_for(found: BeatPositions, record: Record, lead: Lead) -> NDArray[np.float64]:
     """The lead's signal. For detected beats, it is rid of the oscillations that the detection met."""
     if not found.detected:
         return record.signal(lead)
@@ -60,7 +60,7 @@ def windows_at(
     signal: NDArray[np.float64], rate: float, seconds: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Beats × samples without the baseline's wander, and whether each beat has only valid samples."""
-    samples, ratio = resampled(bridged(signal), rate, RATE)
+    samples, ratio = resampled(interpolate_gaps(signal), rate, RATE)
     baseline = samples
     for length in _BASELINE_SECONDS:
         baseline = median_filter(baseline, round(length * RATE) | 1)

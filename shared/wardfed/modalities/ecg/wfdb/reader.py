@@ -22,7 +22,7 @@ from wardfed.errors import UserError
 from wardfed.modalities.ecg.events import AFTER_GAP, BEAT, BEAT_CLASS, as_texts, lead_code
 
 if TYPE_CHECKING:
-    from wardfed.modalities.ecg.wfdb.beats import Found
+    from wardfed.modalities.ecg.wfdb.beats import BeatPositions
     from wardfed.modalities.ecg.wfdb.files import Files, Record
     from wardfed.modalities.ecg.wfdb.remarks import Notes
 
@@ -125,7 +125,7 @@ def _usable_rows(name: str, record: Record, notes: Notes, *, labelled: bool) -> 
     return rows
 
 
-def _rows(name: str, record: Record, found: Found) -> pl.DataFrame | None:
+def _rows(name: str, record: Record, found: BeatPositions) -> pl.DataFrame | None:
     from wardfed.modalities.ecg.detection import is_usable
     from wardfed.modalities.ecg.wfdb.beats import signal_for, windows_at
 

@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import numpy as np
 
+from wardfed.data.ingestion.findings import some_of
 from wardfed.modalities.ecg.detection import PAUSE_SECONDS
-from wardfed.modalities.ecg.wfdb.beats import Found
+from wardfed.modalities.ecg.wfdb.beats import BeatPositions
 from wardfed.modalities.ecg.wfdb.files import LEAST_RATE, MOST_RATE, Record
 from wardfed.naming import plain_name
 
@@ -54,11 +55,11 @@ class Notes:
         if (rate := max((lead.rate for lead in record.voltages), default=0)) > _FASTEST_NUMERICS:
             self.add(_WRONG_RATE, f"{name} has {rate:g} Hz")
         elif odd := [f"{lead} in {unit!r:.20}" for lead, unit in record.other_units.items() if _is_ecg(lead)]:
-            self.add(_WRONG_UNIT, f"{name} ({_some_of(odd, _MOST_STRETCHES)})")
+            self.add(_WRONG_UNIT, f"{name} ({some_of(odd, _MOST_STRETCHES)})")
         else:
             self.add(_NO_ECG, name)
 
-    def on_detection(self, name: str, found: Found) -> None:
+    def on_detection(self, name: str, found: BeatPositions) -> None:
         self.add(_DETECTED, name)
         if found.detected:
             lead, one = found.detected
@@ -69,7 +70,7 @@ class Notes:
             ):
                 self._add_stretches(sentence, name, [(run.start / lead.rate, run.stop / lead.rate) for run in runs])
 
-    def on_annotations(self, name: str, record: Record, found: Found) -> None:
+    def on_annotations(self, name: str, record: Record, found: BeatPositions) -> None:
         edges = np.r_[0, found.seconds, record.seconds]
         gaps = np.flatnonzero(np.diff(edges) > _UNANNOTATED_SECONDS)
         self._add_stretches(_UNANNOTATED, name, [(edges[at], edges[at + 1]) for at in gaps])
@@ -78,18 +79,14 @@ class Notes:
         if stretches:
             times = [f"{_clock(np.floor(start))} to {_clock(np.ceil(stop))}" for start, stop in stretches]
             seconds = sum(stop - start for start, stop in stretches)
-            self.add(sentence, f"{name} ({_some_of(times, _MOST_STRETCHES)}; {seconds:,.1f} s in all)")
+            self.add(sentence, f"{name} ({some_of(times, _MOST_STRETCHES)}; {seconds:,.1f} s in all)")
 
     def _sentences(self, sentences: tuple[str, ...]) -> list[str]:
-        return [one.format(_some_of(self._records[one], _MOST_NAMED)) for one in sentences if one in self._records]
+        return [one.format(some_of(self._records[one], _MOST_NAMED)) for one in sentences if one in self._records]
 
 
 def _is_ecg(signal_name: str) -> bool:
     return bool(re.fullmatch(r"(ecg|ekg|lead|ml)*(i{1,3}|av[rlf]|v\d)|e[ck]g\d*", plain_name(signal_name)))
-
-
-def _some_of(items: list[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def _clock(seconds: float) -> str:
