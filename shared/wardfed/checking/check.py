@@ -14,6 +14,8 @@ from wardfed.study.schema import Study
 
 @dataclass(frozen=True, repr=False)
 class Check:
+    """The result of checking a site's records against a study, as `site check` shows it."""
+
     study: Study
     examples: Examples
     tally: Tally
@@ -26,10 +28,11 @@ class Check:
 
     @property
     def grave_problems(self) -> list[str]:
-        """An analysis has none, since it is there to find such things."""
+        """The problems at which `approve` stops. An analysis has none, since it is there to find such things."""
         return grave_problems(self.study, self.tally, self.findings) if self.study.trains else []
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the cohort's counts, each variable's coverage, what became of each table, and all problems."""
         examples, tally, findings, task = self.examples, self.tally, self.findings, self.study.task
         labels = examples.labels[~np.isnan(examples.labels)]
         covered = np.logical_or.reduceat(FeatureLayout(self.study).presence(examples.summaries), examples.starts()).sum(

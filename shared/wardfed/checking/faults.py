@@ -13,11 +13,14 @@ _MOST_SHOWN = 5
 
 
 class Fault(NamedTuple):
+    """A message about the values of one variable that could not be used."""
+
     variable: str
     message: str
 
 
 def faults(study: Study, tally: Tally, findings: Findings) -> list[Fault]:
+    """Returns a fault for each variable and cause, such as an unknown unit, an impossible value or an unknown level."""
     variables = study.variables
     names = {built_in().key(name): name for name in variables.names}
     numbers = variables.series | variables.static
@@ -49,7 +52,10 @@ def faults(study: Study, tally: Tally, findings: Findings) -> list[Fault]:
 
 
 def unread_codes(tally: Tally, findings: Findings) -> Counter[str]:
-    """Without those that only describe the stay, or that went into a total."""
+    """Counts the events that the study did not read, by code.
+
+    Codes that only describe the stay, or that went into a total, are left out.
+    """
     entries = built_in().variables
     indirect = {"visit", "row", "other_id", "death_in_hospital", *(name for name in entries if entries[name].moment)}
     indirect.update(part for name in tally.present if name in entries for part in entries[name].sum_of)

@@ -17,7 +17,10 @@ _REVIEWED = ("mimic/", "eicu/")
 
 
 def lookalikes(variables: Variables, tally: Tally, findings: Findings) -> dict[str, Counter[str]]:
-    """For each number and category, the rows under such codes, if they are enough to matter to most patients."""
+    """Counts, for each number and category, the rows under unmapped codes whose names resemble it.
+
+    A variable's counter is empty unless those rows are enough to matter to most patients.
+    """
     entries = built_in().variables
     unmapped = {
         code: rows
@@ -47,5 +50,5 @@ def lookalikes(variables: Variables, tally: Tally, findings: Findings) -> dict[s
 
 
 def _words(name: str) -> set[str]:
-    """British and American spellings are the same."""
+    """Splits a name into words, with British and American spellings made the same."""
     return set(re.findall(r"[^\W_]+", name.casefold().replace("ae", "e")))

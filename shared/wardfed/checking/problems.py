@@ -19,7 +19,7 @@ _FEW_UNLABELLED, _FEW_UNLABELLED_SHARE = 2, 0.05
 
 
 def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
-    """All of them, the grave ones first. They concern only what the study reads."""
+    """Returns every problem with what the study reads, the grave ones first."""
     return [
         *grave_problems(study, tally, findings),
         *_of_reader(study, findings),
@@ -29,7 +29,7 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
 
 
 def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
-    """Those with which one site would spoil every site's model, unseen. `approve` stops at them."""
+    """Returns the problems with which one site would spoil every site's model, unseen. `approve` stops at them."""
     fatal = (unmeasured_time(study, findings), censoring(study, tally), absent_outcome(study, tally))
     found = [problem for problem in fatal if problem]
     found += [
@@ -46,7 +46,7 @@ def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
 
 
 def unmeasured_time(study: Study, findings: Findings) -> str | None:
-    """Whether the study would count time in a table between dates of which some were not read as such."""
+    """Returns a problem if the study would count time in a table between dates that were not all read as such."""
     task, key = study.task, built_in().key
     ends = [*task.end_events, *task.competing_events]
     if task.label != "value":
@@ -70,7 +70,7 @@ def unmeasured_time(study: Study, findings: Findings) -> str | None:
 
 
 def censoring(study: Study, tally: Tally) -> str | None:
-    """Whether more than a few examples were lost to follow-up."""
+    """Returns a problem if more than a few examples were lost to follow-up."""
     task = study.task
     if task.label == "value" or not (lost := _more_than_a_few(tally, CENSORED, UNKNOWN_OUTCOME)):
         return None
@@ -89,6 +89,7 @@ def censoring(study: Study, tally: Tally) -> str | None:
 
 
 def absent_outcome(study: Study, tally: Tally) -> str | None:
+    """Returns a problem if no patient in the records has the study's outcome."""
     if tally.outcomes != 0 or not tally.patients:
         return None
     return (
@@ -98,7 +99,7 @@ def absent_outcome(study: Study, tally: Tally) -> str | None:
 
 
 def _more_than_a_few(tally: Tally, *reasons: str) -> str | None:
-    """How many examples have no label for these reasons, in words."""
+    """Says in words how many examples have no label for these reasons. Returns None if they are few."""
     count = sum(tally.excluded[reason] for reason in reasons)
     if count <= max(_FEW_UNLABELLED, _FEW_UNLABELLED_SHARE * (total := count + tally.labelled)):
         return None
@@ -198,10 +199,12 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
 
 
 def listed(counts: Counter[str], most: int = _MOST_NAMED) -> str:
+    """Lists the `most` frequent names with their counts, for a message."""
     return some_of([f"{name!r:.70} ({count:,})" for name, count in counts.most_common()], most)
 
 
 def by_variable(counts: Counter[tuple[str, str]]) -> dict[str, Counter[str]]:
+    """Turns counts by variable and text into a counter of texts for each variable."""
     grouped: dict[str, Counter[str]] = {}
     for (name, text), count in sorted(counts.items()):
         grouped.setdefault(name, Counter())[text] = count

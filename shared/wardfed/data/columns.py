@@ -18,7 +18,7 @@ _ROWS_PER_CHUNK = 2**16  # Their arrays stay in the processor's cache.
 
 
 def by_chunks(work: Callable[[slice], Result], rows: int) -> list[Result]:
-    """At least one result. Only several chunks go to other threads."""
+    """Calls `work` on each chunk of rows, and returns at least one result. Only several chunks use threads."""
     if rows <= _ROWS_PER_CHUNK:
         return [work(slice(0, rows))]
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
@@ -26,11 +26,13 @@ def by_chunks(work: Callable[[slice], Result], rows: int) -> list[Result]:
 
 
 def where(frame: pl.DataFrame, is_kept: NDArray[np.bool_] | pl.Series) -> pl.DataFrame:
+    """Returns the marked rows, as `filter` would, without a hand-over to the thread pool."""
     marks = pl.Series(is_kept)
     return pl.DataFrame([column.filter(marks) for column in frame])
 
 
 def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Concatenates frames, and returns a single one as it is."""
     return frames[0] if len(frames) == 1 else pl.concat(frames)
 
 
@@ -42,6 +44,7 @@ class Numbering:
         self._keeper = pl.Series(dtype=pl.Categorical(self._categories))  # The numbers last only while a series does.
 
     def of(self, texts: pl.Series) -> Integers:
+        """Returns each text's number, which stays the same from call to call."""
         return np.concatenate(by_chunks(lambda rows: self._of(texts[rows]), len(texts)))
 
     def _of(self, texts: pl.Series) -> Integers:
@@ -49,11 +52,12 @@ class Numbering:
         return (numbers.fill_null(0) if numbers.has_nulls() else numbers).to_numpy()
 
     def texts(self) -> list[str | None]:
+        """Returns the texts seen so far, each at the position of its number."""
         return [None, *self._categories.to_series()]
 
 
 def pairs(left: Integers, right: Integers) -> tuple[Integers, Integers]:
-    """The positions on each side at which two columns of small numbers are equal."""
+    """Returns the positions on each side at which two columns of small numbers are equal."""
     counts = np.bincount(right, minlength=left.max(initial=0) + 1)
     order, firsts, matches = np.argsort(right), np.cumsum(counts) - counts, counts[left]
     if counts.max() <= 1:

@@ -55,16 +55,18 @@ def as_events(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def nulls(name: str, length: int, kind: pl.DataType | type[pl.DataType] = pl.String) -> pl.Series:
+    """Returns a series that holds only nulls."""
     return pl.Series(name, [None], kind).new_from_index(0, length)
 
 
 def happened() -> pl.Expr:
-    """False for an event that says that it did not happen, as 0 does in a column `death`."""
+    """Is false for an event that says that it did not happen, as 0 does in a column `death`."""
     says_no = pl.col("text_value").str.to_lowercase().is_in(NO_WORDS)
     return ~((pl.col("numeric_value") == 0) | says_no).fill_null(False)
 
 
 def says_unknown() -> pl.Expr:
+    """Is true for an event whose text is one of `UNKNOWN_WORDS`, in any letter case."""
     return pl.col("text_value").str.to_lowercase().is_in(UNKNOWN_WORDS).fill_null(False)
 
 
@@ -74,12 +76,15 @@ def is_midnight(time: _Times) -> _Times:
 
 
 def is_nominal(time: pl.Expr) -> pl.Expr:
-    """Whether it could be the time of a table's row that has none."""
+    """Marks the times that could be those given to a table's rows that have none."""
     return (time - NOMINAL_ADMISSION).dt.total_microseconds() % (ROW_DAYS * DAY_MICROSECONDS) == 0
 
 
 def days_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:
-    """From the start of one date to the end of another, this is the difference of the dates, as hospitals count it."""
+    """Gives the days between two times.
+
+    From the start of one date to the end of another, this is the difference of the dates, as hospitals count it.
+    """
     seconds = (end - start).dt.total_seconds()
     days = ((seconds + 1) * (1 / 86_400)).round()
     rest = (seconds + 1 - days * 86_400).abs()  # It is an hour where summer time began or ended.

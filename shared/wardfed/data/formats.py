@@ -49,15 +49,17 @@ _SIGNS = {
 
 
 def is_database(location: str) -> bool:
+    """Says whether a location is a PostgreSQL URL, and not a path."""
     return location.startswith(("postgresql://", "postgres://"))
 
 
 def located(location: str, folder: Path) -> str:
+    """Makes a relative path absolute, starting from `folder`. A database's URL stays as it is."""
     return location if is_database(location) else str((folder / location).absolute())
 
 
 def format_of(location: str, given: str | None) -> str:
-    """The format that was given, checked, or else the one that the files' names show."""
+    """Checks and returns the format that was given, or else recognises one from the files' names."""
     name = given and given.lower()
     if name and name not in (*READERS, EVENTS):
         raise UserError(f"There is no format {given!r}. The formats are: {', '.join(READERS)}.")
@@ -73,6 +75,11 @@ def format_of(location: str, given: str | None) -> str:
 def read_events(
     location: Path | str, format_name: str | None, *, labelled: bool = True, mapping: Mapping | None = None
 ) -> EventStore:
+    """Reads the records at a path or URL into a store of events.
+
+    Without `format_name`, the format is recognised from the files' names. With `labelled`, outcomes that stand in files
+    of their own are required. Raises UserError if the records cannot be read.
+    """
     source = Source(str(location), mapping or Mapping(), labelled)
     if (name := format_of(source.location, format_name)) == EVENTS:
         return _own_table(source)

@@ -24,7 +24,7 @@ def _known_encoding(name: str) -> str:
 
 
 def _known_time_zone(name: str) -> str:
-    """The name in the letter case that the time zone database has."""
+    """Returns the name in the letter case that the time zone database has."""
     known = {one.casefold(): one for one in zoneinfo.available_timezones() - {"localtime", "Factory"}}
     if name.casefold() not in known:
         raise ValueError('this is no time zone. Give a name from the IANA database, such as "Europe/Berlin" or "UTC"')
@@ -39,7 +39,7 @@ def _as_date(written: object) -> object:
 
 
 class TableLayout(Settings):
-    """For the `table` format. A column that is not named here is looked for by its usual names."""
+    """The mapping's `[table]`, which gives columns their roles. Any other is looked for by its usual names."""
 
     columns: list[str] = Field(default=[])  # The headings, for files that have none.
     file_column: EventCode | None = None  # The files are parts of one table, and this column holds each one's name.
@@ -63,6 +63,8 @@ class TableLayout(Settings):
 
 
 class Mapping(Entries):
+    """A site's mapping file: its additions to the dictionary, and how its records write dates, numbers and text."""
+
     format_version: Literal[1] = 1
     date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
     decimal_mark: Literal[".", ","] | None = None
@@ -76,10 +78,12 @@ class Mapping(Entries):
 
     @classmethod
     def at(cls, path: Path | None) -> "Mapping":
+        """Loads the mapping in a file, or returns the default one if there is no path."""
         return cls.from_file(path) if path else cls()
 
     @cached_property
     def dictionary(self) -> Dictionary:
+        """The built-in dictionary with this site's entries laid over it."""
         return Dictionary([*built_in().layers, self])
 
     @cached_property

@@ -16,7 +16,10 @@ COLUMN = "patient_id"
 
 
 def opt_outs_in(file: TextFile) -> pl.Series:
-    """An id that might not match its patient is an error, since that patient would be used unnoticed."""
+    """Returns the distinct ids on an opt-out list, in their comparable form.
+
+    An id that might not match its patient is an error, since that patient would be used unnoticed.
+    """
     rows = read_rows([file], [COLUMN])
     _refuse_ids_above_header(file)
     cell = pl.col(COLUMN).str.normalize("NFKC").str.strip_chars(" \t;|\"'")
@@ -33,19 +36,22 @@ def opt_outs_in(file: TextFile) -> pl.Series:
 
 
 def aliases_in(events: pl.DataFrame) -> pl.DataFrame:
-    """Each `subject_id`, with every id that it is `known_as`, in the form that the list has."""
+    """Returns each `subject_id`, with every id that it is `known_as`, in the form that the list has."""
     own = events.select(pl.col("subject_id").unique()).with_columns(known_as="subject_id")
     others = events.filter(pl.col("code") == OTHER_ID).select("subject_id", known_as="text_value")
     return pl.concat([own, others]).with_columns(comparable_id(pl.col("known_as")))
 
 
 def has_opted_out(opt_outs: pl.Series, aliases: pl.DataFrame) -> pl.Series:
-    """The ids, as the events spell them, of the patients on the list under any of their ids."""
+    """Returns the ids, as the events spell them, of the patients on the list under any of their ids."""
     return aliases.filter(pl.col("known_as").is_in(opt_outs.implode()))["subject_id"].unique()
 
 
 def _refuse_ids_above_header(file: TextFile) -> None:
-    """Sorting a sheet can move its header down. A title has words; a cell that is one word may be an id."""
+    """Stops at what could be an id above the header.
+
+    Sorting a sheet can move its header down. A title has words; a cell that is one word may be an id.
+    """
     for number, line in enumerate(io.StringIO(file.text, newline=None), start=1):
         cells = [cell.strip(" \n\"'") for cell in re.split(r"[,;\t|]", line)]
         if plain_name(COLUMN) in map(plain_name, cells):

@@ -58,7 +58,7 @@ _IN_MAPPING = "in the mapping file"
 
 
 def texts(cells: pl.Series) -> pl.Series:
-    """Without padding, and null where a cell is empty or says so."""
+    """Returns the cells as text without padding, and null where a cell is empty or says that it is missing."""
     if cells.dtype.is_float():
         return cells.to_frame().select(pl.first().fill_nan(None).cast(pl.String).str.strip_suffix(".0")).to_series()
     if not cells.count():
@@ -69,7 +69,7 @@ def texts(cells: pl.Series) -> pl.Series:
 
 
 def identifiers(cells: pl.Series) -> pl.Series:
-    """One id is one text, even where a tool has stored it as a float."""
+    """Returns the cells as ids in text, so that 7 and 7.0 are one. Raises UserError for an id that was rounded."""
     if cells.dtype.is_integer() or (cells.dtype == pl.String and not cells.str.contains(r"[^0-9]|^$").any()):
         return cells.cast(pl.String)
     text = texts(cells)
@@ -92,12 +92,16 @@ def identifiers(cells: pl.Series) -> pl.Series:
 
 
 def comparable_id(patient_id: pl.Expr) -> pl.Expr:
-    """Spreadsheets change letter case, drop leading zeros and add `.0`."""
+    """Normalises an id for matching, since spreadsheets change letter case, drop leading zeros and add `.0`."""
     text = patient_id.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "").str.strip_chars().str.to_lowercase()
     return text.str.replace(r"^'?0*(\w)", "${1}").str.replace(r"^(\d+)\.0+$", "${1}")
 
 
 def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:
+    """Returns the cells as floats, and null where one is not a finite number.
+
+    Raises UserError if a comma or point could mark decimals or thousands, and the mapping does not say which.
+    """
     if cells.dtype != pl.String:
         values = cells.cast(pl.Float64) if cells.dtype.is_numeric() or cells.dtype == pl.Boolean else None
         return numbers(texts(cells), mapping) if values is None else _finite(values)
@@ -136,17 +140,17 @@ def numbers(cells: pl.Series, mapping: Mapping) -> pl.Series:
 
 
 def is_censored(text: pl.Expr) -> pl.Expr:
-    """True for a value that is given only by a bound, as in `<0.01`."""
+    """Is true for a value that is given only by a bound, as in `<0.01`."""
     return text.str.contains(_CENSORED)
 
 
 def may_be_censored(cells: pl.Series) -> bool:
-    """A quick test, which spares most batches the slow one."""
+    """Says whether any cell has a comparator. This quick test spares most batches the slow one."""
     return cells.str.contains_any([*_SIGNS, "than"], ascii_case_insensitive=True).any()
 
 
 def bounds(cells: pl.Series, mapping: Mapping) -> pl.Series:
-    """The numbers in cells that are `is_censored`, as text.
+    """Returns the numbers in cells that are `is_censored`, as text.
 
     One such as `>50,000` may be a category's level, so a doubtful comma makes it unreadable, and refuses no file.
     """
@@ -169,7 +173,7 @@ class Times(NamedTuple):
 
 
 def written_times(cells: pl.Series, mapping: Mapping) -> Times:
-    """Readers use `Clock.read`, which puts these on one clock."""
+    """Parses cells as times, with their offsets apart. Readers use `Clock.read`, which puts these on one clock."""
     if isinstance(cells.dtype, pl.Datetime):
         if not cells.dtype.time_zone:
             return Times(cells.cast(_TIME))
@@ -214,7 +218,7 @@ def _refuse_doubtful(text: pl.Series, mark: str) -> None:
 
 
 def _parsed(text: pl.Series, spelling: str) -> pl.Series:
-    """A year of fewer than four digits is unreadable, and not one in antiquity."""
+    """Parses one format. A year of fewer than four digits is unreadable, and not one in antiquity."""
     parsed = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False).cast(_TIME)
     return parsed.set(is_early, None) if (is_early := parsed.to_physical() < _EARLIEST).any() else parsed
 
@@ -264,7 +268,10 @@ def _offset(zone: str) -> timedelta:
 
 
 def _year_first(text: pl.Series, mapping: Mapping) -> pl.Series:
-    """The order is never inferred: one patient's dates must not decide how another's are read."""
+    """Rewrites dates by the mapping's `date_order`.
+
+    The order is never inferred: one patient's dates must not decide how another's are read.
+    """
     found = text.filter(text.str.contains(_YEAR_LAST))
     if found.is_empty():
         return text

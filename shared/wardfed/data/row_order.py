@@ -9,7 +9,10 @@ from wardfed.models.inputs import Examples
 
 
 def in_order_of_rows(examples: Examples, findings: Findings) -> NDArray[np.int64]:
-    """The example that answers each row, so a repeated row's comes twice. Those that answer no row follow, by id."""
+    """Returns the position of the example that answers each row, so a repeated row's comes twice.
+
+    Examples that answer no row follow, by id.
+    """
     ids = pl.Series(examples.ids.tolist(), dtype=pl.String)
     own = pl.DataFrame({"id": ids}).with_row_index("at")
     if not findings.rows:

@@ -51,6 +51,7 @@ _SIGNS = {
 
 
 def synthetic_icu_events(patients: int) -> pl.DataFrame:
+    """Returns the events of so many made-up patients, for `icu-mortality`. The same number gives the same events."""
     study = load_study("icu-mortality")
     task, random = study.task, np.random.default_rng(0)
     everyone, at_admission = np.arange(patients), np.zeros(patients)

@@ -20,6 +20,11 @@ Answer = TypeVar("Answer")
 
 
 class Meaning(NamedTuple):
+    """The variable that a code stands for, and how to read its values.
+
+    `unit`, `overrule` and `value` are as in `SourceCode`. `is_name` is false for a code of a system such as LOINC.
+    """
+
     variable: str
     unit: str | None = None
     overrule: bool = False
@@ -28,18 +33,22 @@ class Meaning(NamedTuple):
 
 
 class Conversion(NamedTuple):
+    """A change of unit, which takes a value to `times` × value + `plus`."""
+
     times: float = 1.0
     plus: float = 0.0
 
     def then(self, other: "Conversion") -> "Conversion":
+        """Returns the conversion that applies this one and then `other`."""
         return Conversion(self.times * other.times, self.plus * other.times + other.plus)
 
     def inverse(self) -> "Conversion":
+        """Returns the conversion that undoes this one."""
         return Conversion(1 / self.times, -self.plus / self.times)
 
 
 def _memoized(look_up: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Only short texts, so that a service's memory stays bounded whatever it is sent."""
+    """Caches a look-up, only for short texts, so that a service's memory stays bounded whatever it is sent."""
     remembered = functools.lru_cache(_CACHE_SIZE)(look_up)
     return lambda *texts: (remembered if max(map(len, texts)) <= _LONGEST_CACHED else look_up)(*texts)
 
@@ -48,8 +57,10 @@ _plain_unit = _memoized(plain_unit)
 
 
 class Dictionary:
+    """Looks up variables by code or name, and converts their units."""
+
     def __init__(self, layers: Sequence[Entries]) -> None:
-        """A later layer adds to the earlier ones, and wins where they differ."""
+        """Merges the layers. A later one adds to the earlier ones, and wins where they differ."""
         self.layers = list(layers)
         self.meaning: Callable[[str], Meaning | None] = _memoized(self._meaning)
         self.key: Callable[[str], str] = _memoized(self._key)
@@ -78,7 +89,7 @@ class Dictionary:
                     self._codes["omop", str(source.omop)] = name, source
 
     def _meaning(self, code: str) -> Meaning | None:
-        """A name that the dictionary lacks is its own variable, for a study to declare."""
+        """Looks a code up. A name that the dictionary lacks is its own variable, for a study to declare."""
         system, _, rest = code.partition("/")
         if system == KNOWN and rest in self.variables:
             return Meaning(rest, self.variables[rest].unit or None, is_name=False)
@@ -91,29 +102,31 @@ class Dictionary:
         return Meaning(code.strip().lower()) if is_name and plain_name(code)[:1].isalpha() else None
 
     def is_general(self, code: str) -> bool:
-        """Whether a more specific code for the same result, such as one that names the method, should win."""
+        """Says whether a more specific code for the same result, such as one that names the method, should win."""
         found = self._codes.get(_system_and_code(code))
         return found is not None and found[1].general
 
     def name_of(self, code: str) -> str:
+        """Returns the name of the variable that a code means, or the code itself if it means none."""
         meaning = self.meaning(code)
         return meaning.variable if meaning else code
 
     def _key(self, name: str) -> str:
-        """Equal for any two names of one variable."""
+        """Returns a key that is equal for any two names of one variable."""
         return plain_name(self.name_of(name))
 
     def knows_unit(self, unit: str) -> bool:
+        """Says whether the dictionary has this unit, in any spelling."""
         return _plain_unit(unit) in self._units
 
     def code_conversion(self, code: str, variable: str, unit: str) -> Conversion | None:
-        """To the variable's own unit, for a value that a source gives under this code."""
+        """Returns the conversion to the variable's own unit for a value under this code, or None if there is none."""
         found = self._codes.get(_system_and_code(code))
         own = found and self._by_factors(found[1].converts, unit)
         return own or self.conversion(variable, unit, self.variables[variable].unit)
 
     def _conversion(self, variable: str, source: str, target: str) -> Conversion | None:
-        """None where the two units cannot be related. A variable without a unit takes any."""
+        """Returns the conversion between two units, or None if they are unrelated. An empty target takes any unit."""
         if not target:
             return Conversion()
         if direct := self._within_dimension(source, target):
@@ -149,12 +162,13 @@ def _system_and_code(code: str) -> tuple[str, str]:
 
 
 def _plain_code(system: str, code: str) -> str:
-    """Punctuation tells eICU's names apart. A spreadsheet may have added `.0` to a number."""
+    """Normalises a code. Punctuation tells eICU's names apart. A spreadsheet may have added `.0` to a number."""
     return plain_name(code) if system == "names" else " ".join(code.casefold().split()).removesuffix(".0")
 
 
 @functools.cache
 def built_in() -> Dictionary:
+    """Returns the dictionary that comes with wardfed, which is loaded once."""
     return Dictionary(
         [Entries.checked(read_toml(path), str(path)) for path in sorted(Path(__file__).parent.glob("*.toml"))]
     )

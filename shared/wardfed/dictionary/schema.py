@@ -20,6 +20,8 @@ class Unit(Settings):
 
 
 class SourceCode(Settings):
+    """One source's code for a variable, with what is special about the values under it."""
+
     code: str | int
     omop: int | None = None  # The code's concept id, which means the same.
     unit: str | None = None  # For rows that state none.
@@ -33,6 +35,8 @@ Codes = list[str | int | SourceCode]
 
 
 class Entry(Settings):
+    """One variable of the dictionary: its unit, its ranges, and its names and codes in each source."""
+
     title: str = ""  # What a clinician calls it, where the name with spaces will not do.
     level_titles: dict[str, str] = Field(default={})
     unit: str = ""
@@ -59,5 +63,7 @@ class Entry(Settings):
 
 
 class Entries(Settings):
+    """One layer of the dictionary: the variables and units of a built-in file or of a site's mapping."""
+
     variables: dict[EventCode, Entry] = Field(default={})
     units: dict[str, dict[str, Unit]] = Field(default={})  # By dimension.

@@ -21,17 +21,20 @@ _DIAGNOSIS = re.compile(
 
 
 def pair_under(name: str) -> list[str] | None:
-    """The variables of which a cell such as `120/80` holds a value each."""
+    """Returns the variables of which a cell such as `120/80` under this name holds a value each, or None."""
     return _PAIRS.get(plain_name(name))
 
 
 def holds_discharge_status(name: str) -> bool:
+    """Says whether a name, such as `discharge_disposition`, is that of how a stay ended."""
     return bool(_DISCHARGE_STATUS.fullmatch(plain_name(name)))
 
 
 def holds_vital_status(name: str) -> bool:
+    """Says whether a name is a spelling of `vital_status`."""
     return plain_name(name) == "vitalstatus"
 
 
 def holds_diagnoses(name: str) -> bool:
+    """Says whether a name, such as `dx1` or `primary_diagnosis`, is that of a column of diagnoses."""
     return bool(_DIAGNOSIS.fullmatch(plain_name(name)))

@@ -25,7 +25,7 @@ _NONE = {"-", "none", "nounit", "nounits", "unitless", "geen", "keine"}
 
 
 def plain_unit(unit: str) -> str:
-    """Equal for two spellings of one unit, such as `x10(3)/mcL` and `Thousand cells per cu mm`.
+    """Normalises a unit, so that spellings such as `x10(3)/mcL` and `Thousand cells per cu mm` are equal.
 
     Letter case is lost, since many exports have only capitals. UCUM's annotations in braces mean nothing.
     """
@@ -40,7 +40,7 @@ def plain_unit(unit: str) -> str:
 
 
 def names_no_unit(unit: str) -> bool:
-    """Whether this is what a source writes in place of an empty cell."""
+    """Says whether this is what a source writes in place of an empty cell."""
     return plain_unit(unit) in _NONE
 
 

@@ -6,7 +6,7 @@ _WORDS = (("no", "false", "unchecked"), ("yes", "true", "checked"))
 
 
 def other_spellings(levels: Sequence[str | int]) -> dict[str | int, int]:
-    """Where the levels say both yes and no: each further way to write them, with the position of its level."""
+    """Returns each further way to write yes and no, with its level's position, if the levels say both."""
     declared = [str(level).lower() for level in levels]
     if sorted(declared) == ["0", "1"]:  # These may be codes, as for gender, where a letter means something else.
         return {word: declared.index(str(number)) for number, words in enumerate(_WORDS) for word in words}

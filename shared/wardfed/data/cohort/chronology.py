@@ -12,7 +12,7 @@ _ROW = "row"  # A table's rows may have no real times.
 
 
 def impossible_orders(events: StudyEvents, index_event: str) -> dict[str, pl.Series]:
-    """The patients who have each such order."""
+    """Returns the ids of the patients who have each impossible order, under a description of that order."""
     arrivals = [*_STAYS, *[index_event] * (built_in().name_of(index_event) not in (*_STAYS, _ROW, "birth", "death"))]
     found = {}
     for arrival in filter(events.has, arrivals):
@@ -46,7 +46,7 @@ def _numbered(times: pl.DataFrame) -> pl.DataFrame:
 
 
 def _out_of_order(pairs: pl.DataFrame) -> pl.Series:
-    """Those whose `earlier` is surely before `time`. Midnight may stand for its whole day."""
+    """Returns the patients whose `earlier` is surely before `time`. Midnight may stand for its whole day."""
     earlier = pl.col("earlier")
     latest = pl.when(is_midnight(earlier)).then(earlier + REST_OF_DAY).otherwise(earlier)
     return pairs.filter(latest < _TIME)["subject_id"].unique()

@@ -16,7 +16,10 @@ _BETWEEN_CODES = re.compile(r"[;|]|,(?!\d{1,2}\b)")  # A cell may list several. 
 
 
 def eligible_windows(events: StudyEvents, windows: pl.DataFrame, name: str, study: Study, tally: Tally) -> pl.Series:
-    """The windows that meet the rule on one variable. An hourly task decides at its first hour."""
+    """Returns the numbers of the windows that meet the rule on one variable.
+
+    An hourly task decides at its first hour.
+    """
     rule, hours = study.task.include[name], 0 if study.task.is_hourly else study.task.window_hours
     if rule.between:
         firsts = _first_values(events, windows, name, hours)
@@ -44,7 +47,7 @@ def _first_values(events: StudyEvents, windows: pl.DataFrame, name: str, hours: 
 
 
 def _first_codes(events: StudyEvents, name: str, prefixes: list[Level], index_event: str) -> pl.DataFrame:
-    """When each patient first had a code that begins so. The time is null if one such code has none."""
+    """Returns when each patient first had a code with one of the prefixes, or null if one such code has no time."""
     plain = set(map(plain_name, map(str, prefixes))) - {""}
     lengths = sorted(set(map(len, plain)))
 
@@ -60,7 +63,10 @@ def _first_codes(events: StudyEvents, name: str, prefixes: list[Level], index_ev
 
 
 def _without_twins(codes: pl.DataFrame, events: StudyEvents, index_event: str) -> pl.DataFrame:
-    """A stay's code stands both at its row's nominal time and at a real one. The index event says which counts."""
+    """Keeps one copy of each code.
+
+    A stay's code stands both at its row's nominal time and at a real one. The index event says which counts.
+    """
     rows = events.named("row").filter(is_nominal(pl.col("time"))).select("subject_id", "time", is_of_row=True)
     codes = codes.join(rows.unique(), on=["subject_id", "time"], how="left")
     counts = pl.col("is_of_row").fill_null(False) == (plain_name(index_event) == "row")

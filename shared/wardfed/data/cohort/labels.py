@@ -60,7 +60,7 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl
 
 
 def occurrences(events: StudyEvents, study: Study) -> int:
-    """How often the records, in or outside the cohort, have the outcome with any usable value but a no."""
+    """Counts the outcomes that have any usable value but a no, in or outside the cohort."""
     if (task := study.task).label != "value":
         return len(_outcomes(events, study).filter(~pl.col("is_unknown")))
     values = events.named(task.outcome).select(_value(task)).to_series()
@@ -80,7 +80,7 @@ def with_next(rows: pl.DataFrame, later: pl.DataFrame, after: str, time: str) ->
 
 
 def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
-    """By patient and the time at which each was `found`, with its `value`, and whether it `is_unknown`."""
+    """Returns a row for each patient and time at which an outcome was `found`, with its `value` and `is_unknown`."""
     task = study.task
     outcomes = events.named(task.outcome).with_columns(value=_value(task), is_unknown=says_unknown())
     if task.label != "value":
@@ -106,7 +106,7 @@ def _outcomes(events: StudyEvents, study: Study) -> pl.DataFrame:
 
 
 def _is_too_vague(task: Task) -> pl.Expr:
-    """Whether the label depends on the day of an outcome that is known only to its month or year."""
+    """Says whether the label depends on the day of an outcome that is known only to its month or year."""
     earliest = pl.col("earliest")
     is_surely_timely = (_FOUND <= _HORIZON) & (pl.max_horizontal(earliest, _START) >= _DUE)
     return (earliest <= _HORIZON) & ~(is_surely_timely & (task.label == "occurs"))
@@ -141,7 +141,7 @@ def _says_no(task: Task) -> pl.Expr:
 
 
 def _answer(task: Task) -> pl.Expr:
-    """Yes or no, and null for a value that is neither."""
+    """Reads an outcome as true or false, and as null if its value is neither."""
     return level_position([*task.negative, *task.positive]) >= len(task.negative)
 
 

@@ -25,7 +25,7 @@ _TIME, _START = pl.col("time"), pl.col("start")
 def select_cohort(
     events: StudyEvents, study: Study, tally: Tally, *, labelled: bool, at_present: bool = False
 ) -> pl.DataFrame:
-    """One row per example: `subject_id`, `id`, `window`, `start`, `earlier`, `hour` and `label`, in order.
+    """Returns one row per example, in order: `subject_id`, `id`, `window`, `start`, `earlier`, `hour` and `label`.
 
     With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
     `at_present` is for a patient still in care: of `each` index event only the latest counts, and hours run on to the
@@ -98,7 +98,7 @@ def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally
 
 
 def _hours_of(windows: pl.DataFrame, events: StudyEvents, study: Study, at_present: bool) -> pl.DataFrame:
-    """Up to the end event, or else to the last event that the study reads."""
+    """Repeats each window for every hour up to its end event, or else up to the last event that the study reads."""
     seen = events.named(study.task.index_event, *study.variables.names).filter(_TIME < AFTERWARDS)
     latest = seen.group_by("subject_id").agg(latest=_TIME.max())
     latest_hour = pl.col("latest") + (timedelta(hours=1, microseconds=-1) if at_present else timedelta())

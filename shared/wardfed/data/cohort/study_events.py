@@ -31,7 +31,7 @@ _PLAN = np.dtype(
 
 
 def level_position(levels: Sequence[Level]) -> pl.Expr:
-    """Which level an event's value is, or null. Words match in any letter case and spacing."""
+    """Gives the position of an event's value among the levels, or null. Words match in any case and spacing."""
     return _level_position(*levels)
 
 
@@ -65,7 +65,9 @@ def _word(text: pl.Expr) -> pl.Expr:
 
 
 class StudyEvents:
-    """Of whole patients. Cohorts, labels and features are made from these alone, and they hold no ids.
+    """The events of some whole patients, looked up by the study's names and with their ids hidden.
+
+    Cohorts, labels and features are made from these alone.
 
     Only `index_events` has any, as `subject_id`, `time` and `id`, to name the examples by.
     """
@@ -94,7 +96,7 @@ class StudyEvents:
         self._milestones = where(self._events, self._has_key(self._few))  # Set apart in one pass.
 
     def _index_events(self, ids: pl.Series) -> pl.DataFrame:
-        """Without those that say no. A measurement of 0 is no such answer."""
+        """Returns the index events, without those that say no. A measurement of 0 is no such answer."""
         name = built_in().name_of(self._study.task.index_event)
         own = where(self._events.hstack([ids]), self._has_key({built_in().key(name)}))
         entry = built_in().variables.get(name)
@@ -139,12 +141,15 @@ class StudyEvents:
         return built_in().conversion(built_in().name_of(name), unit, self._numbers[name].unit)
 
     def patients(self) -> int:
+        """Counts the patients who have any event."""
         return int(np.count_nonzero(np.bincount(self._patient)))
 
     def has(self, *names: str) -> bool:
+        """Says whether any event is of one of these variables."""
         return not set(map(built_in().key, names)).isdisjoint(self._keys.values())
 
     def named(self, *names: str) -> pl.DataFrame:
+        """Returns the events of these variables, at any time and in the units that they came in."""
         keys = set(map(built_in().key, names))
         if not keys <= self._few:
             return where(self._events, self._has_key(keys))
@@ -152,7 +157,7 @@ class StudyEvents:
         return where(self._milestones, self._milestones["code"].is_in(codes))
 
     def latest_times(self) -> pl.DataFrame:
-        """The time of each patient's `latest` record, of any kind that a study could read."""
+        """Returns the time of each patient's `latest` record, of any kind that a study could read."""
         readable = where(self._events[["subject_id", "time"]], ~self._has_key({""}))
         return readable.filter(pl.col("time") < AFTERWARDS).group_by("subject_id").agg(latest=pl.col("time").max())
 
@@ -160,7 +165,10 @@ class StudyEvents:
         return np.array([self._keys[code] in keys for code, _, _ in self._kinds], dtype=np.bool_)[self._kind]
 
     def in_slices(self, windows: pl.DataFrame) -> list[pl.DataFrame]:
-        """Runs of rows, at least one. A patient's windows may overlap, and so hold each event many times."""
+        """Cuts the windows into at least one run of rows, to bound the memory that `in_windows` needs.
+
+        A patient's windows may overlap, and so hold each event many times.
+        """
         if self._study.task.examples != "each" or windows.is_empty():
             return [windows]
         sizes = np.bincount(self._patient)[self._patients.of(windows["subject_id"])]
@@ -168,7 +176,9 @@ class StudyEvents:
         return windows.hstack([slices]).partition_by("slice", include_key=False)
 
     def in_windows(self, windows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        """The only way from events to features and rules, so nothing after a window gets to either.
+        """Returns the values of the named variables within each window, in the study's units.
+
+        This is the only way from events to features and rules, so nothing after a window gets to either.
 
         `variable` is a position in `names`, and `hour` counts from the index event.
         """
@@ -201,7 +211,10 @@ class StudyEvents:
         )
 
     def _plans(self, names: Sequence[str]) -> NDArray[np.void]:
-        """`timeless` is the hour of a value that has no time. NaN is in no window."""
+        """Works out how each code and unit becomes a variable's values.
+
+        `timeless` is the hour of a value that has no time. NaN is in no window.
+        """
         variables, usual = self._study.variables, self._study.task.lookback_hours
         lookbacks, timed = variables.lookbacks, {*variables.texts, *variables.series}
         by_key = defaultdict(list)
@@ -228,13 +241,13 @@ class StudyEvents:
 
 
 def _key_of(code: str) -> str:
-    """Empty, which no name in a study matches, for a patient's other ids."""
+    """Returns the dictionary's key for a code. For a patient's other ids it is empty, which no study's name matches."""
     key = built_in().key(code)
     return "" if key == built_in().key(OTHER_ID) else key
 
 
 def _kinds_of(events: pl.DataFrame) -> tuple[Integers, list[tuple[Any, Any, int]]]:
-    """Each event's position among the distinct pairs of code and unit, and those pairs with their counts."""
+    """Returns each event's position among the distinct pairs of code and unit, and those pairs with their counts."""
     numbering = Numbering()
     code, unit = numbering.of(events["code"]), numbering.of(events["unit"])
     texts = numbering.texts()
@@ -249,5 +262,8 @@ def _kinds_of(events: pl.DataFrame) -> tuple[Integers, list[tuple[Any, Any, int]
 
 
 def _hours(start: str, end: str) -> pl.Expr:
-    """Not by division, which polars does in one way for a single row and in another for several."""
+    """Gives the hours between two columns.
+
+    It multiplies, since polars divides in one way for a single row and in another for several.
+    """
     return (pl.col(end) - pl.col(start)).dt.total_microseconds() * (1 / 3.6e9)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(repr=False)
 class Tally:
+    """Counts of who entered a study's cohort and which values it could use, added to as examples are built."""
+
     patients: int = 0
     excluded: Counter[str] = field(default_factory=Counter)  # Examples, by the first reason that applies.
     without_index: int = 0

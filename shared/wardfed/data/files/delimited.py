@@ -41,7 +41,10 @@ class Rows:
 
 
 def read_rows(files: Sequence[TextFile], columns: Sequence[str], optional: Sequence[str] = ()) -> Rows:
-    """The named columns of all files. Titles above the header, and empty rows, are passed over."""
+    """Reads the named columns of all files as text.
+
+    Titles above the header, and empty rows, are passed over. An optional column that a file lacks is empty.
+    """
     by_layout: dict[_Layout, list[tuple[int, int, str]]] = defaultdict(list)
     for index, file in enumerate(files):
         layout, header_line, body = _split_at_header(file, tuple(columns), tuple(optional))
@@ -75,7 +78,7 @@ def _layout_of(line: str, columns: tuple[str, ...], optional: tuple[str, ...]) -
 def _cells(
     files: Sequence[TextFile], bodies: list[tuple[int, int, str]], layout: _Layout, columns: Sequence[str]
 ) -> pl.DataFrame:
-    """Lines are split one by one, so that a stray quote cannot swallow the next patient's rows."""
+    """Splits lines into cells one by one, so that a stray quote cannot swallow the next patient's rows."""
     text = pl.col("text")
     lines = (
         pl.LazyFrame(bodies, schema={"file": pl.UInt32, "header": pl.Int64, "text": pl.String}, orient="row")

@@ -33,17 +33,20 @@ _MARK_BYTES = 4  # The longest byte-order mark, and a multiple of every encoding
 
 @dataclass(frozen=True, repr=False)
 class SourceFile:
+    """A file of records, on the disk or inside an archive, and perhaps compressed with gzip."""
+
     path: PurePath
     content: Path | bytes  # A member of an archive is held in memory.
     declared_encoding: str | None = None  # The mapping's, where one applies.
 
     @property
     def size(self) -> int:
+        """The number of bytes as stored, before gzip is undone."""
         return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedIOBase]:
-        """Without its gzip compression, if its name says that it has one."""
+        """Opens the file for reading bytes, and undoes gzip if its name ends in `.gz`."""
         try:
             with io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb") as stream:
                 yield gzip.open(stream) if self.path.suffix.lower() == ".gz" else stream  # noqa: SIM115
@@ -58,14 +61,16 @@ class SourceFile:
 
     @property
     def encoding(self) -> str:
+        """The codec's name, by the byte-order mark or else by the declared encoding."""
         return codecs.lookup(encoding_of(self._start, self.declared_encoding)).name
 
     def undecodable(self) -> UserError:
+        """Returns the error to raise if the file is not text in its encoding."""
         return undecodable(str(self.path), self._start, self.declared_encoding)
 
     @contextmanager
     def open_text(self) -> Iterator[io.TextIOWrapper]:
-        """Line breaks stay as they are written, and so does a byte-order mark."""
+        """Opens the file as text. Line breaks stay as they are written, and so does a byte-order mark."""
         try:
             with self.open() as stream, io.TextIOWrapper(cast(BinaryIO, stream), self.encoding, newline="") as text:
                 yield text
@@ -73,13 +78,13 @@ class SourceFile:
             raise self.undecodable() from None
 
     def head(self, characters: int) -> str:
-        """The whole lines among the first characters."""
+        """Returns the whole lines among the first characters."""
         with self.open_text() as stream:
             text = stream.read(characters)
         return (text[: _after_last_line(text)] if len(text) == characters else text).removeprefix("\ufeff")
 
     def unended_line(self, most_bytes: int) -> str:
-        """What follows the last line break. Nothing for a compressed file, where a cut shows anyway."""
+        """Returns what follows the last line break, or nothing for a gzip file, in which a cut shows anyway."""
         if self.path.suffix.lower() == ".gz":
             return ""
         with self.open() as stream:
@@ -88,6 +93,7 @@ class SourceFile:
         return text[start:] if (start := _after_last_line(text)) else ""
 
     def text(self, most_bytes: int) -> "TextFile":
+        """Reads and decodes the whole file. Raises UserError if it holds more than `most_bytes`."""
         with self.open() as stream:
             content = stream.read(min(most_bytes, self.size * _MOST_EXPANSION) + 1)
             if len(content) > most_bytes or stream.read(1):
@@ -97,15 +103,19 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's decoded text, with the name by which messages call it."""
+
     name: str
     text: str
 
     @classmethod
     def read(cls, path: Path, most_bytes: int, declared_encoding: str | None = None) -> "TextFile":
+        """Reads and decodes a file on the disk. Raises UserError if it holds more than `most_bytes`."""
         return cls.decode(str(path), read_limited(path, most_bytes), declared_encoding)
 
     @classmethod
     def decode(cls, name: str, content: bytes, declared_encoding: str | None = None) -> "TextFile":
+        """Decodes bytes by their byte-order mark, or else by the declared encoding."""
         return cls(name, decode_text(content, name, declared_encoding))
 
 
@@ -114,7 +124,10 @@ def _after_last_line(text: str) -> int:
 
 
 def files_under(root: Path, *, hidden: bool = False) -> list[Path]:
-    """Hidden files, and hidden and system folders, are passed over by default. A folder linked twice is read once."""
+    """Lists the files under a folder to any depth, or the one file that `root` is.
+
+    Hidden files, and hidden and system folders, are passed over by default. A folder linked twice is read once.
+    """
     if not root.is_dir():
         return [root]
 
@@ -144,7 +157,7 @@ def _is_hidden(folder: str) -> bool:
 def source_files(
     root: Path, wanted: Callable[[PurePath], object], declared_encoding: str | None = None
 ) -> Iterator[SourceFile]:
-    """The wanted files under a folder. Archives are looked into only if it has none unpacked."""
+    """Yields the wanted files under a folder. Archives are looked into only if it has none unpacked."""
     paths = files_under(root)
     unpacked = [SourceFile(path, path, declared_encoding) for path in paths if wanted(path)]
     yield from unpacked
@@ -158,7 +171,7 @@ def source_files(
 
 
 def archived_names(archive: Path) -> list[str]:
-    """Of its first members."""
+    """Returns the names of an archive's first members, which are enough to recognise a format."""
     with _opening(archive):
         return [name for name, _, _ in islice(_members(archive), 200)]
 
@@ -166,7 +179,7 @@ def archived_names(archive: Path) -> list[str]:
 def archived_files(
     archive: Path, wanted: Callable[[PurePath], object], most_bytes: int, declared_encoding: str | None = None
 ) -> Iterator[SourceFile]:
-    """Reads members in memory, so that no patient data is unpacked onto the disk."""
+    """Yields an archive's wanted members in memory, so that no patient data is unpacked onto the disk."""
     with _opening(archive):
         room = max(2**22, _MOST_EXPANSION * archive.stat().st_size)
         for name, size, read in _members(archive):

@@ -44,14 +44,14 @@ def _stray(source: str, line: int, fault: str) -> UserError:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    """The cells that a line has if its stray quote is a plain character."""
+    """Returns the cells that a line has if its stray quote is a plain character."""
     other = f"[^{re.escape(separator)}]"
     quoted = rf'(?<!{other})"((?:[^"]|"")*+)"(?!{other})'
     return re.sub(quoted, lambda cell: cell[1].replace(separator, " "), line.rstrip("\r\n")).split(separator)
 
 
 def _fill_the_table(lines: Sequence[list[str]], width: int) -> bool:
-    """Whether each line has just a row's cells, and not only by the commas of prose."""
+    """Says whether each line has just a row's cells, and not only by the commas of prose."""
     if width == 1 or any(len(cells) != width for cells in lines):
         return False
     first, *inner, last = lines
@@ -62,12 +62,18 @@ def _fill_the_table(lines: Sequence[list[str]], width: int) -> bool:
 
 
 def _is_prose(cells: list[str]) -> bool:
-    """With a space after each separator, or nothing after any, as in "Dear Ann,", or an item of a list."""
+    """Says whether cells read as prose.
+
+    Prose has a space after each separator, or nothing after any, as in "Dear Ann,", or it is an item of a list.
+    """
     return _is_spaced(cells) or not any(cell.strip('"') for cell in cells[1:]) or bool(_BULLET.fullmatch(cells[0]))
 
 
 def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
-    """Many lines of a note seldom have a row's cells. One or two may, so those take more evidence."""
+    """Says whether the lines within a quote look like rows.
+
+    Many lines of a note seldom have a row's cells. One or two may, so those take more evidence.
+    """
     first, *rest = lines
     is_plain = len(first) == width > 1 and (len(rest) >= _MANY_LINES or ('"' in first and '"' in rest[-1]))
     rows = sum(
@@ -80,23 +86,23 @@ def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
 
 
 def _known_cells(row: list[str], cells: list[str]) -> list[tuple[str, str]]:
-    """Each filled cell of the row with the cell below it, where neither has a quote."""
+    """Returns each filled cell of the row with the cell below it, where neither has a quote."""
     return [(above, cell) for above, cell in zip(row, cells, strict=False) if above.strip() and '"' not in above + cell]
 
 
 def _has_codes_of(row: list[str], cells: list[str]) -> bool:
-    """Whether most of the ids, numbers and times that come before the row's quote have their like below them."""
+    """Says whether most of the ids, numbers and times that come before the row's quote have their like below them."""
     before = list(takewhile(lambda cell: '"' not in cell, row))
     are_codes = [bool(_CODE.fullmatch(cell)) for above, cell in _known_cells(before, cells) if _CODE.fullmatch(above)]
     return 2 * sum(are_codes) > len(are_codes)
 
 
 def _begins_as(row: list[str], cells: list[str]) -> bool:
-    """With a code below a code, or a name below a name."""
+    """Says whether the cells begin as the row does: with a code below a code, or a name below a name."""
     pairs = _known_cells(row, cells)[:1]
     return all((_CODE if _CODE.fullmatch(above) else _NAME).fullmatch(cell) for above, cell in pairs)
 
 
 def _is_spaced(cells: list[str]) -> bool:
-    """With a space after each separator, as prose has."""
+    """Says whether a space follows each separator, as in prose."""
     return any(cells[1:]) and all(cell.startswith(" ") for cell in cells[1:] if cell)

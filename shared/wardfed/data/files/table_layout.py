@@ -20,22 +20,27 @@ Rows = Sequence[Sequence[str]]
 
 
 def is_id(heading: str, patient_column: str | None) -> bool:
+    """Says whether a heading is a usual name for an id, or is the mapping's patient column."""
     name = plain_name(heading[:100])
     return bool(_ID.fullmatch(name)) or name == plain_name(patient_column or "patient")
 
 
 def names_an_id(row: Sequence[str], patient_column: str | None) -> bool:
+    """Says whether a row of several cells has the heading of an id, and so may be a header."""
     return len(row) > 1 and any(is_id(cell, patient_column) for cell in row)
 
 
 def width(row: Sequence[str]) -> int:
-    """The filled cells. The first counts even if empty, since pandas leaves its index without a name."""
+    """Counts a row's filled cells. The first counts even if empty, since pandas leaves its index without a name."""
     filled = sum(bool(cell.strip()) for cell in row)
     return filled and filled + (not row[0].strip())
 
 
 def header_row(rows: Rows, patient_column: str | None) -> int:
-    """A title has fewer cells than the table. Where it has as many, the header is known by a name above ids."""
+    """Returns the header's position among a file's first rows.
+
+    A title has fewer cells than the table. Where it has as many, the header is known by a name above ids.
+    """
     fullest = max(map(width, rows), default=0)
     full = [
         at
@@ -54,7 +59,10 @@ def header_row(rows: Rows, patient_column: str | None) -> int:
 
 
 def first_record(rows: Rows, columns: Sequence[str], source: str) -> int:
-    """Of a file whose headings the mapping gives. Only lines of a single cell can be titles."""
+    """Returns the position of the first record in a file whose headings the mapping gives.
+
+    Only lines of a single cell can be titles.
+    """
     at = next((at for at, row in enumerate(rows) if width(row) >= min(2, len(columns))), None)
     if at is None:
         raise UserError(f"{source} has no rows of {len(columns)} cells, as table.columns in the mapping has names.")
@@ -75,6 +83,7 @@ def first_record(rows: Rows, columns: Sequence[str], source: str) -> int:
 
 
 def headings_of(row: Sequence[str], source: str) -> list[str]:
+    """Returns a header's cells with plain spacing. Raises UserError if it is empty or has too many."""
     if not width(row):
         raise UserError(f"{source} has no header line. It is empty or damaged.")
     if len(row) > _MOST_COLUMNS:
@@ -83,7 +92,9 @@ def headings_of(row: Sequence[str], source: str) -> list[str]:
 
 
 def records(rows: pl.DataFrame, headings: Sequence[str], *, begins_with_id: bool) -> tuple[pl.DataFrame, list[str]]:
-    """Without blank rows, repeats of the header, totals and footers; and the first cells of the last two kinds.
+    """Drops blank rows, repeats of the header, totals and footers.
+
+    Returns the other rows, and the first cells of a few totals and footers, for a remark.
 
     A total or a footer is known only by standing where an id should: elsewhere, "Total" may be an answer.
     """

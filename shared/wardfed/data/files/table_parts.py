@@ -19,7 +19,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def owning_table(file: str, folders: Sequence[str], tables: Container[str]) -> str | None:
-    """The plain name, among `tables`, of the table that a file under these folders holds, wholly or in part."""
+    """Returns the plain name, among `tables`, of the table that a file under these folders holds, wholly or in part."""
     stem = TABLE_SUFFIX.sub("", file)
     if stem == file or any(map(_is_bookkeeping, folders)):
         return None
@@ -41,7 +41,7 @@ def _is_bookkeeping(folder: str) -> bool:
 
 
 def with_partitions(table: Table, folders: Sequence[str]) -> Table:
-    """Hive's folders, such as `year=2024`, each hold a column that the files within them lack."""
+    """Adds a constant column for each Hive folder above the table, such as `year=2024`."""
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     cells = {column: None if cell in ("", _HIVE_NULL) else cell for column, cell in pairs if plain_name(column)}
     return WithConstants(table, cells) if cells else table

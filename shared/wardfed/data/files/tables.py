@@ -42,23 +42,27 @@ _MOST_WORKBOOK_BYTES = 256 * 2**20
 
 
 def table_name(path: PurePath) -> str | None:
-    """The plain name of the table in a file, or None for another kind of file."""
+    """Returns the plain name of the table in a file, or None for another kind of file."""
     return plain_name(TABLE_SUFFIX.sub("", path.name)) if TABLE_SUFFIX.search(path.name) else None
 
 
 class Table(ABC):
-    """Cells are text in text files, and keep their types elsewhere. `spelling` takes either."""
+    """Rows under named columns, read in batches.
+
+    Cells are text in text files, and keep their types elsewhere. `parsing` takes either.
+    """
 
     name: str
     _tally: tuple[Counter[str], str] | None = None
 
     @property
     @abstractmethod
-    def headings(self) -> list[str]: ...
+    def headings(self) -> list[str]:
+        """The columns' names as they are written, in order."""
 
     @abstractmethod
     def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
-        """The columns at these positions, a batch of rows at a time."""
+        """Yields the columns at these positions, a batch of rows at a time."""
 
     def counted_in(self, rows_read: Counter[str], name: str) -> Self:
         """Adds its rows to `rows_read[name]`, the first time that it is read to its end."""
@@ -78,6 +82,7 @@ class Table(ABC):
         return found
 
     def position(self, column: str) -> int | None:
+        """Finds a column by its plain name. Returns None if it is absent, and raises UserError if it is there twice."""
         found = self._positions.get(plain_name(column), [])
         if len(found) > 1:
             first, second = (self.headings[at] for at in found[:2])
@@ -85,12 +90,16 @@ class Table(ABC):
         return found[0] if found else None
 
     def has(self, *columns: str) -> bool:
+        """Says whether the table has all of these columns."""
         return all(self.position(column) is not None for column in columns)
 
     def batches(
         self, required: Sequence[str], optional: Sequence[str] = (), *, nested: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """Under the names given here. An optional column that the table lacks is null."""
+        """Yields these columns a batch at a time, under the names given here and without empty rows.
+
+        An optional column that the table lacks is null. A missing required one raises UserError.
+        """
         if missing := [column for column in required if not self.has(column)]:
             raise UserError(
                 f"{self.name} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}. "
@@ -112,6 +121,7 @@ class Table(ABC):
             rows_read[name] += rows
 
     def read(self, required: Sequence[str], optional: Sequence[str] = (), *, nested: bool = False) -> pl.DataFrame:
+        """Returns all that `batches` would yield, as one frame."""
         frames = list(self.batches(required, optional, nested=nested))
         empty = pl.DataFrame(schema=dict.fromkeys((*required, *optional), pl.String))
         return pl.concat(frames, how="vertical_relaxed") if frames else empty
@@ -120,7 +130,10 @@ class Table(ABC):
 def open_table(
     file: SourceFile, remarks: list[str], patient_column: str | None = None, columns: Sequence[str] = ()
 ) -> Table:
-    """What is passed over in reading is added to `remarks`. `columns` are the headings of a file that has none."""
+    """Opens a file as a table of the kind that its suffix shows.
+
+    What is passed over in reading is added to `remarks`. `columns` are the headings of a file that has none.
+    """
     kind = {".parquet": _Parquet, ".xlsx": _Workbook}.get(file.path.suffix.lower(), _Delimited)
     return kind(file, remarks, patient_column, columns)
 
@@ -179,7 +192,7 @@ class _Report(_FileTable):
 
     @abstractmethod
     def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        """The rows below the header, in these columns, which are named by their positions."""
+        """Yields the rows below the header, in these columns, which are named by their positions."""
 
     def _first_record(self, rows: Sequence[Sequence[str]]) -> int:
         at = first_record(rows, self._columns, self.name)
@@ -241,7 +254,10 @@ class _Delimited(_Report):
         return headings_of(self._header.cells, self.name)
 
     def _cells(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        """One column past the last is read too: polars notices neither a stray quote nor a spare cell otherwise."""
+        """Yields the rows below the header.
+
+        One column past the last is read too: polars notices neither a stray quote nor a spare cell otherwise.
+        """
         self._check_last_line(positions)
         for number, batch in enumerate(self._scanned([*positions, len(self.headings)])):
             rows = batch[1:] if number == 0 and not self._columns else batch
@@ -255,7 +271,10 @@ class _Delimited(_Report):
             yield rows.drop(spare.name)
 
     def _scanned(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        """Where there are fewer rows than lines, some cell holds line breaks, and may have swallowed rows."""
+        """Yields the columns as polars reads them.
+
+        Where there are fewer rows than lines, some cell holds line breaks, and may have swallowed rows.
+        """
         lines = rows = 0
         for number, block in enumerate(self._blocks()):
             above = 0 if number else self._header.lines_above
@@ -268,7 +287,10 @@ class _Delimited(_Report):
             self._refuse_stray_quote()
 
     def _blocks(self) -> Iterator[Path | bytes]:
-        """Polars reads only UTF-8. Other text is decoded for it in blocks of whole rows, and never onto the disk."""
+        """Yields the content to scan.
+
+        Polars reads only UTF-8. Other text is decoded for it in blocks of whole rows, and never onto the disk.
+        """
         if self._file.encoding in ("utf-8", "utf-8-sig"):
             yield self._file.content
             return
@@ -283,7 +305,10 @@ class _Delimited(_Report):
 
     @property
     def _quote(self) -> str | None:
-        """OMOP's vocabulary is published with tabs, and with quotation marks as plain characters."""
+        """The quote character, if there is one.
+
+        OMOP's vocabulary is published with tabs, and with quotation marks as plain characters.
+        """
         return None if (self._header.separator, self.headings[0].lower()) == ("\t", "concept_id") else '"'
 
     def _scan(self, content: Path | bytes, lines_above: int, quote: str | None) -> pl.LazyFrame:
@@ -315,7 +340,10 @@ class _Delimited(_Report):
         return super()._failure(cause)
 
     def _check_last_line(self, positions: Sequence[int]) -> None:
-        """A file that was cut off has no final line break. But nor have some whole ones."""
+        """Refuses a file whose last row is cut short.
+
+        A file that was cut off has no final line break. But nor have some whole ones.
+        """
         line = self._file.unended_line(_LINE_BYTES)
         if line.count('"') % 2 or not line.strip(f" {self._header.separator}"):  # Polars finds an unclosed quote.
             return
@@ -386,7 +414,7 @@ def _top(cells: pl.DataFrame) -> list[list[str]]:
 
 
 def _unmistakable(text: pl.Expr, is_number: pl.Series) -> pl.Expr:
-    """A workbook's typed cells, spelt so that they are not taken for something else."""
+    """Spells a workbook's typed cells so that they are not taken for something else."""
     # With a fourth decimal, a point cannot mark thousands.
     number = text.str.replace(r"^(-?\d{1,3}\.\d{3})$", "${1}0")
     # A spreadsheet keeps 15 digits. With an exponent, a longer id is refused as rounded.

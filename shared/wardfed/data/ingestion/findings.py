@@ -31,6 +31,8 @@ def some_of(items: Sequence[str], most: int) -> str:
 
 @dataclass(repr=False)
 class Findings:
+    """The account of one reading: what was read, kept and dropped, and what the site's staff should be told."""
+
     rows_read: Counter[str] = field(default_factory=Counter)  # The rows of each table, in all of its files.
     # `read`, `kept` and `dropped` count values, by table. A row gives several where it has several filled cells.
     read: Counter[str] = field(default_factory=Counter)

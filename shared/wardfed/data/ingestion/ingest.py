@@ -45,7 +45,10 @@ _MOST_PROBLEMS = 20
 
 
 def ingest(reader: Reader, source: Source) -> EventStore:
-    """Goes on after a table that cannot be read, and then names them all."""
+    """Turns all of a reader's rows into events.
+
+    It goes on after a table that cannot be read, and then raises one UserError that names them all.
+    """
     store, problems = EventStore(source.mapping.dictionary, source.findings, source.clock), []
     try:
         for table, batches in reader(source):
@@ -71,7 +74,7 @@ def _count(rows: pl.DataFrame) -> int:
 
 
 def _plain_word(word: str) -> str:
-    """Its comparator is all that tells `<89` from `>89`."""
+    """Normalises a word but keeps its comparator, which is all that tells `<89` from `>89`."""
     return "".join(sign for sign in "<>" if sign in word) + plain_name(word)
 
 
@@ -117,7 +120,7 @@ class _Batch:
         self._rows = pl.DataFrame(self._rows.to_dict() | columns)
 
     def _having(self, is_wanted: Callable[[Entry], object]) -> dict[str, Entry]:
-        """Of the dictionary's variables in this batch."""
+        """Returns the dictionary's wanted entries among the variables in this batch."""
         entries = self._dictionary.variables
         return {name: entry for name, entry in entries.items() if name in self._variables and is_wanted(entry)}
 
@@ -133,7 +136,7 @@ class _Batch:
         return gone
 
     def _keep_deaths(self, rows: pl.DataFrame) -> None:
-        """A death whose time is lost must not make a survivor."""
+        """Keeps dropped deaths as undated ones, since a death whose time is lost must not make a survivor."""
         codes = rows["code"].cast(pl.String)
         deaths = [code for code in codes.drop_nulls().unique() if self._dictionary.name_of(code) == "death"]
         if deaths and not self._prefix:
@@ -198,7 +201,7 @@ class _Batch:
         self._rows = pl.concat(parts, how="vertical_relaxed")
 
     def _numbers(self, cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
-        """And which of them are the bound of a censored value, if any are."""
+        """Returns the cells as numbers, and which of them are the bound of a censored value, if any are."""
         number = parsing.numbers(cells, self._mapping)
         if cells.dtype != pl.String or number.null_count() == cells.null_count():
             return number, None
@@ -283,7 +286,7 @@ class _Batch:
             )
 
     def _convert_units(self) -> None:
-        """To the dictionary's unit. A name without a unit stays as it is, to be read in the study's."""
+        """Converts to the dictionary's units. A name without a unit stays as it is, to be read in the study's."""
         keys, self._rows = ["code", "unit"], self._rows.rechunk()
         self._rows.insert_column(0, self._rows["numeric_value"].alias("written"))
         if not self._rows["unit"].count() and not self._rows["usual_unit"].count():
@@ -314,7 +317,7 @@ class _Batch:
         )
 
     def _mark_ids(self) -> None:
-        """Where the reader or the mapping knows more than an event's code shows."""
+        """Marks values as ids or not, where the reader or the mapping knows more than an event's code shows."""
         layout, variable = self._mapping.table, pl.col("variable")
         id_keys = {self._dictionary.key(column) for column in (layout.patient, layout.example) if column}
         marks = []

@@ -22,6 +22,8 @@ from wardfed.naming import plain_name
 
 @dataclass(frozen=True, repr=False)
 class Source:
+    """One reading of a set of records: where they are, the site's mapping, and the state that its tables share."""
+
     location: str  # A path, or for `omop` a database's URL.
     mapping: Mapping = field(default_factory=Mapping)
     labelled: bool = True  # Whether outcomes that stand in files of their own are required.
@@ -29,30 +31,37 @@ class Source:
 
     @property
     def path(self) -> Path:
+        """The location as a path, for the formats that are files."""
         return Path(self.location)
 
     @cached_property
     def clock(self) -> Clock:
+        """The one clock that reads all of this source's times."""
         return Clock(self.mapping)
 
     @cached_property
     def statuses(self) -> Statuses:
+        """The one reader of this source's discharge statuses."""
         return Statuses(self.mapping)
 
     def files(self, wanted: Callable[[PurePath], object]) -> Iterator[SourceFile]:
+        """Yields the files whose paths are wanted, with the mapping's encoding."""
         return source_files(self.path, wanted, self.mapping.encoding)
 
     def table(self, file: SourceFile, patient_column: str | None = None, columns: Sequence[str] = ()) -> Table:
-        """The table in one file, with the columns that its partition folders hold."""
+        """Opens the table in one file, with the columns that its partition folders hold."""
         table = open_table(file, self.findings.remarks, patient_column, columns)
         return with_partitions(table, self._folders_of(file.path))
 
     def _folders_of(self, path: PurePath) -> Sequence[str]:
-        """The folders between the source's own and a file."""
+        """Returns the folders between the source's own and a file."""
         return path.parent.parts[len(self.path.parts) :]
 
     def tables(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, list[Table]]:
-        """The files of each named table: `NAME.csv`, its numbered shards, and the parts under a folder `NAME`."""
+        """Finds each named table's files: `NAME.csv`, its numbered shards, and the parts under a folder `NAME`.
+
+        Raises UserError if a required table is absent, and remarks on an optional one.
+        """
         names = {plain_name(name): name for name in (*required, *optional)}
         found: dict[str, list[Table]] = defaultdict(list)
 
@@ -90,4 +99,5 @@ Reader = Callable[[Source], Iterable[Feed]]
 
 
 def coded(system: str, code: pl.Expr) -> pl.Expr:
+    """Writes a code as SYSTEM/CODE, the form in which the dictionary looks it up."""
     return f"{system}/" + code.cast(pl.String)

@@ -33,10 +33,13 @@ class _Piece(NamedTuple):
 
 
 class EventStore:
-    """What outgrows memory goes to a nameless temporary file, under a key that ends with the process."""
+    """Holds a data set's events.
+
+    What outgrows memory goes to a nameless temporary file, under a key that ends with the process.
+    """
 
     def __init__(self, dictionary: Dictionary, findings: Findings, clock: Clock | None = None) -> None:
-        """`clock` is the one that read the times. Without it, they are on one clock already."""
+        """Begins an empty store. `clock` is the one that read the times. Without it, they are on one clock already."""
         self.findings = findings
         self._dictionary, self._clock = dictionary, clock or Clock(Mapping())
         self._held: list[pl.DataFrame] = []
@@ -46,17 +49,22 @@ class EventStore:
         self._pieces: dict[int, list[_Piece]] = defaultdict(list)
 
     def add(self, events: pl.DataFrame) -> None:
+        """Takes a batch of events, and spills to the disk once too many are held."""
         self._held.append(events)
         self._events_held += len(events)
         if self._events_held > (_at_a_time() if self._file else EVENTS_IN_MEMORY):
             self._spill()
 
     def close(self) -> None:
-        """Call it once all is added, so that no later step needs the disk to have room."""
+        """Writes out what is still held, so that no later step needs the disk to have room.
+
+        Call it once all is added.
+        """
         if self._file:
             self._spill()
 
     def parts(self) -> Iterator[pl.DataFrame]:
+        """Yields all events, with the derived ones, in at least one frame. Each frame holds whole patients."""
         if self._file is None:
             yield with_derived(stacked(self._held or [NO_EVENTS]), self._dictionary, self._clock)
             return
@@ -68,6 +76,7 @@ class EventStore:
                 due = []
 
     def frame(self) -> pl.DataFrame:
+        """Returns all events in one frame, which must fit in memory."""
         return stacked(list(self.parts()))
 
     def _spill(self) -> None:

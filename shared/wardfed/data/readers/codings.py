@@ -36,7 +36,10 @@ _USUAL_ORDER = {
 
 
 class Codings:
-    """Candidates come best first, and may be None."""
+    """Chooses among the several codes, units or names that a record gives for one thing.
+
+    Candidates come best first, and may be None.
+    """
 
     def __init__(self, mapping: Mapping) -> None:
         self._dictionary, self._site = mapping.dictionary, Dictionary([mapping])
@@ -47,7 +50,7 @@ class Codings:
         self.means = functools.lru_cache(_CACHE_SIZE)(self._means)
 
     def _code(self, *candidates: str | None) -> str:
-        """The site's own code wins, and then a specific code over a general one.
+        """Chooses one code. The site's own wins, and then a specific code over a general one.
 
         A built-in name never overrules a LOINC code: "Glucose" may stand beside the code for glucose in urine.
         """
@@ -71,7 +74,7 @@ class Codings:
         return any(_variable(self._dictionary, self.code(code)) == variable for code in codes if not self.ignores(code))
 
     def ward(self, candidates: Iterable[str | None]) -> str | None:
-        """The name of an ICU. A bare number would be taken for the kind of ICU, so it is no name."""
+        """Chooses the name of an ICU. A bare number would be taken for the kind of ICU, so it is no name."""
         names = [name for name in candidates if name and any(map(str.isalpha, name))]
         return max(names, key=lambda name: plain_name(name) in self._unit_words, default=None)
 
@@ -86,7 +89,7 @@ class Vocabularies:
         self.counts: Counter[str] = Counter()  # The reader adds the values that it keeps, by vocabulary.
 
     def best(self, candidates: Iterable[tuple[str | None, str | None]]) -> tuple[str, list[str]]:
-        """The best vocabulary among pairs of a vocabulary and a value, and its values in the order given."""
+        """Returns the best vocabulary among pairs of a vocabulary and a value, and its values in the order given."""
         values: dict[str, list[str]] = {}
         for system, value in candidates:
             if value and value not in (own := values.setdefault(vocabulary_name(system or _UNSTATED), [])):
@@ -98,6 +101,7 @@ class Vocabularies:
         return self._order.index(vocabulary if vocabulary in self._order else _OTHER), vocabulary
 
     def report(self, findings: Findings) -> None:
+        """Adds the counts by vocabulary to the findings, and a problem if none is one that the mapping asks for."""
         if not (counts := +self.counts):
             return
         findings.counted[f"Vocabularies of {self._variable}"].update(counts)
@@ -110,7 +114,7 @@ class Vocabularies:
 
 @functools.lru_cache(256)
 def vocabulary_name(system: str) -> str:
-    """The short name of a known vocabulary. Any other goes by its address or id, in lower case."""
+    """Returns the short name of a known vocabulary. Any other goes by its address or id, in lower case."""
     system = system.strip().lower()
     return next((name for name, spelling in _VOCABULARIES.items() if re.search(spelling, system)), system)
 

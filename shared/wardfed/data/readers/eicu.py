@@ -33,6 +33,7 @@ _OF_HOSPITAL_STAY = ["subject_id", _HOSPITAL_STAY]
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields a feed for `patient`, and one for each further eICU table that is there."""
     tables = source.tables(["patient"], list(_READERS))
     try:
         stays = _unit_stays(tables["patient"], source)
@@ -49,7 +50,7 @@ def read(source: Source) -> Iterator[Feed]:
 
 
 def _unit_stays(tables: list[Table], source: Source) -> pl.DataFrame:
-    """With `admitted` and `unit_start` in minutes on the patient's time line, which only their own rows decide."""
+    """Reads the unit stays, with `admitted` and `unit_start` in minutes on a time line that is the patient's own."""
     ids = ["uniquepid", _HOSPITAL_STAY, _STAY]
     rows = pl.concat(
         rows.select(
@@ -114,7 +115,10 @@ def _stay_events(stays: pl.DataFrame) -> Batches:
 
 
 def _at(rows: pl.DataFrame, minute: pl.Expr) -> pl.DataFrame:
-    """Some offsets are wrong by decades, and would fall into another of the patient's stays."""
+    """Times rows at that minute, and drops those far from their stay.
+
+    Some offsets are wrong by decades, and would fall into another of the patient's stays.
+    """
     is_near = (minute - pl.col("admitted")).abs() < _MINUTES_APART / 2
     rows = dropping(dropping(rows, minute.is_null(), UNREADABLE_TIME), ~is_near, FAR_FROM_STAY)
     time = NOMINAL_ADMISSION + pl.duration(seconds=pl.when(is_near).then(minute * 60).cast(pl.Int64))
@@ -137,7 +141,10 @@ class _TimeLine:
     def rows(
         self, table: Table, offset: str, columns: Sequence[str], optional: Sequence[str] = (), entered: str = ""
     ) -> Batches:
-        """With their patient and their `minute`. What was `entered` later than its offset counts from then."""
+        """Yields a table's rows with their patient and `minute`.
+
+        What was `entered` after its offset counts from then.
+        """
         for rows in table.batches([_STAY, offset, *columns], [*optional, *filter(None, [entered])]):
             minutes = parsing.numbers(rows[offset], self.mapping)
             if entered:
@@ -179,7 +186,7 @@ def _charted(time_line: _TimeLine, table: Table, name: str, offset: str, labels:
 
 
 def _intake_output(time_line: _TimeLine, table: Table) -> Batches:
-    """Only the cells. The columns of totals repeat in every row, and hold more than urine."""
+    """Reads only the single cells. The columns of totals repeat in every row, and hold more than urine."""
     # Some hospitals put the catheter's make and size into the label.
     label = _text("celllabel").str.replace(r"^(Urinary Catheter Output|.*Urethral Catheter)[: ].*", "${1}")
     side = pl.when(_text("cellpath").str.contains("|Intake", literal=True)).then(pl.lit("Intake"))

@@ -58,6 +58,7 @@ _READINGS = pl.Schema(
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields a feed for each Parquet shard of a MEDS data set, and last one for the kinds of ICU."""
     files = list(source.files(lambda path: path.suffix == ".parquet" or path.name == "dataset.json"))
     folders = {file.path: set(file.path.relative_to(source.path).parts[:-1]) for file in files}
     shards = [file for file in files if file.path.suffix == ".parquet" and not folders[file.path] & _NOT_DATA]
@@ -106,7 +107,7 @@ def _batches(source: Source, shard: SourceFile, codes: "_Codes", icu_types: list
 
 
 def _on_clock(rows: pl.DataFrame, source: Source, codes: "_Codes") -> pl.DataFrame:
-    """MEDS has no dates, so it writes one as its midnight."""
+    """Reads the rows' times. MEDS has no dates, so it writes one as its midnight."""
     code, written = rows["code"].cast(pl.String).fill_null(""), rows["time"]
     # MIMIC has a time for the ends of stays, and its other forms keep it.
     by_day = code == "MEDS_DEATH" if codes.has_mimic_items else code.str.contains(_MOSTLY_DATED)
@@ -119,7 +120,7 @@ def _item(prefix: str) -> pl.Expr:
 
 
 def _samples(table: Table, source: Source, codes: "_Codes") -> pl.DataFrame:
-    """When each item's samples were taken. A shard holds whole patients."""
+    """Returns when each item's samples were taken. A shard holds whole patients."""
     is_sample = pl.col("code").cast(pl.String).str.starts_with(_SAMPLE)
     rows = pl.concat(
         _on_clock(rows.filter(is_sample), source, codes) for rows in table.batches(["subject_id", "time", "code"])
@@ -128,7 +129,10 @@ def _samples(table: Table, source: Source, codes: "_Codes") -> pl.DataFrame:
 
 
 def _when_sampled(rows: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
-    """A result does not name its sample. The latest before it is never too early."""
+    """Moves results to the time of their samples.
+
+    A result does not name its sample. The latest before it is never too early.
+    """
     is_result = pl.col("code").str.starts_with(_RESULT) & pl.col("time").is_not_null()
     results = rows.filter(is_result).with_columns(item=_item(_RESULT)).sort("time")
     results = results.join_asof(
@@ -178,7 +182,7 @@ class _Codes:
             self._parents = dict(pairs.drop_nulls().group_by("code").agg(pl.col("parent_codes").sort()).iter_rows())
 
     def titles(self) -> Iterator[tuple[str, str]]:
-        """The description of each code that was read, under the name that it is listed by."""
+        """Yields the description of each code that was read, under the name that it is listed by."""
         for code, reading in self._known.items():
             if code in self._descriptions:
                 yield reading.event or code, self._descriptions[code]
@@ -215,7 +219,10 @@ class _Codes:
         return _Reading(code, is_measured=True, is_timeless=True) if is_name else _Reading()
 
     def _unstated(self, parts: list[str]) -> str | None:
-        """MIMIC records every death, and its conversion writes UNK where it has no destination."""
+        """Returns the status of a discharge that names none.
+
+        MIMIC records every death, and its conversion writes UNK where it has no destination.
+        """
         return UNKNOWN if _ABSENT in parts and not self.has_mimic_items else None
 
     def _is_variable(self, code: str) -> bool:
@@ -238,7 +245,10 @@ def _by_convention(kind: str, parts: list[str | None]) -> _Reading | None:
 
 
 def _dataset_name(file: SourceFile | None) -> str:
-    """Another hospital's `LAB//211` is not MIMIC's heart rate. Only a set without a name is taken to be MIMIC."""
+    """Returns the data set's name.
+
+    Another hospital's `LAB//211` is not MIMIC's heart rate. Only a set without a name is taken to be MIMIC.
+    """
     try:
         description = json.loads(file.text(_MOST_DESCRIPTION_BYTES).text) if file else {}
         return str(description.get("dataset_name") or "MIMIC")

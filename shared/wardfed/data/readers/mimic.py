@@ -35,6 +35,8 @@ class Records:
     source: Source
 
     def feeds(self, readers: dict[str, Callable[[Table], Batches]]) -> Iterator[Feed]:
+        """Yields a feed for each table that is there and has a function in `readers`."""
+
         def batches(name: str) -> Batches:
             for table in self.tables[name]:
                 yield from readers[name](table)
@@ -59,6 +61,7 @@ class Records:
                         findings.titles[code] = label if is_plain else f"{label} in {fluid.lower()}"
 
     def patients(self, table: Table, columns: Sequence[str], birth: Callable[[pl.DataFrame], pl.Series]) -> Batches:
+        """Yields births, which `birth` works out from `columns`, genders, and the deaths that no admission records."""
         for rows in table.batches(["subject_id", "gender", *columns], ["dod"]):
             rows = rows.with_columns(subject_id=parsing.identifiers(rows["subject_id"]))
             yield self._moments(rows.with_columns(born=birth(rows)), "birth", "born")
@@ -66,6 +69,7 @@ class Records:
             yield self._deaths(rows.join(self._admissions.drop_nulls("death"), on="subject_id", how="anti"), "dod")
 
     def admissions(self, table: Table) -> Batches:
+        """Yields hospital admissions, discharges with their status, and deaths in hospital."""
         flag = "hospital_expire_flag"
         for rows in table.batches(["subject_id", "hadm_id", "admittime", "dischtime"], ["deathtime", flag]):
             number = pl.lit(parsing.numbers(rows[flag], self.source.mapping))
@@ -81,6 +85,7 @@ class Records:
             yield self._deaths(rows, "deathtime")
 
     def icu_stays(self, table: Table, stay_id: str) -> Batches:
+        """Yields ICU admissions and discharges, and the kind of each stay's first unit."""
         for rows in table.batches(["subject_id", stay_id, "intime", "outtime"], ["first_careunit"]):
             yield self._moments(rows, "icu_admission", "intime", parsing.identifiers(rows[stay_id]))
             yield self._moments(rows, "icu_discharge", "outtime")
@@ -88,6 +93,7 @@ class Records:
             yield wards.with_columns(time=start_of_day(pl.col("time")))
 
     def measurements(self, table: Table, number: str = "valuenum", error: str | None = None) -> Batches:
+        """Yields values by item. Rows that the column `error` marks are dropped."""
         optional = ["valueuom", *(["value"] if number != "value" else []), *([error] if error else [])]
         for rows in table.batches(["subject_id", "itemid", "charttime", number], optional):
             if error:
@@ -97,7 +103,7 @@ class Records:
                 yield part.drop("valuenum", strict=False)
 
     def diagnoses(self, table: Table, code: str) -> Batches:
-        """They are coded for billing once the stay is over."""
+        """Yields diagnoses at their stay's discharge, since they are coded for billing once it is over."""
         keys = ["subject_id", "hadm_id"]
         discharges = self._admissions.group_by(keys).agg(time=pl.col("discharge").max(), is_known=pl.lit(True))
         for rows in table.batches([*keys, code]):
@@ -106,6 +112,7 @@ class Records:
             yield timed(named(rows, "diagnosis", code))
 
     def medications(self, table: Table, drug: str, start: str, *, dates_only: bool = False) -> Batches:
+        """Yields drugs by name, at their start. With `dates_only`, a midnight stands for its whole day."""
         for rows in table.batches(["subject_id", drug, start]):
             rows = named(rows, "medication", drug)
             if dates_only:
@@ -114,6 +121,7 @@ class Records:
                 yield timed(self._on_clock(rows.rename({start: "time"})))
 
     def notes(self, table: Table) -> Batches:
+        """Yields each note's text at the later of when it was charted and when it was stored."""
         for rows in table.batches(["subject_id", "charttime", "text"], ["chartdate", "storetime", "iserror"]):
             rows = named(dropping(rows, _is_among("iserror", _YES), MARKED_WRONG), "note", "text").drop("text")
             stored = pl.lit(self._times(rows, "storetime"))
@@ -121,7 +129,7 @@ class Records:
             yield rows.with_columns(time=pl.max_horizontal("time", stored))
 
     def _when_known(self, rows: pl.DataFrame, columns: list[str], *, midnight_is_date: bool = True) -> pl.DataFrame:
-        """By the first of the columns that holds a time or a date."""
+        """Times rows by the first of the columns that holds a time or a date."""
         times = (pl.lit(self._times(rows, column, midnight_is_date=midnight_is_date)) for column in columns)
         rows = dropping(rows, pl.all_horizontal(pl.col(columns).is_null()), NO_TIME)
         return dropping(rows.with_columns(time=pl.coalesce(times)), pl.col("time").is_null(), UNREADABLE_TIME)
@@ -130,7 +138,7 @@ class Records:
         return self.source.clock.read(rows[column], rows["subject_id"], midnight_is_date=midnight_is_date)
 
     def _on_clock(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Text is left for later, when rows that map to nothing are gone."""
+        """Reads typed times. Text is left for later, when rows that map to nothing are gone."""
         if not rows["time"].dtype.is_temporal():
             return rows
         return rows.with_columns(time=self.source.clock.read(rows["time"], rows["subject_id"], rows["code"]))

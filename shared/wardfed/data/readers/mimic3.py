@@ -10,6 +10,7 @@ _OPTIONAL = ("chartevents", "labevents", "outputevents", "diagnoses_icd", "presc
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Returns a feed for each MIMIC-III table that is there."""
     records = Records(source.tables(REQUIRED, [*_OPTIONAL, *LABELS]), source)
     return records.feeds(
         {

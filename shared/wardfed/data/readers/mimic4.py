@@ -17,6 +17,7 @@ _OPTIONAL = (
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Returns a feed for each MIMIC-IV table that is there."""
     records = Records(source.tables(REQUIRED, [*_OPTIONAL, *LABELS]), source)
     # Both tables list the same orders. MEDS takes them from `pharmacy`.
     orders, drug = ("pharmacy", "medication") if "pharmacy" in records.tables else ("prescriptions", "drug")
@@ -39,6 +40,6 @@ def read(source: Source) -> Iterator[Feed]:
 
 
 def _birth(mapping: Mapping, rows: pl.DataFrame) -> pl.Series:
-    """As text, so that an impossible year is counted as an unreadable time."""
+    """Returns the start of the year of birth as text, so that an impossible year is counted as an unreadable time."""
     year = parsing.numbers(rows["anchor_year"], mapping) - parsing.numbers(rows["anchor_age"], mapping)
     return year.cast(pl.Int32, strict=False).cast(pl.String) + "-01-01 00:00:00"

@@ -79,6 +79,7 @@ _STAYS_PER_BATCH = 1000
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields one feed of all stays, with their outcomes if the source is `labelled`."""
     yield Feed(source.location, _batches(source))
 
 
@@ -110,7 +111,10 @@ def _is_stay(path: PurePath) -> bool:
 
 
 def _stay_files(root: Path, paths: list[Path], encoding: str) -> Iterator[TextFile]:
-    """A stay that is there twice, unpacked and in its archive, gives identical events, which count once."""
+    """Yields each stay's text.
+
+    A stay that is there twice, unpacked and in its archive, gives identical events, which count once.
+    """
     for path in paths:
         name = path.name.lower()
         if name.endswith(ARCHIVE_SUFFIXES):
@@ -155,7 +159,7 @@ def _stay_events(rows: Rows, mapping: Mapping) -> pl.DataFrame:
 
 
 def _microseconds(time: str) -> int | None:
-    """A spreadsheet writes 07:30 back as 7:30 or 07:30:00."""
+    """Parses a time since admission, or returns None. A spreadsheet writes 07:30 back as 7:30 or 07:30:00."""
     match = re.fullmatch(r"(\d{1,5}):([0-5]\d)(?::([0-5]\d))?", time)
     if match is None:
         return None

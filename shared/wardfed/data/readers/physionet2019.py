@@ -67,6 +67,7 @@ _KEYS = ["subject_id", "time"]
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields one feed of all stays, with each hour's sepsis label if the source is `labelled`."""
     yield Feed(source.location, _batches(source))
 
 

@@ -11,7 +11,7 @@ Batches = Iterator[pl.DataFrame]
 
 
 def dropping(rows: pl.DataFrame, wrong: pl.Expr, reason: str) -> pl.DataFrame:
-    """A row keeps the first reason that it was given."""
+    """Marks the wrong rows as `dropped` for a reason. A row keeps the first reason that it was given."""
     marked = pl.when(wrong).then(pl.lit(reason))
     return rows.with_columns(dropped=pl.coalesce("dropped", marked) if "dropped" in rows else marked)
 
@@ -26,7 +26,10 @@ def timed(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def named(rows: pl.DataFrame, code: str, text: str) -> pl.DataFrame:
-    """Events that are nothing without their text, such as a drug's name."""
+    """Gives rows this code and the column `text` as their value.
+
+    Those without a text, such as a drug's name, are dropped.
+    """
     rows = rows.with_columns(code=pl.lit(code), value=parsing.texts(rows[text]))
     return dropping(rows, pl.col("value").is_null(), NO_VALUE)
 

@@ -11,16 +11,20 @@ _NOTHING = pl.lit(None, pl.String)
 
 
 def time_problem(time: pl.Expr, is_written: pl.Expr) -> pl.Expr:
-    """An event without a time would hold in every window, so it is dropped."""
+    """Gives the reason to drop an event without a time, which would hold in every window. Otherwise it is null."""
     return pl.when(time.is_null()).then(pl.when(is_written).then(pl.lit(UNREADABLE_TIME)).otherwise(pl.lit(NO_TIME)))
 
 
 def unless_valued(value: pl.Expr) -> pl.Expr:
+    """Gives the reason to drop a row whose value is null. Otherwise it is null."""
     return pl.when(value.is_null()).then(pl.lit(NO_VALUE))
 
 
 def hospital_events(visits: pl.DataFrame, unsure: pl.Expr | bool = False) -> pl.DataFrame:
-    """`visits` has the columns that `_stays` takes, and `status`. No `death` decides where `unsure` holds."""
+    """Returns the admissions and discharges of the stays that these visits make up.
+
+    `visits` has the columns that `_stays` takes, and `status`. No `death` decides where `unsure` holds.
+    """
     status = pl.col("status")
     last = pl.when((status == DIED).any()).then(pl.lit(DIED)).otherwise(status.sort_by(_END, status).last())
     stays, rest = _stays(visits, status=last)
@@ -33,7 +37,10 @@ def hospital_events(visits: pl.DataFrame, unsure: pl.Expr | bool = False) -> pl.
 
 
 def icu_events(visits: pl.DataFrame) -> pl.DataFrame:
-    """`visits` has the columns that `_stays` takes, and `ward`."""
+    """Returns the admissions, kinds of unit and discharges of ICU stays.
+
+    `visits` has the columns that `_stays` takes, and `ward`.
+    """
     ward = pl.col("ward")
     stays, rest = _stays(visits, ward=ward.drop_nulls().first())
     return pl.concat(
@@ -46,7 +53,7 @@ def icu_events(visits: pl.DataFrame) -> pl.DataFrame:
 
 
 def _stays(visits: pl.DataFrame, **summary: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The stays, and the visits that begin none.
+    """Returns the stays, and the visits that begin none.
 
     `visits` has `subject_id`, `id`, `start`, `end`, `has_end` (readable or not), `is_icu` and `dropped`. A visit
     within another is part of it. So is one that only meets or overlaps it, where that is a move to or from an ICU.

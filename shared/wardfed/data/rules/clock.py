@@ -31,17 +31,18 @@ _NO_OFFSET = pl.duration(time_unit="us")
 
 
 def is_date(time: pl.Expr) -> pl.Expr:
-    """Of a time that `Clock.read` gave."""
+    """Marks the times from `Clock.read` that stand for a date alone."""
     since_midnight = time.to_physical() % DAY_MICROSECONDS
     return (since_midnight == _FIRST_MARK) | (since_midnight == _LAST_MARK)
 
 
 def may_be_date(time: pl.Expr) -> pl.Expr:
+    """Marks the midnights from `Clock.read` that may stand for a date, until `Clock.resolved` decides."""
     return time.to_physical() % 10**6 == _DOUBT_MARK
 
 
 def start_of_day(time: pl.Expr) -> pl.Expr:
-    """For a date on which something began. A time of day stays as it is."""
+    """Moves a date to the start of its day, for something that began then. A time of day stays as it is."""
     is_last = time.to_physical() % DAY_MICROSECONDS == _LAST_MARK
     shift = pl.when(is_last).then(_LAST_MARK - _FIRST_MARK).when(may_be_date(time)).then(_DOUBT_MARK).otherwise(0)
     return time - shift.cast(pl.Duration("us"))
@@ -66,7 +67,7 @@ class Clock:
         midnight_is_date: pl.Series | bool = False,
         midnight_may_be_date: bool = False,
     ) -> pl.Series:
-        """Null where a cell is no time. Read each cell only once.
+        """Parses cells as times, with dates marked, and null where a cell is no time. Read each cell only once.
 
         `codes` says what each row is of, if the rows may hold births or deaths. `midnight_is_date` is for rows that
         are mostly dated only, and `midnight_may_be_date` for a format that writes dates as midnights among true times.
@@ -100,10 +101,12 @@ class Clock:
         return (local.dt.truncate("1d") + timedelta(microseconds=_LAST_MARK)).zip_with(dated, time)
 
     def note_dates(self, events: pl.DataFrame) -> None:
+        """Notes whether a batch has dates without a time, other than births, for `problems`."""
         if not self._zone and not self._has_dates:
             self._has_dates = events.select((is_date(_TIME) & (pl.col("code") != "birth")).any()).item()
 
     def problems(self) -> list[str]:
+        """Returns a problem if days had to end at midnight UTC, for want of a time zone."""
         is_local_known = any((some["offset"].to_physical() != 0).any() for some in self._offsets)
         if is_local_known or not (self._has_dates and True in self._examples):
             return []
@@ -113,6 +116,7 @@ class Clock:
         ]
 
     def errors(self) -> list[str]:
+        """Returns an error if times with and without an offset were mixed, and the mapping has no time zone."""
         if len(self._examples) < 2:
             return []
         return [
@@ -121,7 +125,7 @@ class Clock:
         ]
 
     def follow_up(self, events: pl.DataFrame) -> list[pl.DataFrame]:
-        """An event for each patient on the day up to which the mapping says that all outcomes are recorded."""
+        """Returns an event for each patient on the mapping's `followed_until`, up to which outcomes are recorded."""
         if not (day := self._mapping.followed_until):
             return []
         patients = events.select(pl.col("subject_id").unique())
@@ -132,7 +136,7 @@ class Clock:
         ]
 
     def resolved(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Whole patients' events, with each midnight that `may_be_date` as a date or as a true time.
+        """Decides, in whole patients' events, whether each midnight that `may_be_date` is a date or a true time.
 
         It is a date if none of the patient's stays, or none of their values, has a time of day. So it is if they have
         several values of its variable, and all are at midnight.
@@ -157,7 +161,7 @@ class Clock:
         return events.with_columns(time=times)
 
     def placed(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Whole patients' `resolved` events, each patient's on one clock that has no summer time.
+        """Puts whole patients' `resolved` events on one clock for each patient, which has no summer time.
 
         It is the local one of their admissions, in winter if they have any then.
         """
@@ -175,7 +179,7 @@ class Clock:
         return rows.with_columns(time=time).drop("offset")
 
     def local_times(self, events: pl.DataFrame) -> pl.Series:
-        """What the clock on the wall showed, for events that are not yet `placed`."""
+        """Returns what the clock on the wall showed, for events that are not yet `placed`."""
         time = pl.when(is_date(_TIME)).then(_unmarked(_TIME)).otherwise(_TIME + self._offsets_at(events))
         return events.select(time).to_series()
 
@@ -202,7 +206,10 @@ class Clock:
         return utc.dt.replace_time_zone("UTC").dt.convert_time_zone(self._zone or "UTC").dt.replace_time_zone(None)
 
     def _zone_offset(self, local: pl.Expr) -> pl.Expr:
-        """An hour that the clocks repeat is the later one, so that nothing counts too early."""
+        """Gives the zone's offset at a local time.
+
+        An hour that the clocks repeat is the later one, so that nothing counts too early.
+        """
 
         def offset(time: pl.Expr) -> pl.Expr:
             zoned = time.dt.replace_time_zone(self._zone, ambiguous="latest", non_existent="null")
@@ -211,7 +218,7 @@ class Clock:
         return pl.coalesce(offset(local), offset(local - timedelta(days=1)))  # For an hour that the clocks skip.
 
     def _offsets_at(self, events: pl.DataFrame) -> pl.Series:
-        """By the mapping's zone, or else by the nearest of the patient's own times that states one."""
+        """Returns each event's offset, by the mapping's zone or else by the patient's nearest time that states one."""
         if self._zone:
             offset = pl.when(is_date(_TIME)).then(self._zone_offset(_TIME)).otherwise(self._on_the_wall(_TIME) - _TIME)
             return events.select(offset).to_series()
@@ -223,13 +230,13 @@ class Clock:
 
     @cached_property
     def _stated(self) -> pl.DataFrame:
-        """Once all is read. Which times are left must not depend on where batches ended."""
+        """The stated offsets, once all is read. Which times are left must not depend on where batches ended."""
         stated = pl.concat(self._offsets)
         return _monthly(stated.with_columns(parsing.identifiers(stated["subject_id"]))).sort("time", "offset")
 
 
 def _monthly(stated: pl.DataFrame) -> pl.DataFrame:
-    """The first and last time of each patient, offset and month."""
+    """Returns the first and last time of each patient, offset and month."""
     ends = stated.group_by("subject_id", "offset", month=_TIME.dt.truncate("1mo")).agg(
         first=_TIME.min(), last=_TIME.max()
     )

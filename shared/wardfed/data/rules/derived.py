@@ -12,6 +12,7 @@ _CODE, _TIME, _VALUE = pl.col("code"), pl.col("time"), pl.col("numeric_value")
 
 
 def with_derived(as_read: pl.DataFrame, dictionary: Dictionary, clock: Clock) -> pl.DataFrame:
+    """Puts whole patients' events on their clocks, and adds totals, follow-up and the outcomes of stays."""
     as_read = stacked([clock.resolved(as_read), *clock.follow_up(as_read)])
     events = clock.placed(as_read)
     codes = set(events["code"].unique())
@@ -31,7 +32,10 @@ def with_derived(as_read: pl.DataFrame, dictionary: Dictionary, clock: Clock) ->
 
 
 def _sum(events: pl.DataFrame, name: str, parts: list[str]) -> pl.DataFrame:
-    """Where all parts were recorded at one time, and the total was not. Of two values for a part, the lower counts."""
+    """Adds up the parts wherever all were recorded at one time, and the total was not.
+
+    Of two values for a part, the lower counts.
+    """
     values = events.filter(_CODE.is_in(parts), _VALUE.is_not_null(), _TIME.is_not_null())
     each = values.group_by("subject_id", "time", "code").agg(_VALUE.min())
     # Sorted, or the rounding would depend on the order of the rows.

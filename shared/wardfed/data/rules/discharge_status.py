@@ -89,11 +89,11 @@ class Statuses:
         self._unsettled: list[pl.DataFrame] = []  # Discharges without a status, and what may settle them.
 
     def is_given_by(self, code: str) -> bool:
-        """Whether a column or row under this name holds a discharge status."""
+        """Says whether a column or row under this name holds a discharge status."""
         return holds_discharge_status(self._dictionary.name_of(code))
 
     def _read(self, *names: str | None) -> str | None:
-        """The value of a `hospital_discharge`, from all the codes and words for its status. None if there are none.
+        """Returns a `hospital_discharge`'s value from all the codes and words for its status, or None without any.
 
         A code is written `nubc/20`, `snomed/371828006` or `omop/4216643`, or bare if it has another system.
         """
@@ -110,13 +110,13 @@ class Statuses:
         return _NOT_UNDERSTOOD + given[0]
 
     def of(self, cells: pl.Series) -> pl.Series:
-        """`read` of each cell."""
+        """Returns the status that `read` finds in each cell."""
         texts = parsing.texts(cells)
         statuses = {text: self.read(text) for text in texts.drop_nulls().unique()}
         return texts.replace_strict(statuses, default=None, return_dtype=pl.String)
 
     def among(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A batch's events, with each discharge's text as a status, and a `STATUS` for each status given apart.
+        """Returns a batch's events, with each discharge's text as a status, and a `STATUS` for each status given apart.
 
         A reader that knows a better time for a status than its row's gives the row twice: as a batch that has the
         column `is_copy`, for the event alone, and as one that has `only_status`.
@@ -149,7 +149,7 @@ class Statuses:
         return pl.concat([events, as_events(apart)])
 
     def note(self, events: pl.DataFrame) -> None:
-        """Call it with every batch's events, for `problems`."""
+        """Notes a batch's deaths and its discharges without a status, for `problems`. Call it with every batch."""
         if (
             self._has_deaths
             or not (is_telling := events["code"].is_in(["hospital_discharge", STATUS, *OUTCOMES])).any()
@@ -161,7 +161,10 @@ class Statuses:
         self._unsettled.append(events.filter(~is_settled, happened() | (code != "hospital_discharge"))[:, :3])
 
     def problems(self) -> list[str]:
-        """They matter only to a study that reads one of the `OUTCOMES`."""
+        """Returns problems with statuses that are blank or not understood.
+
+        They matter only to a study that reads one of the `OUTCOMES`.
+        """
         return [*self._of_words(), *self._of_blanks()]
 
     def _of_blanks(self) -> list[str]:

@@ -35,7 +35,7 @@ _ID_NAME = re.compile(
 
 
 def holds_id(code: str, unit: str | None = None) -> bool:
-    """Whether the value of an event is an id."""
+    """Says whether the value of an event is an id."""
     key = built_in().key(code)
     if key in _ADMISSION_KEYS:
         return unit != NOT_ID
@@ -43,7 +43,7 @@ def holds_id(code: str, unit: str | None = None) -> bool:
 
 
 def are_answers(events: pl.DataFrame) -> pl.Series:
-    """Among events that `holds_id`, those that say yes or no instead. To hide a no would make it a yes."""
+    """Marks, among events that `holds_id`, those that say yes or no instead. To hide a no would make it a yes."""
     admissions = [code for code in events["code"].unique() if built_in().key(code) in _ADMISSION_KEYS]
     is_word = pl.col("text_value").str.to_lowercase().is_in(_ANSWERS)
     is_flag = pl.col("code").is_in(admissions) & pl.col("numeric_value").is_in([0.0, 1.0])
@@ -51,7 +51,7 @@ def are_answers(events: pl.DataFrame) -> pl.Series:
 
 
 def without_values(events: pl.DataFrame, is_id: NDArray[np.bool_]) -> pl.DataFrame:
-    """The marked events keep their patient, time and code."""
+    """Blanks the values of the marked events, which keep their patient, time and code."""
     marks = pl.Series(is_id)
     blanked = {name: events[name].set(marks, None) for name in ("numeric_value", "text_value")}
     return pl.DataFrame(events.to_dict() | blanked)

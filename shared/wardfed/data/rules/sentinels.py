@@ -16,12 +16,13 @@ _OPEN_BAND_YEARS = 5
 
 
 def has_sentinels(code: str, mapping: Mapping) -> bool:
+    """Says whether a code's cells may hold age bands, or the dictionary's values for "not known"."""
     name = mapping.dictionary.name_of(code)
     return name == "age" or bool(mapping.dictionary.variables.get(name, Entry()).missing)
 
 
 def replace_sentinels(cells: pl.Series, code: str, mapping: Mapping) -> pl.Series:
-    """For a code that `has_sentinels`."""
+    """Empties the cells that mean "not known", and turns age bands into ages, for a code that `has_sentinels`."""
     entry = mapping.dictionary.variables[name := mapping.dictionary.name_of(code)]
     if numbers := [float(one) for one in entry.missing if not isinstance(one, str)]:
         cells = cells.set(parsing.numbers(cells, mapping).is_in(numbers).fill_null(False), None)
@@ -39,11 +40,12 @@ def replace_sentinels(cells: pl.Series, code: str, mapping: Mapping) -> pl.Serie
 
 
 def _plain(text: str) -> str:
+    """Folds letter case and spacing."""
     return " ".join(text[:100].casefold().split())
 
 
 def _age_of(band: str) -> int | None:
-    """Whole years, which read the same with either decimal mark."""
+    """Returns an age within a band, in whole years, which read the same with either decimal mark."""
     band = re.sub(r"^aged? | ?(years?( old)?|yrs?)\b", "", band)
     if (found := _BAND.fullmatch(band)) and int(found[1]) < int(found[2]):
         return (int(found[1]) + int(found[2])) // 2

@@ -94,7 +94,7 @@ def _with_nearest(
 def _with_statuses(
     ends: pl.DataFrame, statuses: pl.DataFrame, arrivals: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The discharges, each with the latest status that was given for it apart, and the statuses that are left."""
+    """Returns the discharges, each with the latest status given for it apart, and the statuses that are left."""
     if statuses.is_empty():
         return ends, statuses
     known = ends.group_by("subject_id").agg(times=_TIME, last=_TIME.max())
@@ -134,7 +134,7 @@ def _before_readmission(ends: pl.DataFrame, admissions: pl.DataFrame) -> pl.Data
 
 
 def _judged(ends: pl.DataFrame, admissions: pl.DataFrame, arrivals: pl.DataFrame, deaths: pl.DataFrame) -> pl.DataFrame:
-    """With `died`. The status decides, and without one the death record."""
+    """Adds `died` to each discharge. The status decides, and without one the death record."""
     # A source may give the date as well as the time, which is the more precise.
     deaths = deaths.with_columns(pl.when(_TIME < AFTERWARDS, ~says_unknown()).then(col) for col in (_TIME, _DAY))
     deaths = deaths.sort(_TIME.is_not_null(), _DAY, ~pl.col("is_date"), _TIME)
@@ -171,7 +171,7 @@ def _with_times_of_death(events: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFra
 def _implied_deaths(
     fatal: pl.DataFrame, ends: pl.DataFrame, arrivals: pl.DataFrame, deaths: pl.DataFrame
 ) -> pl.DataFrame:
-    """A `death` at the discharge of each `fatal` outcome, or else at its own time, unless a death record says more."""
+    """Returns a `death` at each `fatal` outcome's discharge, or else its time, unless a death record says more."""
     if fatal.is_empty():
         return fatal
     for name, rows in (("left", ends), ("arrived", arrivals)):
@@ -196,7 +196,7 @@ def _implied_deaths(
 
 
 def _unclosed(admissions: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFrame:
-    """The last moments of stays that lack a discharge, which must not take the outcome of the patient's next stay."""
+    """Returns the last moments of stays that lack a discharge, so that they cannot take the next stay's outcome."""
     stays = admissions.select(_KEYS).unique()
     closed = _with_nearest(ends.select(_KEYS), stays, "backward", admitted=_TIME)
     counts = closed.group_by("subject_id", time="admitted").agg(ends=pl.len())

@@ -6,7 +6,7 @@ IN_THAT_MONTH, IN_THAT_YEAR = "in that month", "in that year"
 
 
 def earliest_time() -> pl.Expr:
-    """The start of such an event's month or year, and null for any other event."""
+    """Gives the start of such an event's month or year, and null for any other event."""
     text = pl.col("text_value")
     noon = pl.col("time") - pl.duration(hours=12)  # Summer time may have moved the day's end past midnight.
     return (

@@ -9,7 +9,7 @@ from wardfed.naming import plain_name
 
 
 def from_lost_times(rows: pl.DataFrame, dictionary: Dictionary) -> pl.DataFrame:
-    """`rows` are a reader's for `death`, which were dropped for their time."""
+    """Returns an undated `death` for each of a reader's deaths that was dropped for its time, unless it says no."""
     text = parsing.texts(rows["value"])
     events = pl.DataFrame({"subject_id": parsing.identifiers(rows["subject_id"]), "text_value": text})
     events = events.with_columns(numeric_value=_died(text, dictionary).fill_null(text.cast(pl.Float32, strict=False)))
@@ -17,7 +17,10 @@ def from_lost_times(rows: pl.DataFrame, dictionary: Dictionary) -> pl.DataFrame:
 
 
 def from_vital_statuses(events: pl.DataFrame, dictionary: Dictionary) -> pl.DataFrame:
-    """A status does not say when the patient died. Only words count, since registers write either 0 or 1 for dead."""
+    """Returns an undated `death`, yes or no, for each vital status.
+
+    A status does not say when the patient died. Only words count, since registers write either 0 or 1 for dead.
+    """
     stated = events.select("subject_id", numeric_value=_died(events["text_value"], dictionary))
     return _undated(stated.drop_nulls())
 

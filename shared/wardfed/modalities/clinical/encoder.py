@@ -31,6 +31,8 @@ _LONGEST_WORD = 200
 
 
 class NoteEncoder:
+    """A pretrained text encoder, loaded from checked local files, that turns notes into vectors."""
+
     def __init__(self, files: EncoderFiles) -> None:
         with needing_the_extra():
             from tokenizers import Tokenizer
@@ -68,7 +70,7 @@ class NoteEncoder:
             raise UserError(f"The encoder in {files.folder} lacks some of its weights.")
 
     def __call__(self, notes: Sequence[str]) -> NDArray[np.float32]:
-        """Each note alone, so that it cannot change another's vector. One that fails counts as blank."""
+        """Embeds each note alone, so that it cannot change another's vector. One that fails counts as blank."""
         vectors = np.zeros((len(notes), self.width), dtype=np.float32)
         for row, note in enumerate(notes):
             try:
@@ -90,7 +92,7 @@ class NoteEncoder:
         return states
 
     def _embed(self, note: str) -> NDArray[np.float32]:
-        """The mean over all tokens, at unit length. A long note is read piece by piece."""
+        """Returns the mean over all tokens, at unit length. A long note is read piece by piece."""
         first = self.tokenizer.encode(note)
         states = [self.states(piece.ids) for piece in (first, *first.overflowing)]
         return torch.nn.functional.normalize(torch.cat(states).mean(0), dim=0).numpy()
@@ -110,5 +112,5 @@ def _check_plain(tokenizer: dict[str, Any], embeddings: int, vocabulary: dict[st
 
 
 def encoder_for(study: Study, source: str | None = None) -> NoteEncoder | None:
-    """From the folder or hub name given, or else from the one in the study."""
+    """Loads the study's encoder, from `source` if that gives a folder or hub name. Returns None if it has none."""
     return NoteEncoder(EncoderFiles.pinned_by(notes, source)) if (notes := study.embedded_notes) else None

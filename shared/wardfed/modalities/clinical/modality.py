@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Clinical(Modality):
-    """It has every study that no other modality claims."""
+    """The modality of clinical records, which has every study that no other modality claims."""
 
     def examples(
         self, events: pl.DataFrame, tally: Tally, *, labelled: bool, at_present: bool, encoder: Encoder | None

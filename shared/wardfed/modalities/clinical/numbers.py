@@ -38,7 +38,7 @@ class Readings:
 
     @classmethod
     def scaled(cls, values: pl.DataFrame, study: Study, tally: Tally) -> "Readings":
-        """The plausible ones, in reference widths from normal."""
+        """Returns the plausible readings among `values`, in reference widths from normal, and counts all in `tally`."""
         names, numbers = study.variables.names, study.variables.numbers
         window, variable, hour, reading = (
             values[name].to_numpy() for name in ("window", "variable", "hour", "numeric_value")
@@ -67,11 +67,12 @@ class Readings:
         return cls(kept.window, kept.variable, kept.hour, value.clip(-MOST_WIDTHS, MOST_WIDTHS).astype(np.float32))
 
     def where(self, keep: NDArray[np.bool_] | Integers) -> "Readings":
+        """Returns the readings that a mask or some positions select."""
         return Readings(self.window[keep], self.variable[keep], self.hour[keep], self.value[keep])
 
 
 def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Timeline, study: Study) -> None:
-    """What was not measured stays zero, which reads as normal."""
+    """Writes each number's summaries into `table`. What was not measured stays zero, which reads as normal."""
     layout, series = FeatureLayout(study), len(study.variables.series)
     ends, basics = (_running if timeline.is_hourly else _whole)(readings, study.task)
     latest = timeline.latest(ends.window, ends.hour, ends.variable, len(study.variables.numbers))
@@ -101,12 +102,13 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
 
 
 def ramps(values: NDArray[np.number], knots: Sequence[float]) -> Floats:
-    """For each value, how far it has come between each two knots."""
+    """Returns, for each value, how far it has come between each two knots, from 0 to 1."""
     shares: Floats = ((values[:, None] - np.array(knots[:-1])) / np.diff(knots)).clip(0, 1)
     return shares
 
 
 def fill_tokens(tokens: NDArray[np.float32], readings: Readings, timeline: Timeline, study: Study) -> None:
+    """Writes each series' mean in each token's span of time into `tokens`, with a flag that it was measured."""
     task, series = study.task, token_width(study) // 2
     readings = readings.where(readings.variable < series)
     row = timeline.row_of(readings.window, readings.hour)
@@ -134,7 +136,7 @@ def _summaries(basics: dict[str, Floats], task: Task) -> dict[str, Floats]:
 
 
 def _whole(readings: Readings, task: Task) -> tuple[Readings, dict[str, Floats]]:
-    """Over all of a window's readings of a variable, with the last of them."""
+    """Summarises all of a window's readings of each variable. Returns the last readings and the summaries."""
     value = readings.value
     starts = np.flatnonzero(changes(readings.window, readings.variable))
     counts = np.diff(starts, append=len(value))
@@ -154,7 +156,7 @@ def _whole(readings: Readings, task: Task) -> tuple[Readings, dict[str, Floats]]
 
 
 def _running(readings: Readings, task: Task) -> tuple[Readings, dict[str, Floats]]:
-    """The same, over each reading and those before it."""
+    """Summarises each reading together with those before it. Returns the readings and the summaries."""
     is_first = changes(readings.window, readings.variable)
     group, at, value = np.cumsum(is_first) - 1, np.arange(len(is_first)), pl.col("value")
     first = np.flatnonzero(is_first)[group]

@@ -8,7 +8,10 @@ from wardfed.data.columns import Integers, changes, where
 
 
 class Timeline:
-    """A window has one row, or one for each hour. Hour h sees what happened up to h hours after the index event."""
+    """Relates a cohort's rows to the times of values.
+
+    A window has one row, or one for each hour. Hour h sees what happened up to h hours after the index event.
+    """
 
     def __init__(self, cohort: pl.DataFrame, is_hourly: bool) -> None:
         self.is_hourly, self.rows = is_hourly, len(cohort)
@@ -18,17 +21,21 @@ class Timeline:
         self._last_hours = self.hours[np.diff(self._first_rows, append=self.rows) + self._first_rows - 1]
 
     def seen(self, values: pl.DataFrame) -> pl.DataFrame:
-        """Without what comes after a window's last row."""
+        """Drops the values that come after their window's last row."""
         if not self.is_hourly:
             return values
         return where(values, values["hour"].to_numpy() <= self._last_hours[values["window"].to_numpy()])
 
     def row_of(self, window: Integers, hour: NDArray[np.float64]) -> Integers:
+        """Returns the first row that sees a value of each window and hour."""
         rows: Integers = self._first_rows[window] + np.ceil(hour).clip(0).astype(np.int64) if self.is_hourly else window
         return rows
 
     def latest(self, window: Integers, hour: NDArray[np.float64], column: Integers, width: int) -> NDArray[np.int32]:
-        """Rows × columns: the position of the last value that the row sees, or −1. Values come by window and time."""
+        """Returns, as rows × columns, the position of the last value that each row sees, or −1.
+
+        Values must be ordered by window and time.
+        """
         positions = np.full((self.rows, width), -1, dtype=np.int32)
         np.maximum.at(
             positions.ravel(), self.row_of(window, hour) * width + column, np.arange(len(window), dtype=np.int32)

@@ -20,7 +20,7 @@ _WRITTEN = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String))
 
 
 def first_values(values: pl.DataFrame, variables: range) -> pl.DataFrame:
-    """Of each of those variables in each window."""
+    """Returns the first value of each of these variables in each window."""
     own = where(values, (values["variable"] >= variables.start) & (values["variable"] < variables.stop))
     own = where(own, own["text_value"].is_not_null() | own["numeric_value"].is_not_null())
     own = own.sort("variable", "window", "hour", "numeric_value", "text_value")
@@ -30,6 +30,7 @@ def first_values(values: pl.DataFrame, variables: range) -> pl.DataFrame:
 def one_hot(
     firsts: pl.DataFrame, name: str, levels: Sequence[Level], timeline: Timeline, tally: Tally
 ) -> NDArray[np.bool_]:
+    """Returns rows × levels, true at the level that each row sees. Unknown levels are counted in `tally`."""
     firsts = firsts.with_columns(column=level_position(levels))
     tally.values[name] += len(firsts)
     if firsts["column"].has_nulls():
@@ -39,7 +40,10 @@ def one_hot(
 
 
 def multi_hot(values: pl.DataFrame, name: str, codes: CodeSet, timeline: Timeline, tally: Tally) -> NDArray[np.bool_]:
-    """A code counts by its first letters and digits. One outside the vocabulary is hashed, if there are buckets."""
+    """Returns rows × codes, true for each code that a row sees.
+
+    A code counts by its first letters and digits. One outside the vocabulary is hashed, if there are buckets.
+    """
     vocabulary = {plain_name(code)[: codes.characters]: at for at, code in enumerate(codes.vocabulary)}
 
     def column(text: str) -> int | None:
@@ -60,7 +64,7 @@ def multi_hot(values: pl.DataFrame, name: str, codes: CodeSet, timeline: Timelin
 def mean_embeddings(
     values: pl.DataFrame, width: int, encoder: Encoder | None, timeline: Timeline
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """The mean over the notes that each row sees, and whether it sees any."""
+    """Returns the mean over the notes that each row sees, and whether it sees any."""
     notes = distinct_notes(values)
     window, hour = notes["window"].to_numpy(), notes["hour"].to_numpy()
     means = np.zeros((len(notes) + 1, width), dtype=np.float32)
@@ -74,7 +78,10 @@ def mean_embeddings(
 
 
 def distinct_notes(values: pl.DataFrame) -> pl.DataFrame:
-    """Returns them by window and hour. They go by hash, since sorting texts would copy each for every window."""
+    """Returns the distinct notes by window and hour.
+
+    They go by hash, since sorting texts would copy each for every window.
+    """
     notes = values.select("window", "hour", "text_value").drop_nulls()
     keys = notes.with_columns(pl.col("text_value").hash())
     return notes[keys.with_row_index().unique(keys.columns).sort(keys.columns)["index"]]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class MtsanModel(AttentionModel):
-    """`width`, `layers` and `heads` size the graphs, and `mtsan` the tiers."""
+    """The settings of MTSAN. `width`, `layers` and `heads` size the graphs, and `mtsan` the tiers."""
 
     mtsan: Mtsan = Mtsan()
 

@@ -14,7 +14,7 @@ from wardfed.study.schema import Study
 
 
 class DocumentEncoder:
-    """It reads each document alone, so that none can change how another is read."""
+    """Encodes each document alone, so that none can change how another is read."""
 
     def __init__(self, encoder: Encoder, study: Study) -> None:
         tiers = tiers_of(study)
@@ -22,7 +22,7 @@ class DocumentEncoder:
         self._encoder, self._features = encoder, tiers.features
 
     def read(self, text: str) -> Reading | None:
-        """Returns None if the text is too long, has no word, or fails."""
+        """Returns the text's encoded sentences and words, or None if it is too long, has no word, or fails."""
         if len(text) > MOST_DOCUMENT_CHARACTERS:
             return None
         try:

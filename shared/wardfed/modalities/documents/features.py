@@ -17,12 +17,12 @@ TOO_LONG = f"the text is longer than the limit of {MOST_DOCUMENT_CHARACTERS:,} c
 
 
 class DocumentFeatures(ClinicalFeatures):
-    """The notes in one window make one document, whose tiers are the tokens."""
+    """Builds MTSAN's examples. The notes in one window make one document, whose tiers are the tokens."""
 
     counts_earlier = False  # Files come in the order of their classes' folders.
 
     def fill_tokens(self, tokens: NDArray[np.float32], readings: Readings, timeline: Timeline) -> None:
-        """Numbers have no place in them."""
+        """Does nothing, since a document's tokens have no place for numbers."""
 
     def embeddings(
         self, values: pl.DataFrame, notes: Notes, tokens: NDArray[np.float32], timeline: Timeline

@@ -26,12 +26,15 @@ _TOO_LONG = f"it is longer than the limit of {MOST_DOCUMENT_CHARACTERS:,} charac
 
 @dataclass(frozen=True, repr=False)
 class Document:
+    """The text of one file, or why it has none."""
+
     text: str = ""
     fault: str = ""  # Why it has no text.
     unread_parts: int = 0  # Attachments that are not text.
 
     @classmethod
     def of_text(cls, text: str, unread_parts: int = 0, not_text: str = _NOT_TEXT) -> "Document":
+        """Checks and tidies decoded text. `not_text` is the fault to give if it looks binary."""
         if len(text) > MOST_DOCUMENT_CHARACTERS:
             return cls(fault=_TOO_LONG)
         if re.match(_OTHER_CONTENT, text) or text.count("\ufffd") > max(3, _MOST_UNDECODED_SHARE * len(text)):
@@ -42,6 +45,7 @@ class Document:
 
     @property
     def omissions(self) -> list[str]:
+        """What the text was read without, in words for a remark."""
         found = {
             "attachments that are not text": self.unread_parts,
             "a few bytes that are not UTF-8": "\ufffd" in self.text,
@@ -50,16 +54,17 @@ class Document:
 
 
 def is_named_as_text(path: PurePath) -> bool:
+    """Says whether a file's suffix is that of text or mail. No suffix, or one of digits, counts too."""
     return bool(re.fullmatch(_TEXT_SUFFIXES, path.suffix))
 
 
 def shown_name(path: PurePath) -> str:
-    """A file's name need not be UTF-8."""
+    """Returns a path as text that can be printed, even if its bytes are not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def read_document(file: SourceFile) -> Document:
-    """Never fails, so that one bad file is named beside the results of the others."""
+    """Reads a text file or mail. It never fails, so that a bad file is named beside the others' results."""
     if not is_named_as_text(file.path):
         return Document(fault="it is not named as a text file or mail")
     try:
@@ -76,7 +81,7 @@ def read_document(file: SourceFile) -> Document:
 
 
 def _document(content: bytes, declared: str | None, *, is_mail: bool) -> Document:
-    """A mail is parsed as bytes, since its parts may name their own character sets."""
+    """Decodes a file's content. A mail is parsed as bytes, since its parts may name their own character sets."""
     encoding, not_text = encoding_of(content, declared), _NOT_DECLARED_TEXT if declared else _NOT_TEXT
     text = content.decode(encoding, errors="replace").removeprefix("\ufeff")
     mail = content.removeprefix(codecs.BOM_UTF8)
@@ -89,14 +94,17 @@ def _document(content: bytes, declared: str | None, *, is_mail: bool) -> Documen
 
 
 def _begins_as_mail(content: bytes) -> bool:
-    """A note's `CC:` or `HISTORY:` has the form of a header too, so it takes a sender's address to make a mail."""
+    """Recognises mail.
+
+    A note's `CC:` or `HISTORY:` has the form of a header too, so it takes a sender's address to make a mail.
+    """
     headers = email.parser.BytesHeaderParser().parsebytes(content[:_MOST_HEADER_BYTES])
     has_sender = "@" in str(headers.get("From", "")) or ("From" in headers and "Lines" in headers)
     return "Message-ID" in headers or (has_sender and any(name in headers for name in ("Subject", "Date", "To")))
 
 
 def _texts_of(part: Message, encoding: str) -> Iterator[str | None]:
-    """None for a part that is not text. `encoding` holds for a part that names none."""
+    """Yields the text of each part of a mail, or None if it has none. `encoding` is for parts that name none."""
     payload = part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
     if isinstance(payload, list):
         parts = [one for one in payload if isinstance(one, Message)]

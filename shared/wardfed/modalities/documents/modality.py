@@ -25,7 +25,7 @@ DOCUMENT_AS_UNIT = (
 
 
 class Documents(Clinical):
-    """It has the studies that use MTSAN, and those that read nothing but the text in each row."""
+    """The modality of the studies that use MTSAN, and of those that read nothing but the text in each row."""
 
     @classmethod
     def claims(cls, study: Study) -> bool:

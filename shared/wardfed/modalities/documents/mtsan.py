@@ -14,7 +14,7 @@ _TIERS_NORM = 0.5  # Unbounded, the tiers learn a small training set by heart be
 
 
 class Nodes(NamedTuple):
-    """Patients × examples × nodes, and for `states` × width."""
+    """One tier's nodes. Each tensor is patients × examples × nodes, and `states` has a last axis for the width."""
 
     states: Tensor
     sections: Tensor  # Each one's section, from 1. Padding has 0.
@@ -22,14 +22,16 @@ class Nodes(NamedTuple):
 
     @property
     def links(self) -> Tensor:
-        """To every node that is not padding."""
+        """The mask that links each node to every node that is not padding."""
         return (self.sections > 0)[..., None, :]
 
     def of_own_section(self, sections: "Nodes") -> Tensor:
+        """Returns, for each node, the state of the section that it belongs to."""
         is_member = self.sections[..., None] == sections.sections[..., None, :]
         return (is_member & sections.links).to(self.states.dtype) @ sections.states
 
     def pooled(self) -> Tensor:
+        """Returns the maximum of the rectified states over the nodes that are not padding."""
         return self.states.relu().where(self.links.mT, 0).amax(-2)
 
 
@@ -42,6 +44,7 @@ class Graph(nn.Module):
         self.project = nn.Linear(width, 3 * width)
 
     def forward(self, states: Tensor, links: Tensor) -> Tensor:
+        """Returns each node's update from the nodes that the mask `links` joins it to."""
         queries, keys, values = self.project(states).unflatten(-1, (3, self._heads, -1)).transpose(-4, -2).unbind(-3)
         links = links[..., None, :, :]
         weights = (queries @ keys.mT * queries.shape[-1] ** -0.5).where(links, _NO_LINK).softmax(-1)
@@ -61,6 +64,7 @@ class TwoScopes(nn.Module):
         self.gate = nn.Linear(2 * width, width)
 
     def forward(self, states: Tensor, near_links: Tensor, far_links: Tensor) -> Tensor:
+        """Returns each node's update, as a gated mixture of those from its near and its far links."""
         near, far = self.near(states, near_links), self.far(states, far_links)
         gate = self.gate(torch.cat([near, far], -1)).sigmoid()
         joined: Tensor = gate * near + (1 - gate) * far
@@ -75,6 +79,7 @@ class GuidedPooling(nn.Module):
         self._kept, self.match = kept, nn.Linear(width, width)
 
     def forward(self, nodes: Nodes, sections: Nodes) -> Nodes:
+        """Returns the best nodes, the highest score first."""
         scores = (nodes.states * self.match(nodes.of_own_section(sections))).sum(-1) * nodes.states.shape[-1] ** -0.5
         scores, best = scores.where(nodes.sections > 0, _NO_LINK).topk(self._kept)
         states = nodes.states.gather(-2, best[..., None].expand(*best.shape, nodes.states.shape[-1]))
@@ -82,7 +87,7 @@ class GuidedPooling(nn.Module):
 
 
 class MtsanBackbone(Backbone):
-    """The lexical features as they are, beside what the tiers' graphs make of their nodes."""
+    """Gives the lexical features as they are, beside what the tiers' graphs make of their nodes."""
 
     stored_prefix = "reader."
     reads_raw_summaries = True
@@ -111,6 +116,7 @@ class MtsanBackbone(Backbone):
         self.fuse = nn.Linear(len(self._tiers) * width, width)
 
     def forward(self, summaries: Tensor, tokens: Tensor) -> Tensor:
+        """Returns the lexical features, followed by the pooled features of the tiers. It does not read `summaries`."""
         *rows, lexical = tokens.split([*self._shape.nodes, tokens.shape[-2] - sum(self._shape.nodes)], -2)
         features = [lexical.flatten(-2)[..., : self._lexical]] if self._lexical else []
         if self._tiers:

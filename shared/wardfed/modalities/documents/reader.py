@@ -51,6 +51,7 @@ class _Row(NamedTuple):
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields one feed of all documents, each with its text and labels, from files or from tables."""
     source.findings.how_to_name_patients = _HOW_TO_NAME_PATIENTS
     files = list(source.files(_is_wanted))
     if not files:
@@ -67,7 +68,7 @@ def _is_wanted(path: PurePath) -> bool:
 
 
 def _batches(source: Source, rows: Iterator[_Row]) -> Iterator[pl.DataFrame]:
-    """A patient's documents are put a day apart, so that each has a window of its own."""
+    """Yields the documents' events. A patient's documents are put a day apart, so that each has a window of its own."""
     earlier: Counter[str | None] = Counter()
     unread: dict[str, list[str]] = defaultdict(list)
     partly_read: dict[str, list[str]] = defaultdict(list)
@@ -120,7 +121,7 @@ def _rows_of_files(source: Source, files: Sequence[SourceFile]) -> Iterator[_Row
 
 
 def _distinct_names(paths: Sequence[PurePath]) -> list[str]:
-    """The stem. Where several documents share one, the path without its suffix, and then with it."""
+    """Names each file by its stem. Where several share one, it takes the path without its suffix, then with it."""
     names = [path.stem for path in paths]
     for longer in ([str(path.parent / path.stem) for path in paths], [f"./{path}" for path in paths]):
         counts = Counter(name for name, path in zip(names, paths, strict=True) if is_named_as_text(path))
@@ -156,7 +157,7 @@ def _rows_of_tables(source: Source, files: Sequence[SourceFile]) -> Iterator[_Ro
 
 
 def _column(table: Table, named: str | None, usual: Sequence[str], key: str, *, needed: bool) -> str:
-    """Empty if there is none."""
+    """Returns the named column, or else the first of the usual ones that the table has, or else an empty name."""
     names = [named] if named else usual
     found = next((name for name in names if table.has(name)), "")
     if needed and not found:

@@ -13,7 +13,7 @@ _LEAST_PIECES, _MOST_PIECES = 6, 96  # Of a sentence. The least joins "Dr." to w
 
 
 class Section(NamedTuple):
-    """Its word pieces, without the encoder's own marks."""
+    """The word pieces that the encoder reads at once, without its special tokens."""
 
     pieces: Integers
     spans: Integers
@@ -23,6 +23,7 @@ class Section(NamedTuple):
 def pool_states(
     text: str, sections: Sequence[Section], states: Iterable[Floats], vocabulary: Vocabulary, features: int
 ) -> Reading:
+    """Pools each section's hidden `states` by sentence and by word. Words are projected to `features`."""
     pieces, spans = np.concatenate([one.pieces for one in sections]), np.concatenate([one.spans for one in sections])
     sentences = _sentence_numbers(text, spans[:, 0])
     parts, done = [], 0
@@ -57,7 +58,7 @@ def pool_states(
 
 
 def _sentence_numbers(text: str, starts: Integers) -> Integers:
-    """Of the word pieces that begin at those characters."""
+    """Returns the sentence of each word piece, given the characters at which the pieces begin."""
     ends = [found.end() for found in _SENTENCE_END.finditer(text)]
     follows_end = np.diff(np.searchsorted(ends, starts, side="right"), prepend=0) > 0
     begins, length = np.zeros(len(starts), np.intp), 0

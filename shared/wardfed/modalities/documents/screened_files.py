@@ -24,13 +24,15 @@ _MOST_SHOWN_CHARACTERS = 300
 
 @dataclass(frozen=True, repr=False)
 class ScreenedFile:
+    """One file's verdict, or why it has none."""
+
     name: str
     verdict: Verdict | None
     note: str = ""  # Why it has no verdict, or what the verdict passed over.
 
     @classmethod
     def of(cls, path: Path, screen: Screen, sentences: int) -> "ScreenedFile":
-        """A mail's harmless body says nothing of what is attached to it."""
+        """Reads and judges a file. A mail with unread attachments gets no verdict: its body says nothing of them."""
         name, document = shown_name(path), read_document(SourceFile(path, path))
         if fault := document.fault or "it has attachments that are not text" * bool(document.unread_parts):
             return cls(name, None, fault)
@@ -40,9 +42,11 @@ class ScreenedFile:
 
     @property
     def label(self) -> str:
+        """The predicted class, or "not judged"."""
         return self.verdict.label if self.verdict else NOT_JUDGED
 
     def show(self) -> None:
+        """Prints the file's class and its weightiest sentences, escaped for the terminal."""
         chance = f" {max(self.verdict.probabilities):.0%}" if self.verdict else ""
         print(escape_terminal(f"{self.name}: {self.label}{chance}{f' ({self.note})' * bool(self.note)}"))
         for sentence in self.verdict.sentences if self.verdict else []:
@@ -50,6 +54,7 @@ class ScreenedFile:
             print(f"  {sentence.weight:+6.2f}  {escape_terminal(sentence.text[:_MOST_SHOWN_CHARACTERS])}{more}")
 
     def as_json(self, classes: Sequence[str]) -> dict[str, Any]:
+        """Returns the file's entry in the JSON output, with a probability for each of `classes`."""
         verdict = self.verdict
         return {
             "file": self.name,
@@ -61,13 +66,14 @@ class ScreenedFile:
 
 
 def check_replaceable(path: Path) -> None:
+    """Raises UserError unless the path ends in .csv or .json, and is new or an earlier result of `screen`."""
     if not (opening := _OPENINGS.get(path.suffix.lower())):
         raise UserError(f"{path} must end in .csv or .json.")
     refuse_to_replace(path, "result of screen", unless=lambda head: head.startswith(opening.encode()))
 
 
 def write_screened(path: Path, files: Sequence[ScreenedFile], classes: Sequence[str], sentences: int) -> None:
-    """Owner-only, since it quotes the documents."""
+    """Writes the verdicts as CSV or JSON, by the suffix. Only the owner may read it, since it quotes documents."""
     if path.suffix.lower() == ".json":
         content = json.dumps({"format_version": 1, "files": [file.as_json(classes) for file in files]}) + "\n"
     else:

@@ -20,18 +20,23 @@ _RUNS = 16  # Of sentences, left out in turn. The weightiest runs are then cut u
 
 @dataclass(frozen=True, repr=False)
 class Sentence:
+    """A sentence of a document, and how much it weighed for the predicted class."""
+
     text: str
     weight: float  # How far the label's log-odds fall without it.
 
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
+    """A document's predicted class, the probability of each class, and the sentences that weighed most."""
+
     label: str
     probabilities: list[float]
     sentences: list[Sentence]
 
 
 def screening_classes(study: Study) -> list[str]:
+    """Returns the study's classes. Raises UserError unless it classifies documents by their text alone."""
     if not tiers_of(study) or not study.task.class_levels or len(study.variables.names) > 1:
         raise UserError(
             f"{study.name} does not classify documents by their text alone. Give a model of document-sensitivity."
@@ -40,12 +45,17 @@ def screening_classes(study: Study) -> list[str]:
 
 
 class Screen:
+    """Classifies documents one at a time with a trained MTSAN model."""
+
     def __init__(self, model: TrainedModel, encoder: Encoder) -> None:
         self.classes = screening_classes(model.study)
         self._study, self._network, self._encoder = model.study, model.scorer, DocumentEncoder(encoder, model.study)
 
     def judge(self, text: str, sentences: int = 0) -> Verdict | None:
-        """Of this text alone. None if it cannot be read whole."""
+        """Classifies one text, and finds up to `sentences` that weighed most.
+
+        Returns None if it cannot be read whole.
+        """
         reading = self._encoder.read(text)
         if reading is None or not (logits := self._logits(reading, [range(0)])[0]).isfinite().all():
             return None
@@ -55,7 +65,7 @@ class Screen:
         return Verdict(self.classes[label], logits.softmax(0).tolist(), found)
 
     def _weightiest(self, reading: Reading, label: int, count: int) -> list[tuple[int, float]]:
-        """By runs, since leaving out each sentence in turn would take time as the square of the length."""
+        """Finds the weightiest sentences by leaving out runs of them, since each in turn would take quadratic time."""
         best = [(range(len(reading.spans)), 0.0)]
         while True:
             runs = [part for run, _ in best for part in _parts_of(run)]

@@ -29,17 +29,22 @@ class Mtsan(Settings):
 
     @property
     def nodes(self) -> list[int]:
+        """The number of section, sentence and word nodes."""
         return [self.sections, self.sentences, self.words]
 
     def kept(self, nodes: int) -> int:
+        """Returns how many of a tier's nodes top-k pooling keeps."""
         return math.ceil(self.keep * nodes)
 
     def lexical_width(self, variables: Variables) -> int:
-        """The counts, two sets of peaks, and the length."""
+        """Returns the number of lexical features: the counts, two sets of peaks, and the length."""
         assert variables.notes is not None
         return self.buckets and self.buckets + 2 * variables.notes.width + 1
 
     def token_shape(self, variables: Variables) -> tuple[int, int]:
-        """A row for each node, which ends in its section's number, or in 0 if it is padding. Then the lexical rows."""
+        """Returns the shape of a document's tokens: a row for each node, and then the lexical rows.
+
+        A node's row ends in its section's number, or in 0 if it is padding.
+        """
         width = self.features + 1
         return sum(self.nodes) + math.ceil(self.lexical_width(variables) / width), width

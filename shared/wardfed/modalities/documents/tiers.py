@@ -24,18 +24,24 @@ COMMON_WORDS = (
 
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
+    """The encoder's embedding of each word piece, for the lexical features."""
+
     vectors: Floats  # The encoder's own for each word piece, out of context.
     usual_peaks: Floats  # Their maximum over a typical text. It is a centre that costs no privacy.
 
     @classmethod
     def of(cls, vectors: Floats, common_pieces: list[int]) -> "Vocabulary":
+        """Works out the usual peaks from the embeddings and some common word pieces, without any site's text."""
         texts = vectors[len(vectors) % _USUAL_RARE_PIECES :].reshape(_USUAL_RARE_PIECES, -1, vectors.shape[1])
         return cls(vectors, np.maximum(texts.max(0), vectors[common_pieces].max(0)).mean(0))
 
 
 @dataclass(frozen=True, repr=False)
 class Reading:
-    """A section is what the encoder reads at once. A sentence belongs to the one in which it begins."""
+    """One encoded document.
+
+    A section is what the encoder reads at once. A sentence belongs to the one in which it begins.
+    """
 
     vocabulary: Vocabulary
     # Of each sentence:
@@ -52,7 +58,7 @@ class Reading:
     word_sentences: Integers
 
     def without(self, sentences: range) -> "Reading":
-        """The other sentences keep the states that they had beside these."""
+        """Returns the reading with these sentences left out. The others keep the states that they had beside them."""
         is_kept = np.ones(len(self.spans), np.bool_)
         is_kept[sentences] = False
         number, pieces, words = is_kept.cumsum() - 1, is_kept[self.piece_sentences], is_kept[self.word_sentences]
@@ -68,7 +74,7 @@ class Reading:
 
 
 def inputs_of(reading: Reading, study: Study) -> tuple[Floats, Floats]:
-    """The mean embedding at unit length, and the tokens."""
+    """Returns the mean embedding at unit length, and the tokens."""
     shape = tiers_of(study)
     assert shape is not None
     tokens = np.zeros(shape.token_shape(study.variables), np.float32)
@@ -91,7 +97,7 @@ def inputs_of(reading: Reading, study: Study) -> tuple[Floats, Floats]:
 
 
 def _lexical(reading: Reading, buckets: int) -> Floats:
-    """One telling word in a long text is lost in a mean, and among a few dozen nodes. These keep it."""
+    """Returns features that keep one telling word of a long text, which a mean or a few dozen nodes would lose."""
     pieces, counts = np.unique(reading.pieces, return_counts=True)
     vectors, usual = reading.vocabulary.vectors[pieces], reading.vocabulary.usual_peaks
     weights = (1 + np.log(counts)) * np.linalg.norm(vectors, axis=1)
@@ -106,22 +112,23 @@ def _lexical(reading: Reading, buckets: int) -> Floats:
 
 
 def projected(states: Floats, features: int) -> Floats:
-    """By random signs that are the same everywhere."""
+    """Projects states to `features` dimensions, by random signs that are the same at every site."""
     return states @ _signs("projection", states.shape[1] * features).reshape(-1, features)
 
 
 def run_starts(values: Integers) -> Integers:
-    """Where each run of equal values begins. None is negative."""
+    """Returns where each run of equal values begins. The values must not be negative."""
     return np.flatnonzero(np.diff(values, prepend=-1))
 
 
 def run_numbers(values: Integers) -> Integers:
+    """Numbers the runs of equal values from 0, and returns each value's run. The values must not be negative."""
     numbers: Integers = np.cumsum(np.diff(values, prepend=-1) != 0) - 1
     return numbers
 
 
 def _dealt(numbers: Integers, nodes: int) -> Integers:
-    """Numbers that rise from 0, as even runs over at most so many nodes."""
+    """Spreads numbers that rise from 0 evenly over at most so many nodes."""
     count = int(numbers[-1]) + 1
     return numbers * min(nodes, count) // count
 
@@ -132,7 +139,7 @@ def _signs(purpose: str, count: int) -> Floats:
 
 
 def _level(rows: Floats) -> Floats:
-    """Peaks all rise with a text's length."""
+    """Centres each row, since all peaks rise with a text's length."""
     levelled: Floats = rows - rows.mean(-1, keepdims=True)
     return levelled
 

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class DaninModel(AttentionModel):
-    """`width`, `layers` and `heads` size the two transformers, and `fusion` the features that the rules read."""
+    """The settings of DANIN.
+
+    `width`, `layers` and `heads` size the two transformers, and `fusion` the features that the rules read.
+    """
 
     fusion: int = Field(default=16, ge=1, le=4096)
     danin: Danin = Danin()

@@ -38,12 +38,14 @@ class Spectrogram(nn.Module):
         self.register_buffer("waves", torch.from_numpy(waves).float(), persistent=False)
 
     def forward(self, leads: Tensor) -> Tensor:
-        """From … × leads × samples to … × frames × (leads × frequencies)."""
+        """Turns … × leads × samples into log power, as … × frames × (leads × frequencies)."""
         real, imaginary = (leads @ self.waves).chunk(2, -1)
         return _as_tokens((real.square() + imaginary.square() + 0.1).log() / 4)
 
 
 class Branch(nn.Sequential):
+    """A transformer over a beat's patches, whose outputs are flattened into one vector."""
+
     def __init__(self, inputs: int, model: AttentionModel) -> None:
         layers = (TransformerLayer(model, causal=False) for _ in range(model.layers))
         super().__init__(nn.Linear(inputs, model.width), Positions(PATCHES, model.width), *layers, nn.Flatten(-2))
@@ -66,6 +68,7 @@ class Memberships(nn.Module):
         self.tuning = nn.Linear(1, len(centres) + 1, bias=False)
 
     def forward(self, summaries: Tensor) -> Tensor:
+        """Returns the membership of each of the measure's terms, for each beat."""
         value = summaries[..., self._column, None]
         tuning = self.tuning(torch.ones_like(value)).tanh()
         centres, width = self.centres + self._gap / 4 * tuning[..., 1:], self._gap / 3 * (tuning[..., :1] / 2).exp()
@@ -88,7 +91,7 @@ class DaninBackbone(Backbone):
         self.memberships = nn.ModuleList(map(Memberships, TERMS))
 
     def forward(self, summaries: Tensor, tokens: Tensor) -> Tensor:
-        """For each rule, its strength times a constant and each fused feature."""
+        """Returns, for each rule, its strength times a constant and times each fused feature."""
         traces = _GAIN * tokens
         branches = self.signal(_as_tokens(traces)), self.spectrum(self.spectrogram(traces[..., ::2, :]))
         fused = self._fused(torch.cat(branches, -1), summaries)
@@ -98,7 +101,10 @@ class DaninBackbone(Backbone):
         return layer_name.endswith(".tuning")
 
     def _fused(self, waveform: Tensor, measures: Tensor) -> Tensor:
-        """The waveform tells whose heart it is, which is no help with a new one. So the measures must do alone too."""
+        """Fuses waveform and measures.
+
+        The waveform tells whose heart it is, which is no help with a new one. So the measures must do alone too.
+        """
         settings = self._settings
 
         def fuse(waveform: Tensor, measures: Tensor, kept: Tensor | float = 1.0) -> Tensor:
@@ -115,7 +121,7 @@ class DaninBackbone(Backbone):
         return with_waveform + settings.branch_dropout * (without - with_waveform)
 
     def strengths(self, summaries: Tensor) -> Tensor:
-        """Of each of `RULES`: the product of its terms' memberships. They add up to 1."""
+        """Returns the strength of each of `RULES`: the product of its terms' memberships. They add up to 1."""
         strengths, *others = (memberships(summaries) for memberships in self.memberships)
         for other in others:
             strengths = _products(strengths, other)
@@ -124,7 +130,7 @@ class DaninBackbone(Backbone):
 
 
 def _as_tokens(traces: Tensor) -> Tensor:
-    """A token holds one stretch of time from every trace."""
+    """Cuts traces into tokens, each of which holds one stretch of time from every trace."""
     return torch.unflatten(traces, -1, (PATCHES, -1)).transpose(-2, -3).flatten(-2)
 
 

@@ -38,6 +38,8 @@ _FLAT_SECONDS = 0.3
 
 
 class Detection(NamedTuple):
+    """The samples at which beats were found in one lead, and the stretches that gave trouble."""
+
     samples: Samples
     signal: Signal  # Without the oscillations, and NaN where it cannot be read.
     oscillations: list[slice]
@@ -47,11 +49,12 @@ class Detection(NamedTuple):
 
 
 def is_usable(signal: Signal, rate: float) -> bool:
+    """Says whether a signal has at least a second of valid samples."""
     return int(np.isfinite(signal).sum()) >= _LEAST_SECONDS * rate
 
 
 def detect(signal: Signal, rate: float) -> Detection:
-    """The signal must be usable."""
+    """Finds the beats in a signal that `is_usable`, given in millivolts at `rate` samples a second."""
     signal, samples = signal.copy(), np.zeros(0, np.int64)
     envelope, oscillations = _blanked(signal, rate, saturated(signal, rate)), []
     if envelope and (oscillations := [one for one in envelope.crowded() if remove_oscillation(signal, rate, one)]):
@@ -85,7 +88,10 @@ def _beats(envelope: Envelope, rate: float) -> Samples:
 
 
 def _without_p_waves(band: Signal, rate: float, samples: Samples) -> Samples:
-    """When the ventricles stand still, the level falls to the P waves. After a fall in gain, beats keep their shape."""
+    """Drops runs of low peaks that are unlike the beats.
+
+    When the ventricles stand still, the level falls to the P waves. After a fall in gain, beats keep their shape.
+    """
     if not len(samples):
         return samples
     heights, is_kept = abs(band[samples]), np.ones(len(samples), np.bool_)
@@ -109,13 +115,13 @@ def _with_faint_beats(band: Signal, rate: float, samples: Samples) -> Samples:
 
 
 def _is_noise(band: Signal, rate: float, samples: Samples) -> bool:
-    """Of a crowded stretch's beats. Those of a fast rhythm are like one another, and peaks of noise are not."""
+    """Says whether a crowded stretch's peaks are noise. The beats of a fast rhythm are alike, and those are not."""
     waves = _waves(band, rate, samples)
     return len(samples) > 1 and bool(np.median(abs((waves[1:] * waves[:-1]).sum(1))) < _LEAST_LIKENESS)
 
 
 def _waves(band: Signal, rate: float, samples: Samples) -> Signal:
-    """What lies around each sample, scaled so that the product of two is their correlation."""
+    """Returns what lies around each sample, scaled so that the product of two is their correlation."""
     reach = round(_COMPARED_SECONDS * rate)
     waves = band.take(samples[:, None] + np.arange(-reach, reach), mode="clip")
     scaled: Signal = waves / (np.linalg.norm(waves, axis=1, keepdims=True) + 1e-12)
@@ -128,7 +134,7 @@ def _is_long(intervals: Samples) -> Mask:
 
 
 def _gaps(signal: Signal, rate: float, samples: Samples) -> tuple[list[slice], list[slice], Mask]:
-    """The unreadable stretches, the pauses, and which beats follow a gap that could hold another."""
+    """Returns the unreadable stretches, the pauses, and which beats follow a gap that could hold another."""
     edges = np.r_[0, samples, len(signal)]
     lengths, is_unreadable = np.diff(edges), ~np.isfinite(signal)
     is_long, is_pause = _is_long(lengths), lengths > PAUSE_SECONDS * rate

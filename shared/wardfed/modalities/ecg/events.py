@@ -15,17 +15,18 @@ _MICROVOLTS = np.dtype("<i2")
 
 
 def lead_code(name: str) -> str:
+    """Returns the event code of a lead, such as `lead_mlii` for MLII."""
     return f"lead_{plain_name(name)}"
 
 
 def as_texts(millivolts: NDArray[np.floating]) -> list[str]:
-    """One text for each row of samples."""
+    """Encodes each row of samples as one text: whole microvolts, in base64."""
     rows = np.rint(1000 * millivolts).clip(-(2**15), 2**15 - 1).astype(_MICROVOLTS)
     return [base64.b64encode(row.tobytes()).decode() for row in rows]
 
 
 def as_millivolts(texts: pl.Series) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Beats × samples, and which texts held a beat. The other rows are zero."""
+    """Decodes `as_texts`. Returns beats × samples, and which texts held a beat. The other rows are zero."""
     content = texts.str.decode("base64", strict=False)
     is_whole = (content.bin.size() == SAMPLES * _MICROVOLTS.itemsize).fill_null(False)
     samples = np.zeros((len(texts), SAMPLES), np.float32)

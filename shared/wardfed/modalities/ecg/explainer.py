@@ -46,7 +46,7 @@ class BeatExplainer(PageExplainer):
         return notes
 
     def _some(self, examples: Examples, rows: Rows, most: int) -> tuple[list[BeatExplanation], list[str]]:
-        """Each class's first, then each one's second, and so on. Most beats are normal, and all alike."""
+        """Explains at most so many beats, taking each class in turn, since most beats are normal and all alike."""
         if len(rows) <= most:
             return self.in_full(examples, rows), []
         classes, turns = self.model.predict(examples)[rows].argmax(1), np.zeros(len(rows), np.intp)

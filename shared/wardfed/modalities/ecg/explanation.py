@@ -18,6 +18,8 @@ Scores = NDArray[np.float64]  # A logit for each class, less their mean.
 
 
 class Part(NamedTuple):
+    """One rule's or one measure's contribution to each class's score."""
+
     key: str
     title: str
     value: str  # A rule's strength, or a measure's reading.
@@ -26,7 +28,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class BeatExplanation:
-    """`baseline`, `rules` and `measures` add up to `scores`, whose softmax is `probabilities`. Patient data."""
+    """One beat's prediction, taken apart.
+
+    `baseline`, `rules` and `measures` add up to `scores`, whose softmax is `probabilities`. Patient data.
+    """
 
     id: str
     classes: list[str]
@@ -40,6 +45,7 @@ class BeatExplanation:
 
     @property
     def likeliest(self) -> int:
+        """The position of the predicted class."""
         return int(self.probabilities.argmax())
 
     @property
@@ -48,7 +54,7 @@ class BeatExplanation:
         return [part for name in TERMS for part in self.measures if part.key == name]
 
     def in_general_form(self) -> Explanation:
-        """For the likeliest class."""
+        """Returns the explanation of the likeliest class, in the form that all modalities share."""
         at = self.likeliest
         parts = [
             Contribution(key, title, float(own[at]), level=value)

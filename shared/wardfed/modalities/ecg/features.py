@@ -35,7 +35,10 @@ class _Record(NamedTuple):
 
 
 def beat_examples(events: pl.DataFrame, study: Study, tally: Tally, *, labelled: bool) -> Examples:
-    """Each beat is a unit of its own in `patients`, and `patient_ids` names the person."""
+    """Builds an example for each usable beat.
+
+    Each beat is a unit of its own in `patients`, and `patient_ids` names the person.
+    """
     from wardfed.modalities.ecg.measuring import measure_beats  # SciPy is slow to load, and only beats need it here.
 
     shapes = (summary_width(study),), token_shape(study)
@@ -50,7 +53,7 @@ def beat_examples(events: pl.DataFrame, study: Study, tally: Tally, *, labelled:
 
 
 def beat_cohort(events: pl.DataFrame, study: Study, tally: Tally) -> pl.DataFrame:
-    """The `subject_id`, `id` and `label` of each example that has a label."""
+    """Returns the `subject_id`, `id` and `label` of each example that has a label."""
     records = _records(events, study, tally, labelled=True)
     return pl.concat([_NO_BEATS, *(record.examples.select(_NO_BEATS.columns) for record in records)])
 
@@ -107,12 +110,12 @@ def _records(events: pl.DataFrame, study: Study, tally: Tally, labelled: bool) -
 
 
 def _beats(events: pl.DataFrame, study: Study, tally: Tally, leads: list[str], labelled: bool) -> pl.DataFrame:
-    """A row for each, with its `id`, `record`, `label` or `problem`, and a column for each lead and for `AFTER_GAP`."""
+    """Returns a row for each beat: its `id`, `record`, `label` or `problem`, each lead, and `AFTER_GAP`."""
     task, counts = study.task, dict(events["code"].value_counts().rows())
     study_events = StudyEvents(events, study, Tally())  # Its counts know nothing of leads.
 
     def named(name: str) -> pl.DataFrame:
-        """Of two events at one time, the order of the rows must not choose."""
+        """Returns one event for each time, chosen so that the order of the rows does not matter."""
         own = study_events.named(name).drop_nulls("time")
         return own.group_by(_KEYS).agg(pl.col("numeric_value", "text_value").max())
 

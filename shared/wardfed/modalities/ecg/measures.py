@@ -9,16 +9,21 @@ ABOVE_ANY_CORRELATION = 1.02
 
 
 class Measure(NamedTuple):
-    """Its feature is `scale` × the logarithm of a ratio, or of how far a correlation falls short."""
+    """One quantity of a beat.
+
+    Its feature is `scale` × the logarithm of a ratio, or of how far a correlation falls short.
+    """
 
     title: str
     scale: float
     kind: Literal["ratio", "seconds", "change", "correlation"] = "ratio"
 
     def feature(self, reading: float) -> float:
+        """Turns a reading into the network's feature."""
         return self.scale * math.log(ABOVE_ANY_CORRELATION - reading if self.kind == "correlation" else reading)
 
     def written(self, feature: float) -> str:
+        """Turns a feature back into its reading, as text for a person."""
         reading = math.exp(feature / self.scale)
         text = {
             "ratio": f"{reading:.0%}",

@@ -26,7 +26,10 @@ _WIDEST_QRS = slice(BEFORE - 20, BEFORE + 28)
 def measure_beats(
     seconds: Floats, after_gap: NDArray[np.bool_], kept: NDArray[np.bool_], first: Floats, second: Floats
 ) -> tuple[Floats, Floats]:
-    """The summaries and the traces of the beats that are `kept`, whose samples are given. All count in the rhythm."""
+    """Returns the summaries and traces of the beats that are `kept`, from their samples in two leads.
+
+    All beats count in the rhythm.
+    """
     logs = {name: values[kept] for name, values in _timing(seconds, after_gap).items()}
     # An early beat is the likeliest to be ectopic, and in bigeminy every other one is.
     is_calm = logs["before"] >= min(0.0, float(np.median(logs["before"])))
@@ -43,7 +46,7 @@ def measure_beats(
 
 
 def _alignment(beats: Floats, is_calm: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """For each beat, which of its samples to take. One like the usual beat, but marked on another peak, is moved."""
+    """Returns which samples to take of each beat. One like the usual beat, but marked on another peak, is moved."""
     qrs, shifts, moved = _WAVES["qrs"], np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1), beats
     for _ in range(2):  # The first usual beat is blurred by the very beats that need moving.
         usual = np.median(moved[is_calm, qrs], axis=0)
@@ -55,7 +58,7 @@ def _alignment(beats: Floats, is_calm: NDArray[np.bool_]) -> NDArray[np.intp]:
 
 
 def _timing(seconds: Floats, after_gap: NDArray[np.bool_]) -> dict[str, Floats]:
-    """As logarithms. An interval that is not known, at either end or across a gap, counts as the usual one."""
+    """Returns the logs of the timing measures. An unknown interval, at either end or across a gap, is the usual one."""
     intervals, is_known = np.log(np.diff(seconds).clip(_SHORTEST_RR, _LONGEST_RR)), ~after_gap[1:]
     usual = np.median(intervals[is_known]) if is_known.any() else np.log(_USUAL_RR)
     padded = np.pad(np.where(is_known, intervals, usual), 2, constant_values=usual)
@@ -87,7 +90,7 @@ def _timing(seconds: Floats, after_gap: NDArray[np.bool_]) -> dict[str, Floats]:
 
 
 def _shape(beats: Floats, usual: Floats, is_calm: NDArray[np.bool_]) -> dict[str, Floats]:
-    """As logarithms."""
+    """Returns the logs of the shape measures in one lead."""
     logs = {}
     for name, wave in _WAVES.items():
         distance = np.log((beats[:, wave] - usual[wave]).std(1) + 0.005)
@@ -116,7 +119,7 @@ def _unlikeness(one: Floats, other: Floats) -> Floats:
 
 
 def _width(complexes: Floats) -> Floats:
-    """How far in time the steep parts are spread."""
+    """Returns how far in time the steep parts are spread."""
     steepness = np.diff(complexes) ** 2 + 1e-7
     shares, times = steepness / steepness.sum(-1, keepdims=True), np.arange(steepness.shape[-1])
     middle = (shares * times).sum(-1, keepdims=True)

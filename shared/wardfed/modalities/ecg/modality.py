@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Ecg(Modality):
-    """It has the studies with `[variables.beats]`."""
+    """The modality of the studies that have `[variables.beats]`."""
 
     signal_type = Beats
 

@@ -47,22 +47,26 @@ class Envelope:
             self.level = np.interp(np.arange(len(starts)), valid[is_live], median_filter(peaks[is_live], _LEVEL))
 
     def by_sample(self, frames: Signal) -> Signal:
+        """Interpolates a value for each frame into one for each sample."""
         return np.interp(np.arange(len(self.band)), (np.arange(len(frames)) + 0.5) * self._step, frames)
 
     def crowded(self) -> list[slice]:
-        """Where no beat stands out: in noise, or in a very fast rhythm."""
+        """Returns the stretches in which no beat stands out: in noise, or in a very fast rhythm."""
         background = grey_closing(median_filter(self.heights, _BACKGROUND) / self.level, _BACKGROUND)
         return self._in_samples([run for run in runs(background > _BUSY) if background[run].max() > _CROWDED])
 
     def artefacts(self) -> list[slice]:
-        """Bursts that are as tall as the beats and never quiet, and spikes that are far taller than any beat."""
+        """Returns the bursts that are as tall as the beats and never quiet, and the spikes far taller than any beat."""
         is_burst = grey_opening(grey_closing(self.heights, 2), _QUIET) > _NEVER_QUIET * self.level
         is_sure = is_burst | (self.heights > (_SPIKE * self.level).clip(_LEAST_SPIKE_MILLIVOLTS))
         is_tall = grey_closing(self.heights, 3) > _BUSY * self.level
         return list(map(self._narrowed, self._in_samples([run for run in runs(is_tall) if is_sure[run].any()])))
 
     def _narrowed(self, stretch: slice) -> slice:
-        """The filter rings on both sides of an artefact, where the signal itself is sound."""
+        """Trims an artefact's stretch.
+
+        The filter rings on both sides of an artefact, where the signal itself is sound.
+        """
         heights = abs(self._signal[stretch] - np.median(self._signal[stretch]))
         tall, margin = stretch.start + np.flatnonzero(heights >= _EDGE_OF_ARTEFACT * heights.max()), self._step // 2
         return slice(max(0, int(tall[0]) - margin), int(tall[-1]) + margin)
@@ -72,18 +76,19 @@ class Envelope:
 
 
 def runs(is_set: Mask, least: float = 1) -> list[slice]:
-    """Each unbroken run of at least so many."""
+    """Returns each unbroken run of true values that has at least this length."""
     starts, stops = np.flatnonzero(np.diff(is_set, prepend=False, append=False)).reshape(-1, 2).T
     is_long = stops - starts >= least
     return list(map(slice, starts[is_long].tolist(), stops[is_long].tolist()))
 
 
 def constant_runs(signal: Signal, least: float) -> list[slice]:
+    """Returns each stretch over which the signal stays the same for at least `least` steps."""
     return [slice(run.start, run.stop + 1) for run in runs(signal[1:] == signal[:-1], least)]
 
 
 def saturated(signal: Signal, rate: float) -> list[slice]:
-    """Where the signal sticks away from its baseline: briefly at its limits, or for long anywhere."""
+    """Returns where the signal sticks away from its baseline: briefly at its limits, or for long anywhere."""
     stuck = constant_runs(signal, _SATURATED_SECONDS * rate)
     if not stuck or not len(moving := signal[1:][abs(np.diff(signal)) > 0]):
         return stuck
@@ -136,17 +141,18 @@ def remove_oscillation(signal: Signal, rate: float, stretch: slice) -> bool:
 
 
 def interpolate_gaps(signal: Signal) -> Signal:
-    """With straight lines across the invalid samples."""
+    """Returns the signal with straight lines across its invalid samples."""
     valid = np.flatnonzero(np.isfinite(signal))
     return signal if len(valid) == len(signal) else np.interp(np.arange(len(signal)), valid, signal[valid])
 
 
 def in_qrs_band(signal: Signal, rate: float) -> Signal:
+    """Filters a signal to the band of the QRS complex, without shifting it in time."""
     band: Signal = sosfiltfilt(butter(2, _QRS_HERTZ, "bandpass", fs=rate, output="sos"), signal)
     return band
 
 
 def resampled(signal: Signal, rate: float, new_rate: float) -> tuple[Signal, float]:
-    """The signal at about the new rate, and the exact number of new samples for each old one."""
+    """Returns the signal at about the new rate, and the exact number of new samples for each old one."""
     ratio = Fraction(new_rate / rate).limit_denominator(2000)
     return resample_poly(signal, ratio.numerator, ratio.denominator, padtype="edge"), float(ratio)

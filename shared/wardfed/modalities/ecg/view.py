@@ -23,12 +23,15 @@ _PAGE_MARK = b'<meta name="generator" content="wardfed explain">'
 
 
 class Row(NamedTuple):
+    """One line of an explanation's table, with a cell for each class."""
+
     title: str
     value: str
     cells: list[str]
 
 
 def show_beat(beat: BeatExplanation) -> None:
+    """Prints a beat's class, a plot of it in characters, and the table of its rules and measures."""
     print(escape_terminal(_headline(beat)))
     if beat.traces.size:
         print(*_plot_in_letters(*_leads(beat)[0]), sep="\n")
@@ -42,10 +45,12 @@ def show_beat(beat: BeatExplanation) -> None:
 
 
 def check_page_replaceable(path: Path) -> None:
+    """Raises UserError if the path holds anything but an earlier page of explanations."""
     refuse_to_replace(path, "explanation page", unless=lambda head: _PAGE_MARK in head[:1024])
 
 
 def write_page(path: Path, beats: Sequence[BeatExplanation], study_name: str, warnings: Sequence[str]) -> None:
+    """Writes the beats' explanations, with their plots and the warnings, as one HTML page."""
     shown = [
         {
             "headline": _headline(beat),
@@ -70,7 +75,7 @@ def _headline(beat: BeatExplanation) -> str:
 
 
 def _rows(beat: BeatExplanation) -> tuple[list[Row], list[Row], list[Row]]:
-    """Of the rules, of the measures, and of the sum. What is not shown singly is shown together."""
+    """Returns the rows of the rules, of the measures, and of the sum. What is not shown singly is shown together."""
 
     def row(title: str, value: str, scores: NDArray[np.float64]) -> Row:
         return Row(title, value, [f"{score:+z.2f}" for score in scores])
@@ -91,12 +96,12 @@ def _rows(beat: BeatExplanation) -> tuple[list[Row], list[Row], list[Row]]:
 
 
 def _leads(beat: BeatExplanation) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
-    """Each one's beat and usual beat."""
+    """Returns each lead's beat and usual beat."""
     return [(own, own - difference) for own, difference in beat.traces.reshape(-1, 2, SAMPLES)]
 
 
 def _heights(own: NDArray[np.float32], usual: NDArray[np.float32], most: int) -> NDArray[np.intp]:
-    """Of both, on one scale from 0 at the top."""
+    """Returns the heights of both traces, on one scale from 0 at the top to `most`."""
     both = np.stack([own, usual])
     heights: NDArray[np.intp] = np.rint(most * (both.max() - both) / max(np.ptp(both), 1e-6)).astype(np.intp)
     return heights

@@ -45,6 +45,8 @@ _MOST_NAMED = 10
 
 
 class Period(NamedTuple):
+    """A span of an Encounter, or of its time in one ward, with the times as they are written."""
+
     id: str
     start: str | None
     end: str | None
@@ -52,6 +54,8 @@ class Period(NamedTuple):
 
 
 class Visit(NamedTuple):
+    """What one Encounter says about a stay: its kind, its periods in an ICU, and how it ended."""
+
     period: Period
     is_inpatient: bool
     is_no_stay: bool  # Both are false where the class is not understood.
@@ -68,7 +72,10 @@ class _Ward(NamedTuple):
 
 
 class Encounters:
-    """The latest version of each. The findings are told which codes made a stay, and which others might be mapped."""
+    """Holds the latest version of each Encounter, as a `Visit`.
+
+    The findings are told which codes made a stay, and which others might be mapped.
+    """
 
     def __init__(self, source: Source, export: Export, known_codes: Codings) -> None:
         self._findings, self._statuses = source.findings, source.statuses
@@ -96,6 +103,7 @@ class Encounters:
             )
 
     def find(self, patient: str | None, reference: object, entry: Entry) -> Visit | None:
+        """Returns the patient's visit that a reference in `entry` points to, or None."""
         return self.visits.get((patient, self._directory.id(reference, entry, patient) or "")) if patient else None
 
     def _visit(self, id: str, entry: Entry) -> Visit:
@@ -152,7 +160,10 @@ class Encounters:
                 yield Period(own.id, start, end, self._codings.ward(icus[0].names))
 
     def _wards(self, place: Json, entry: Entry) -> Iterator[_Ward]:
-        """A location, and then what it lies in, as a bed lies in a ward. One that the mapping ignores ends them."""
+        """Yields a location, and then what it lies in, as a bed lies in a ward.
+
+        One that the mapping ignores ends them.
+        """
         reference = place.get("location")
         for _ in range(_MOST_LOCATION_LEVELS):
             entry = self._locations.find(reference, entry) or entry._replace(resource=contained(reference, entry))
@@ -171,7 +182,7 @@ class Encounters:
                 return
 
     def _sign(self, variable: str, standard: dict[str, set[str]], *concepts: object) -> str | None:
-        """The code or the word by which one of the concepts means the variable, unless the mapping ignores it."""
+        """Returns the code or word by which one of the concepts means the variable, unless the mapping ignores it."""
         for concept in concepts:
             if (names := words(concept)) and not self._codings.ignores(*names):
                 mapped = (name for name in names if self._codings.means(variable, name))
@@ -188,7 +199,7 @@ class Encounters:
             self._findings.counted[COUNTED_AS[variable]][sign] += 1
 
     def _list_unmapped_of(self, own_class: object, kinds: list[Json], wards: list[list[_Ward]]) -> None:
-        """For an encounter that is a stay, or may be one."""
+        """Lists the unmapped class, types and wards of an encounter that is a stay, or may be one."""
         self._list_unmapped("Class", own_class)
         for kind in kinds:
             if not self._sign(_HOSPITAL, {}, kind):
@@ -198,14 +209,17 @@ class Encounters:
             self._list_unmapped("Location", name)
 
     def _list_unmapped(self, element: str, concept: object) -> None:
-        """Under its name, which a mapping can list as it stands. A vendor's bare number could be anything's code."""
+        """Counts a concept under its name, which a mapping can list.
+
+        A vendor's bare number could be anything's code.
+        """
         if (names := words(concept)) and not self._codings.ignores(*names):
             self._findings.unmapped[names[0]] += 1
             self._findings.titles.setdefault(names[0], f"{element} of an encounter")
 
 
 def _standard(standard: dict[str, set[str]], concept: object) -> str | None:
-    """The code that the table has for a concept, with its display."""
+    """Returns the code that the table has for a concept, with its display."""
     for system, code, display in codings(concept) or [("", text(concept), None)]:
         if code and any(code.upper() in codes and name in vocabulary_name(system) for name, codes in standard.items()):
             return f"{code} ({display})" if display else code
@@ -213,7 +227,7 @@ def _standard(standard: dict[str, set[str]], concept: object) -> str | None:
 
 
 def _next_move(own: Period, place: Json, places: list[Json]) -> str | None:
-    """Some exports give only the time of arrival at each location."""
+    """Returns the start of the next location, since some exports give only the time of arrival at each."""
     if not own.start or place.get("status") == "active":
         return None
     starts = (_period("", other).start for other in places)
@@ -221,7 +235,7 @@ def _next_move(own: Period, place: Json, places: list[Json]) -> str | None:
 
 
 def _status_code(system: str, code: str) -> str:
-    """A number in a vendor's own system must not be taken for NUBC's."""
+    """Prefixes a numeric status with its system, so that a vendor's own number is not taken for NUBC's."""
     if not (system and code.isdecimal()):
         return code
     return ("nubc/" if _NUBC.search(system) else "snomed/" if vocabulary_name(system) == "snomed" else "local/") + code

@@ -87,7 +87,7 @@ class Export:
         return ", ".join(str(file.path) for file, kinds in self._files if kind in kinds)
 
     def resources(self, kinds: Collection[str]) -> Iterator[tuple[Entry, bool]]:
-        """Each with whether it is superseded. A type can be asked for only once."""
+        """Yields each resource of these types, with whether it is superseded. A type can be asked for only once."""
 
         def every() -> Iterator[Entry]:
             for file, own in self._files:

@@ -30,6 +30,8 @@ Coded = tuple[str, list[str]]  # A vocabulary, and the values in it.
 
 
 class Fact(NamedTuple):
+    """One value that a resource gives, before its time is parsed. `dropped` says why not to use it."""
+
     code: str
     time: str | None
     value: str | float | None
@@ -40,6 +42,8 @@ class Fact(NamedTuple):
 
 
 class Facts:
+    """Extracts facts from clinical resources. `readers` has the function for each type of resource."""
+
     def __init__(self, source: Source, export: Export, known_codes: Codings, encounters: Encounters) -> None:
         self._source, self._export, self._codings, self._encounters = source, export, known_codes, encounters
         self.vocabularies = {
@@ -58,7 +62,7 @@ class Facts:
         }
 
     def _visit_end(self, entry: Entry, patient: str | None) -> str | None:
-        """Or its start, while it lasts."""
+        """Returns the end of the resource's encounter, or its start while it lasts."""
         context = part(entry.resource.get("context"))
         reference = entry.resource.get("encounter") or context.get("encounter") or context
         visit = self._encounters.find(patient, reference, entry)
@@ -90,7 +94,7 @@ class Facts:
 
     @cached_property
     def _specimens(self) -> tuple[Directory, dict[tuple[str, str | None], str]]:
-        """When each was taken. They are read only for a result that has no time of its own, which is rare."""
+        """When each specimen was taken. They are read only for a result without a time of its own, which is rare."""
         directory, times = Directory("Specimen"), dict[tuple[str, str | None], str]()
         for entry, is_superseded in self._export.resources(["Specimen"]):
             patient, time = self._export.patients.of(entry), _collected(entry.resource)
@@ -196,7 +200,7 @@ class Facts:
 
 
 def _candidates(concept: object, name: str | None = None) -> list[tuple[str, str | None]]:
-    """Each code with its system, and one name. A concept that only says "unknown" has none."""
+    """Returns each code with its system, and one name. A concept that only says "unknown" has none."""
     if not known(concept):
         return [(NAME, name)]
     coded = sorted((system, code) for system, code, _ in codings(concept) if code)
@@ -204,7 +208,7 @@ def _candidates(concept: object, name: str | None = None) -> list[tuple[str, str
 
 
 def _name(concept: object) -> str | None:
-    """Its text, or else a display, of RxNorm if there is one. The order of the codings means nothing."""
+    """Returns a concept's text, or else a display, of RxNorm if there is one. The codings' order means nothing."""
     if name := text(concept) or text(part(concept).get("text")):
         return name
     displays = [("rxnorm" not in system, system, display) for system, _, display in codings(concept) if display]
@@ -232,7 +236,7 @@ def _collected(specimen: Json) -> str | None:
 
 
 def _time(element: Json, stem: str, first: str, second: str) -> str | None:
-    """Of a choice such as `effective[x]`. Of a period, the `first` of its two ends that is given."""
+    """Reads a choice such as `effective[x]`. Of a period it takes the `first` end, or else the `second`."""
     if moment := element.get(stem + "DateTime") or element.get(stem + "Instant"):
         return written(moment)
     period = part(element.get(stem + "Period"))
@@ -240,7 +244,7 @@ def _time(element: Json, stem: str, first: str, second: str) -> str | None:
 
 
 def _plain_text(attachment: Json) -> str | None:
-    """Only what is inline: a URL is never fetched."""
+    """Decodes an attachment's inline text. A URL is never fetched."""
     kind, data = (text(attachment.get("contentType")) or "").lower(), text(attachment.get("data"))
     if not (kind.startswith("text/plain") and data):
         return None

@@ -30,6 +30,8 @@ _LINES_NAME = re.compile(r"(?i)\.(ndjson|jsonl)(\.gz)?$")
 
 
 class Entry(NamedTuple):
+    """One resource or deletion, with what is needed to follow its references."""
+
     kind: str  # Empty for JSON that is no resource.
     id: str | None
     resource: Json
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
     origin: str = ""  # Its bundle, or else its file. Empty in a history, whose ids are those of a whole server.
 
     def only(self, *elements: str) -> "Entry":
-        """Small enough to hold on to."""
+        """Returns a copy with only these elements, which is small enough to hold on to."""
         kept = {name: self.resource[name] for name in elements if name in self.resource}
         urls = {url: self.urls[url] for url in _strings(kept) if url in self.urls} if self.urls else self.urls
         return self._replace(resource=kept, urls=urls)
@@ -63,11 +65,12 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def fhir_files(root: Path, encoding: str | None = None) -> list[FhirFile]:
+    """Lists the JSON and NDJSON files under a folder, or in its archives."""
     return list(source_files(root, _is_json, encoding))
 
 
 def _is_json(path: PurePath) -> bool:
-    """By its name, or outside an archive by how it begins."""
+    """Recognises JSON by a file's name or, outside an archive, by how it begins."""
     if _JSON_NAME.search(path.name):
         return True
     if not Path(path).is_file():
@@ -77,7 +80,10 @@ def _is_json(path: PurePath) -> bool:
 
 
 def entries(file: FhirFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
-    """With `kinds`, only those, and lines that cannot hold one are not parsed."""
+    """Yields a file's resources, with bundles unpacked.
+
+    With `kinds` it yields only those, and does not parse lines that cannot hold one.
+    """
     wanted = re.compile(rf'"resourceType"\s*:\s*"(?:{"|".join(kinds)})"|"DELETE"') if kinds else None
     origin = str(file.path)
     for line, value in [(1, file.value)] if isinstance(file, Document) else _values(file, wanted):
@@ -87,7 +93,7 @@ def entries(file: FhirFile, kinds: Collection[str] = ()) -> Iterator[Entry]:
 
 
 def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[tuple[int, object]]:
-    """Each with the number of its first line."""
+    """Yields each JSON value in a file, with the number of its first line."""
     with file.open_text() as stream:
         read_line = partial(stream.readline, _MOST_JSON_BYTES + 1)
         lines = enumerate(chain([read_line().removeprefix(_BYTE_ORDER_MARK)], iter(read_line, "")), start=1)
@@ -110,7 +116,7 @@ def _values(file: SourceFile, wanted: re.Pattern[str] | None) -> Iterator[tuple[
 
 
 def _begins_document(line: str, file: SourceFile) -> bool:
-    """Whether the first line begins one JSON value that goes on over the others."""
+    """Says whether the first line begins one JSON value that goes on over the others."""
     if line in ("{", "[") or _LINES_NAME.search(file.path.name):
         return len(line) == 1
     try:
@@ -134,7 +140,7 @@ def _parsed(content: str, file: SourceFile, first_line: int) -> object:
 def _unbundled(
     value: object, url: str | None, urls: dict[str, str], origin: str, place: tuple[int, ...]
 ) -> Iterator[Entry]:
-    """`place` tells the value from the others of its `origin`."""
+    """Yields the resources in a JSON value. `place` tells the value from the others of its `origin`."""
     if isinstance(value, list):
         for number, member in enumerate(value):
             yield from _unbundled(member, None, urls, origin, (*place, number))
@@ -163,7 +169,7 @@ def _unbundled(
 
 
 def _change(member: Json, bundle: Json) -> Entry:
-    """A deletion, as a history, a transaction or a bulk export's file of deleted resources states it."""
+    """Reads a deletion, as a history, a transaction or a bulk export's file of deleted resources states it."""
     request = part(member.get("request"))
     urls = (text(request.get("url")) or "", text(member.get("fullUrl")) or "")
     target = next(filter(None, map(LITERAL.search, urls)), None)
@@ -182,12 +188,12 @@ def _stated_version(member: Json) -> Json:
 
 
 def _id(resource: Json, url: str | None) -> str | None:
-    """A resource that a transaction is yet to create has only its fullUrl."""
+    """Returns a resource's id. A resource that a transaction is yet to create has only its fullUrl."""
     return text(resource.get("id")) or (url and re.split("[/:]", url)[-1]) or None
 
 
 def memoized(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
-    """A bounded cache for a function of JSON elements, since an export repeats a few concepts millions of times."""
+    """Wraps a function of JSON elements in a bounded cache, since an export repeats a few concepts very often."""
     answers: dict[str, Answer] = {}
 
     def answer(*elements: object) -> Answer:
@@ -206,30 +212,33 @@ def memoized(work_out: Callable[..., Answer]) -> Callable[..., Answer]:
 
 
 def part(value: object) -> Json:
+    """Returns an element as an object: itself, the first of a list, or else an empty one."""
     if isinstance(value, dict):
         return value
     return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
 
 
 def parts(value: object) -> list[Json]:
+    """Returns an element as a list of objects, without members of any other type."""
     if isinstance(value, list):
         return [one for one in value if isinstance(one, dict)]
     return [value] if isinstance(value, dict) else []
 
 
 def text(value: object) -> str | None:
+    """Returns a string without padding, or a number as text. Anything else, or an empty string, is None."""
     if isinstance(value, str):
         return value.strip() or None
     return str(value) if isinstance(value, int | float) else None
 
 
 def written(time: object) -> str | None:
-    """A time of the wrong type is unreadable, and not absent."""
+    """Returns a time as text, or None if it is absent. A time of the wrong type is unreadable, and not absent."""
     return None if time is None or time == "" else (text(time) or "unreadable")[:64]
 
 
 def codings(concepts: object) -> list[tuple[str, str | None, str | None]]:
-    """The system, code and display of each coding in some CodeableConcepts."""
+    """Returns the system, code and display of each coding in some CodeableConcepts."""
     return [
         ((text(one.get("system")) or "").lower(), text(one.get("code")), text(one.get("display")))
         for concept in parts(concepts)
@@ -238,7 +247,7 @@ def codings(concepts: object) -> list[tuple[str, str | None, str | None]]:
 
 
 def known(concept: object) -> bool:
-    """False for a CodeableConcept that only says why its value is absent."""
+    """Is false for a CodeableConcept that only says why its value is absent."""
     coded = codings(concept)
     if not coded or not all(any(name in system for name in _ABSENT) for system, _, _ in coded):
         return True
@@ -247,7 +256,7 @@ def known(concept: object) -> bool:
 
 
 def words(concepts: object) -> list[str]:
-    """All that some CodeableConcepts are called: texts, then displays, then codes."""
+    """Returns all that some CodeableConcepts are called: texts, then displays, then codes."""
     coded = codings(concepts)
     texts = [text(concept.get("text")) for concept in parts(concepts)]
     found = (text(concepts), *texts, *(display for _, _, display in coded), *(code for _, code, _ in coded))

@@ -21,11 +21,12 @@ class Directory:
         self._identified: dict[tuple[str, str], list[tuple[str | None, str]]] = defaultdict(list)
 
     def add(self, id: str, resource: Json, owner: str = "") -> None:
+        """Indexes a resource's identifiers, so that references by identifier find its id."""
         for system, value in identifiers(resource):
             self._identified[owner, value].append((system, id))
 
     def ids(self, reference: object, entry: Entry, owner: str = "") -> set[str]:
-        """Of all that the reference may mean. They need not exist."""
+        """Returns the ids of all resources that a reference in `entry` may mean. They need not exist."""
         element = part(reference)
         if url := text(element.get("reference", reference)):
             url = entry.urls.get(url, url)
@@ -42,6 +43,7 @@ class Directory:
         return set()
 
     def id(self, reference: object, entry: Entry, owner: str = "") -> str | None:
+        """Returns the id that a reference means, or None unless there is exactly one."""
         return _only(self.ids(reference, entry, owner))
 
     def _having(self, system: str | None, value: str, owner: str) -> set[str]:
@@ -49,7 +51,7 @@ class Directory:
 
 
 class Catalogue(Directory):
-    """Also holds some elements of each resource, in each of its versions."""
+    """A directory that also holds some elements of each resource, in each of its versions."""
 
     def __init__(self, kind: str, elements: Sequence[str]) -> None:
         super().__init__(kind)
@@ -61,6 +63,7 @@ class Catalogue(Directory):
         return (id for id in self._versions if self.latest(id))
 
     def hold(self, entry: Entry) -> None:
+        """Keeps one version of a resource. Raises UserError if another with its id and version differs from it."""
         if entry.id is None:
             self.without_id += 1
             return
@@ -73,10 +76,11 @@ class Catalogue(Directory):
             )
 
     def versions(self, id: str) -> Collection[Entry]:
+        """Returns all versions of a resource, deletions included, in the order in which they came."""
         return self._versions.get(id, {}).values()
 
     def latest(self, id: str) -> Entry | None:
-        """None for a resource that is not there, or was deleted."""
+        """Returns a resource's latest version, or None if it is not there or was deleted."""
         return _latest(self._versions.get(id, {}))
 
 
@@ -102,7 +106,10 @@ class SharedCatalogue(Catalogue):
             self.has_versions |= len(self._versions[entry.id]) > 1
 
     def find(self, reference: object, entry: Entry) -> Entry | None:
-        """Bundles may each bring their own copy of a resource."""
+        """Returns the resource that a reference means, in the copy that came with `entry` if there is one.
+
+        Raises UserError if it could mean several that differ.
+        """
         found = [latest for id in sorted(self.ids(reference, entry)) if (latest := self._meant(id, entry.origin))]
         if any(one.resource != found[0].resource for one in found):
             raise UserError(
@@ -123,7 +130,7 @@ class SharedCatalogue(Catalogue):
         return list({one for origin, own in self._origins[id].items() if origin not in self._personal for one in own})
 
     def _undisputed(self, id: str) -> Entry | None:
-        """For a reference from an origin that has no copy."""
+        """Returns the version on which all origins agree, for a reference from an origin that has no copy."""
         first, *others = (self._latest_with(id, own) for own in self._origins[id].values())
         if any((one and one.resource) != (first and first.resource) for one in others):
             raise UserError(
@@ -134,7 +141,10 @@ class SharedCatalogue(Catalogue):
 
 
 class Patients:
-    """Every kind of Patient.link says that two records are of one person. The one not replaced names them."""
+    """Groups Patient resources into people, each named by a record that was not replaced.
+
+    Every kind of Patient.link says that two records are of one person.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue, records = catalogue, set(catalogue)
@@ -157,6 +167,7 @@ class Patients:
         self._by_plain_url = {f"Patient/{id}": person for id, person in self._person.items()}
 
     def of(self, entry: Entry) -> str | None:
+        """Returns the person who is a resource's subject, or None. Raises UserError if it could be several."""
         subject = entry.resource.get("subject")
         url = part(subject).get("reference")
         if isinstance(url, str) and url not in entry.urls and (person := self._by_plain_url.get(url)):
@@ -171,25 +182,28 @@ class Patients:
         return _only(people)
 
     def records(self, person: str) -> list[Json]:
+        """Returns the latest version of each of the person's Patient resources."""
         return [entry.resource for id in self.ids[person] if (entry := self._catalogue.latest(id))]
 
     def other_ids(self, person: str) -> list[str]:
-        """Also those of earlier versions, which an opt-out list may still use."""
+        """Returns the person's further ids, with those of earlier versions, which an opt-out list may still use."""
         versions = (entry.resource for id in self.ids[person] for entry in self._catalogue.versions(id))
         return sorted({*(value for one in versions for _, value in identifiers(one)), *self.ids[person]} - {person})
 
     def element(self, person: str, name: str) -> str | None:
-        """From the first of the person's records that has it."""
+        """Returns an element as text, from the first of the person's records that has it."""
         return next(filter(None, (written(record.get(name)) for record in self.records(person))), None)
 
 
 def identifiers(resource: Json) -> Iterator[tuple[str | None, str]]:
+    """Yields the system and value of each of a resource's identifiers."""
     for identifier in parts(resource.get("identifier")):
         if value := text(identifier.get("value")):
             yield text(identifier.get("system")), value
 
 
 def contained(reference: object, entry: Entry) -> Json:
+    """Returns the resource within `entry` that a reference such as `#drug` points to, or an empty object."""
     url = text(part(reference).get("reference"))
     return part([one for one in parts(entry.resource.get("contained")) if f"#{one.get('id')}" == url])
 

@@ -30,6 +30,7 @@ _MONTH = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?")
 
 
 def read(source: Source, files: list[FhirFile] | None = None) -> Iterator[Feed]:
+    """Yields feeds of patients, stays and clinical resources, from `files` or else from the source's path."""
     export = Export(
         files or fhir_files(source.path, source.mapping.encoding), ["Encounter", "Specimen", *KINDS], source.findings
     )
@@ -109,7 +110,10 @@ class _Records:
         yield visits.hospital_events(self._periods(admitted), pl.col("subject_id").is_in(unsure))
 
     def _is_admission(self, patient: str, visit: Visit) -> bool:
-        """Leaving one part of a stay is no discharge, even where the whole is absent or of an unmapped class."""
+        """Says whether a visit is a whole stay in hospital.
+
+        Leaving one part of a stay is no discharge, even where the whole is absent or of an unmapped class.
+        """
         if not (visit.is_inpatient and visit.part_of):
             return visit.is_inpatient
         whole = self._encounters.find(patient, visit.part_of.resource["partOf"], visit.part_of)
@@ -126,7 +130,7 @@ class _Records:
         ).with_columns(dropped=_time_problem("start", "from"))
 
     def clinical_feeds(self) -> Iterator[Feed]:
-        """By type of resource, since a bundle is too small to be a batch, and its name may be a patient's."""
+        """Yields feeds by type of resource, since a bundle is too small for a batch, and may bear a patient's name."""
         facts = Facts(self._source, self._export, self._codings, self._encounters)
         held: dict[str, list[tuple[object, ...]]] = defaultdict(list)
         count = letters = 0
@@ -169,7 +173,7 @@ def _time_problem(time: str, as_written: str) -> pl.Expr:
 
 
 def _last_day(time: str | None) -> str | None:
-    """Of a year or a month. Any other time stays as it is."""
+    """Turns a year or a month into its last day. Any other time stays as it is."""
     if time is None or len(time) > len("2000-01") or not (found := _MONTH.fullmatch(time)):
         return time
     year, month = int(found[1]), int(found[2] or 12)

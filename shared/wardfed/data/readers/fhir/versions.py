@@ -33,12 +33,15 @@ _LATEST, _SUPERSEDED, _RIVAL, _MOVED, _AMBIGUOUS = range(5)
 
 
 class Version(NamedTuple):
+    """The signs by which the copies of one resource are put in order. `stage` ranks its status."""
+
     time: float  # Of `meta.lastUpdated`, or minus infinity.
     number: float  # The same for `meta.versionId`, which need not be a number.
     stage: float
 
     @classmethod
     def of(cls, entry: Entry) -> "Version":
+        """Reads the version from an entry's `meta` and status."""
         meta = part(entry.resource.get("meta"))
         number = (text(meta.get("versionId")) or "")[:15]
         stage = max((_STAGES.get(status, 0) for status in _statuses(entry.resource)), default=0)
@@ -50,7 +53,7 @@ class Version(NamedTuple):
 
 
 def age_order(versions: Collection[Version]) -> Callable[[Version], tuple[float, ...]]:
-    """A key that sorts the versions of one resource, oldest first, by the surest sign that all of them have."""
+    """Returns a key that sorts one resource's versions, oldest first, by the surest sign that all of them have."""
     if all(one.time > -math.inf for one in versions):
         return tuple
     if all(one.number > -math.inf for one in versions):
@@ -59,6 +62,7 @@ def age_order(versions: Collection[Version]) -> Callable[[Version], tuple[float,
 
 
 def never_happened(resource: Json) -> bool:
+    """Says whether a resource was withdrawn, is only planned, or orders that something not be done."""
     return resource.get("doNotPerform") is True or not _NEVER_HAPPENED.isdisjoint(_statuses(resource))
 
 
@@ -77,14 +81,14 @@ class Histories:
         self._keys: dict[str, array[int]] = defaultdict(lambda: array("q"))
 
     def note(self, entry: Entry) -> None:
-        """To be called for every entry before `read`."""
+        """Registers an entry's id. Call it for every entry before `read`."""
         if entry.id is not None:
             self._keys[entry.kind].append(_key(entry))
 
     def read(
         self, kinds: Collection[str], entries: Callable[[], Iterator[Entry]], patient_of: Callable[[Entry], str | None]
     ) -> Iterator[tuple[Entry, bool]]:
-        """Each resource, and whether it is superseded. Only if an id is repeated are the entries gone through twice."""
+        """Yields each resource, with whether it is superseded. Entries are gone through twice only if an id repeats."""
         keys = np.concatenate([np.frombuffer(self._keys.pop(kind, b""), np.int64) for kind in kinds])
         keys.sort()
         repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
@@ -118,7 +122,7 @@ class Histories:
 
 
 def _verdicts(entries: Iterator[Entry], repeated: np.ndarray, patient_of: Callable[[Entry], str | None]) -> bytearray:
-    """One for each entry that has an id, in their order."""
+    """Returns a verdict for each entry that has an id, in their order."""
     patients: dict[str | None, int] = {None: _UNKNOWN_SUBJECT}
     keys, numbers = array("q"), array("d")
     position = 0
@@ -139,7 +143,7 @@ def _verdicts(entries: Iterator[Entry], repeated: np.ndarray, patient_of: Callab
 
 
 def _judged(copies: Sequence[_Copy]) -> dict[int, int]:
-    """Within each patient, since bundles may number their resources afresh."""
+    """Judges the copies of one id within each patient, since bundles may number their resources afresh."""
     verdicts = dict.fromkeys((copy.position for copy in copies), _SUPERSEDED)
     by_patient: dict[int, list[_Copy]] = defaultdict(list)
     for copy in copies:
@@ -163,7 +167,7 @@ def _judged(copies: Sequence[_Copy]) -> dict[int, int]:
 
 
 def _checksum(resource: Json) -> int:
-    """Of what a resource says, whichever export it came in."""
+    """Sums up what a resource says, whichever export it came in."""
     content = {name: value for name, value in resource.items() if name not in ("meta", "text")}
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 

@@ -13,6 +13,8 @@ _VOCABULARIES, _DOMAINS = ["LOINC", "UCUM"], ["Measurement", "Meas Value", "Unit
 
 
 class Concepts:
+    """Looks up the names and codes of the concepts that are `used`, and of those that measurements may refer to."""
+
     def __init__(self, tables: Iterable[Table], used: Iterable[str]) -> None:
         is_of_kind = pl.col("vocabulary_id").is_in(_VOCABULARIES) | pl.col("domain_id").is_in(_DOMAINS)
         wanted = is_of_kind | pl.col("concept_id").is_in(pl.Series(list(used), dtype=pl.String).implode())
@@ -27,20 +29,21 @@ class Concepts:
         self._rows = pl.concat(kept).sort(pl.all()).unique("concept_id", keep="first")
 
     def of_results(self) -> "Concepts":
-        """Only those kept by kind. Whether another is there depends on other patients' rows."""
+        """Returns only the concepts kept by kind. Whether another is there depends on other patients' rows."""
         fewer = Concepts([], [])
         fewer._rows = self._rows.filter("is_of_kind")
         return fewer
 
     def name(self, ids: pl.Series) -> pl.Series:
+        """Returns each concept's name, or null where it is not known."""
         return self._field(ids, "concept_name", "")
 
     def code(self, ids: pl.Series, vocabulary: str = "") -> pl.Series:
-        """Null for a concept whose vocabulary's name does not begin so."""
+        """Returns each concept's code, or null unless its vocabulary's name begins with `vocabulary`."""
         return self._field(ids, "concept_code", vocabulary)
 
     def coding(self, ids: pl.Series) -> list[pl.Series]:
-        """The vocabulary and the code."""
+        """Returns each concept's vocabulary and code, as two series."""
         return [self._field(ids, "vocabulary_id", ""), self.code(ids)]
 
     def _field(self, ids: pl.Series, field: str, vocabulary: str) -> pl.Series:

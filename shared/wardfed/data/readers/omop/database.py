@@ -38,7 +38,10 @@ _COLUMNS = """
 def database_tables(
     source: Source, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[dict[str, list[Table]]]:
-    """As `Source.tables`. The tables can be read until the block ends."""
+    """Finds tables by name on the search path, as `Source.tables` finds files.
+
+    They can be read until the block ends.
+    """
     with closing(_connect(source.location)) as connection:
         connection.read_only = True
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -95,7 +98,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 class _DatabaseTable(Table):
-    """Cells come as text, as from a CSV export."""
+    """A table or view. Cells come as text, as from a CSV export."""
 
     def __init__(self, connection: psycopg.Connection, schema: str, table: str) -> None:
         self.name = f"{schema}.{table}"
@@ -103,7 +106,7 @@ class _DatabaseTable(Table):
 
     @contextmanager
     def _step(self) -> Iterator[None]:
-        """Within a savepoint, so that the other tables can still be read after a failure."""
+        """Runs a step within a savepoint, so that the other tables can still be read after a failure."""
         with _reading(self.name), self._connection.transaction():
             yield
 

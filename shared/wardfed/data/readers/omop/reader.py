@@ -46,6 +46,7 @@ _VISIT_CODE = coded("omop", pl.col("concept").fill_null("0"))
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields a feed for each kind of OMOP record, from files or from a database."""
     if is_database(source.location):
         from wardfed.data.readers.omop.database import (
             database_tables,  # The driver is slow to load, and few sites need it.
@@ -105,7 +106,7 @@ class _Records:
             yield self._placed(rows, stem, by_day=by_day)
 
     def _placed(self, rows: pl.DataFrame, stem: str, *, by_day: bool = False) -> pl.DataFrame:
-        """With `subject_id`, `time` and `dropped`."""
+        """Adds `subject_id`, `time` and `dropped`."""
         written = self._written(rows, stem)
         patient = pl.col("person_id")
         return rows.with_columns(subject_id=patient, time=self._times(rows, written, by_day=by_day)).with_columns(
@@ -123,7 +124,10 @@ class _Records:
         return rows.select(pl.coalesce(f"{stem}_datetime", joined, parsing.without_midnight(date)))[:, 0]
 
     def _times(self, rows: pl.DataFrame, written: pl.Series, *, by_day: bool = False) -> pl.Series:
-        """OMOP writes midnight for an unknown time. In what is mostly recorded `by_day`, it can be little else."""
+        """Reads times.
+
+        OMOP writes midnight for an unknown time. In what is mostly recorded `by_day`, it can be little else.
+        """
         clock = self._source.clock
         return clock.read(written, rows["person_id"], midnight_is_date=by_day, midnight_may_be_date=not by_day)
 
@@ -150,7 +154,7 @@ class _Records:
             yield rows.select("subject_id", "time", "dropped", code=pl.lit("death"))
 
     def _follow_up(self) -> Iterator[pl.DataFrame]:
-        """The end of each patient's latest period of observation."""
+        """Yields the end of each patient's latest period of observation."""
         stem = "observation_period_end"
         try:
             rows = self._whole("observation_period", ["person_id", f"{stem}_date"], [f"{stem}_datetime"])
@@ -223,7 +227,7 @@ class _Records:
         return sites.sort(pl.all()).unique("care_site_id", keep="first")
 
     def _sign(self, variable: str, standard: set[str], concept: str | None, *words: str | None) -> str | None:
-        """The concept or word by which a visit counts as that kind of stay, as the mapping's `ignore` takes it."""
+        """Returns the concept or word by which a visit counts as that kind of stay, as `ignore` would list it."""
         code = concept and f"omop/{concept}"
         if concept in standard and not self._codings.ignores(code):
             return code
@@ -276,7 +280,7 @@ class _Records:
             self._remark_on_midnights(name, pl.concat(clocks))
 
     def _remark_on_midnights(self, name: str, clocks: pl.DataFrame) -> None:
-        """Among a patient's true times, a lone midnight is taken for one."""
+        """Remarks on many midnights among true times, where each is taken for a true time too."""
         midnights = int(clocks.filter(pl.col("timed").any().over("subject_id"))["time"].sum())
         if midnights > _MOST_TRUE_MIDNIGHTS * (count := int(clocks["len"].sum())):
             self._source.findings.remarks.append(
@@ -319,7 +323,7 @@ class _Records:
 
 
 def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
-    """Cells become text, but for a number that has its type. Concept 0 means that there is none."""
+    """Turns cells into text, except a typed `value_as_number`. Concept 0 becomes null, since it means none."""
 
     def tidy(cells: pl.Series) -> pl.Series:
         if cells.null_count() == len(cells):
@@ -335,7 +339,7 @@ def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _each(rows: pl.DataFrame, choose: Callable[..., str | None], *inputs: str | pl.Expr | pl.Series) -> pl.Series:
-    """`choose` of each row's inputs, called once for each distinct set of them."""
+    """Applies `choose` to each row's inputs, calling it once for each distinct set of them."""
     keys = rows.select(**{f"input_{number}": one for number, one in enumerate(inputs)})
     distinct = keys.unique()
     chosen = distinct.with_columns(chosen=pl.Series([choose(*row) for row in distinct.iter_rows()], dtype=pl.String))
@@ -343,7 +347,7 @@ def _each(rows: pl.DataFrame, choose: Callable[..., str | None], *inputs: str | 
 
 
 def _best(rows: pl.DataFrame, vocabularies: Vocabularies, *codings: pl.Expr | pl.Series) -> pl.Expr:
-    """Each row's value in the best vocabulary. `codings` are a vocabulary and a value in turn."""
+    """Returns each row's value in the best vocabulary. `codings` are a vocabulary and a value in turn."""
 
     def best(*cells: str | None) -> tuple[str, list[str]]:
         return vocabularies.best(zip(cells[::2], cells[1::2], strict=True))

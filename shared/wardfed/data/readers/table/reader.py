@@ -69,7 +69,7 @@ class _Roles:
 
 
 def _baseline(table: Table, mapping: Mapping) -> str | None:
-    """The column from which follow-up counts, in a table whose headings show that it has later dates."""
+    """Returns the column from which follow-up counts, in a table whose headings show that it has later dates."""
     headings = {mapping.dictionary.key(one): one for one in table.headings if not mapping.ignores(one)}
     baselines = [headings[key] for key in map(plain_name, BASELINES) if key in headings]
     if not headings.keys().isdisjoint(map(plain_name, LAST_CONTACTS)):
@@ -81,6 +81,7 @@ def _baseline(table: Table, mapping: Mapping) -> str | None:
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields a feed for each table under the source's path, after working out which columns hold ids and times."""
     files = source.files(lambda path: table_name(path) and not re.match(r"(?i)readme|licen[sc]e|~\$", path.name))
     layout = source.mapping.table
     opened = (redcap.as_redcap(source.table(file, layout.patient, layout.columns)) for file in files)
@@ -131,7 +132,7 @@ def read(source: Source) -> Iterator[Feed]:
 
 
 def _lists_codes(table: Table, roles: _Roles, mapping: Mapping) -> bool:
-    """Whether its rows are only a patient's codes, without a time or a stay, and so no examples."""
+    """Says whether its rows are only a patient's codes, without a time or a stay, and so no examples."""
     others = [one for one in table.headings if plain_name(one) != plain_name(roles.patient or "")]
     others = [one for one in others if not _BESIDE_CODES.fullmatch(plain_name(one))]
     return bool(others) and not roles.time and all(holds_codes(one, mapping.dictionary) for one in others)
@@ -143,7 +144,7 @@ def _file_name(table: Table, source: Source) -> str:
 
 
 def _with_parts_joined(tables: dict[Table, _Roles], source: Source) -> dict[Table, _Roles]:
-    """Wide tables of the same columns are shards. Joined by patient, two rows of one patient would become one."""
+    """Concatenates wide tables of the same columns. Joined by patient, two rows of one patient would become one."""
     alike: dict[object, list[Table]] = defaultdict(list)
     for table, roles in tables.items():
         is_apart = roles.code or (isinstance(table, redcap.Export) and table.spreads_records)
@@ -178,7 +179,7 @@ def _refuse_row_as_header(table: Table, mapping: Mapping) -> None:
 
 
 def refuse_twin_ids(ids: pl.Series, source: Source) -> None:
-    """If 007 and 7 are one person, ε would not hold for them."""
+    """Raises UserError if two ids could be one patient's, as 007 and 7 could. ε would not hold for that person."""
     plain = ids.to_frame("id").with_columns(plain=parsing.comparable_id(pl.col("id")))
     if len(twins := plain.filter(pl.col("plain").is_duplicated()).sort("plain", "id")["id"]):
         raise UserError(
@@ -261,7 +262,7 @@ class _Reading:
             self._remark(f"rows without a time ({timeless:,}) hold at all times. Fill in cells that were merged.")
 
     def _batches_of(self, names: Sequence[str]) -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
-        """Each batch of rows, and for a REDCap export the further values of its repeated forms."""
+        """Yields each batch of rows, and for a REDCap export the further values of its repeated forms."""
         table, roles = self.table, self.roles
         if isinstance(table, redcap.Export) and table.spreads_records and not roles.code:
             name_of = self.source.mapping.dictionary.name_of
@@ -274,7 +275,10 @@ class _Reading:
             yield table.read(names), None
 
     def _repeated(self, rows: pl.DataFrame, repeats: pl.DataFrame, cells: WideCells) -> Iterator[pl.DataFrame]:
-        """Of a measurement only the first counts, since a study could not tell the order of values at one time."""
+        """Yields the values of repeated forms.
+
+        Of a measurement only the first counts, since a study could not tell the order of values at one time.
+        """
         filled = [column.name for column in repeats if column.count() and CELL + column.name in rows]
         if measured := [heading for heading in filled if cells.is_measured(heading)]:
             self._remark(f"of a repeated form without a date, only the first {', '.join(measured):.200} was read.")
@@ -290,7 +294,7 @@ class _Reading:
         return rows.with_columns((self.id_prefix + one).alias(one.name) if self.id_prefix else one for one in ids)
 
     def _timed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """With `dropped`, where the time is unreadable. A row of a timed table that has none is left timeless."""
+        """Adds `time`, and `dropped` where it is unreadable. A row of a timed table that has none is left timeless."""
         mapping, written = self.source.mapping, rows["time"]
         if self.roles.date and plain_name(self.roles.time or "") not in _SECONDS:
             written = _with_date(written, rows["date"])
@@ -329,12 +333,12 @@ class _Reading:
         return rows.with_columns(time=NOMINAL_ADMISSION) if self.lists_codes else self._spaced(rows)
 
     def _is_of_admission(self, rows: pl.DataFrame) -> pl.Series:
-        """These values stay with an admission at midnight."""
+        """Marks the values, such as age, that stay with an admission at midnight."""
         codes, name_of = rows["code"].cast(pl.String), self.source.mapping.dictionary.name_of
         return codes.is_in([code for code in codes.unique().drop_nulls() if name_of(code) in AT_ADMISSION])
 
     def _spaced(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Each of a patient's different rows at a time of its own."""
+        """Puts each of a patient's different rows at a time of its own."""
         example, patient = pl.col("example"), pl.col("subject_id")
         named = rows.select(patient, id=example.fill_null(patient), turn=pl.lit(0, pl.Int64))
         if rows["subject_id"].n_unique() == len(rows):
@@ -397,14 +401,14 @@ def _with_date(time: pl.Series, date: pl.Series) -> pl.Series:
 
 
 def _refuse_total(cells: pl.Series) -> None:
-    """Without ids, a total at the foot would pass for one more patient."""
+    """Stops at a total in the last row, which without ids would pass for one more patient."""
     text = parsing.texts(cells)
     if text.tail(1).str.contains(TOTAL).any() and (text == text[-1]).sum() == 1:
         raise UserError(f"Its last row begins with {text[-1]!r}. Remove the row, or add a patient column.")
 
 
 def _refuse_units(rows: pl.DataFrame, mapping: Mapping) -> None:
-    """A row of units under the header would pass for a patient, or else be dropped, and its units with it."""
+    """Stops at a row of units under the header. It would pass for a patient, or be dropped with its units."""
     if len(rows) < 2:
         return
     first, second = ([str(cell or "").strip(" ()[]") for cell in rows.row(at)] for at in (0, 1))

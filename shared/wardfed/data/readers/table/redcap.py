@@ -22,20 +22,26 @@ _SAVED = ["1", "2", "unverified", "complete"]
 
 
 def as_redcap(table: Table) -> Table:
-    """The table as an `Export`, if its headings show that it is one."""
+    """Returns the table as an `Export`, if its headings show that it is one."""
     is_export = any(_SIGN.fullmatch(heading) or _CHECKBOX.fullmatch(heading) for heading in table.headings)
     return Export(table) if is_export or table.headings[:2] == ["Record ID", "Event Name"] else table
 
 
 class Export(Table):
-    """REDCap writes "unchecked" for the boxes of a form that nobody has opened. Here those cells are empty."""
+    """A table that REDCap exported.
+
+    REDCap writes "unchecked" for the boxes of a form that nobody has opened. Here those cells are empty.
+    """
 
     def __init__(self, table: Table) -> None:
         self.name, self._table = table.name, table
 
     @cached_property
     def headings(self) -> list[str]:
-        """Its own columns have their raw names. The labels that every form has are numbered."""
+        """The headings, with REDCap's own columns under their raw names.
+
+        The labels that every form has are numbered.
+        """
         written = self._table.headings
         return [
             f"{heading} {written[:at].count(heading) + 1}"
@@ -50,11 +56,12 @@ class Export(Table):
 
     @property
     def spreads_records(self) -> bool:
+        """Whether a record may have several rows, for its events or repeated forms."""
         return self.has(_EVENT) or self.has(_INSTANCE)
 
     @property
     def record_column(self) -> str:
-        """REDCap puts a record's id first, whatever its name."""
+        """The heading of the record's id, which REDCap puts first, whatever its name."""
         return next(filter(plain_name, self.headings))
 
     def columns_at(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
@@ -65,7 +72,10 @@ class Export(Table):
             yield [cells[at] for at in positions]
 
     def _without_unasked_boxes(self, cells: dict[int, pl.Series]) -> dict[int, pl.Series]:
-        """A form's columns end with its status. It was filled in if it was saved as such, or holds any answer."""
+        """Empties the unchecked boxes of forms that were not filled in.
+
+        A form's columns end with its status. It was filled in if it was saved as such, or holds any answer.
+        """
         forms: list[list[int]] = [[]]
         for at in cells:
             if self.headings[at] != self.record_column and not _BOOKKEEPING.fullmatch(self.headings[at]):
@@ -98,7 +108,10 @@ def _is_unchecked(heading: str, cells: pl.Series) -> pl.Series:
 
 
 class Visits(NamedTuple):
-    """Both frames have the export's columns, and the number of the `VISIT` that each row belongs to."""
+    """An export's rows, joined into visits.
+
+    Both frames have the export's columns, and the number of the `VISIT` that each row belongs to.
+    """
 
     rows: pl.DataFrame  # One for each visit, with the first value of each column.
     repeats: pl.DataFrame  # The further values of repeated forms.
@@ -160,7 +173,7 @@ def _checked_first(rows: pl.DataFrame, name: str) -> pl.Expr:
 
 
 def _joined_events(records: pl.Series, visits: pl.Series, is_filled: pl.DataFrame) -> pl.Series:
-    """REDCap exports a record's events in their order."""
+    """Joins each event to the visit before it, unless both fill one column. REDCap exports events in their order."""
     events = is_filled.with_columns(visits).group_by(VISIT).agg(pl.all().any()).sort(VISIT)
     latest: dict[object, tuple[int, int]] = {}  # Each record's visit, and the columns that it has filled, as bits.
     joined_to = {}

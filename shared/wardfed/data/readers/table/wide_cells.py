@@ -43,7 +43,9 @@ class _Column(NamedTuple):
 def read_times(
     source: Source, heading: str, cells: pl.Series, rows: pl.DataFrame, *, is_long: bool = False
 ) -> pl.Series:
-    """Under a heading that speaks only of a date, a midnight is how the export wrote one.
+    """Reads a column of times on the source's clock.
+
+    Under a heading that speaks only of a date, a midnight is how the export wrote one.
 
     In a long table it may be one under any heading. Not in a wide one, whose cells must stay with their row.
     """
@@ -55,6 +57,7 @@ def read_times(
 
 
 def holds_codes(heading: str, dictionary: Dictionary) -> bool:
+    """Says whether a column with this heading holds diagnoses or drugs."""
     return holds_diagnoses(heading) or dictionary.name_of(heading) in ("diagnosis", "medication")
 
 
@@ -62,13 +65,14 @@ class WideCells:
     """Reads one table. Its rows have `subject_id`, `time`, `dropped`, and a `CELL` column for each variable."""
 
     def __init__(self, source: Source, headings: Sequence[str], time: str | None, any_is_timed: bool) -> None:
-        """`time` is the column that gives the rows their time."""
+        """Prepares for a table whose column `time`, if there is one, gives the rows their time."""
         self._source, self._mapping, self._dictionary = source, source.mapping, source.mapping.dictionary
         self._time, self._any_is_timed = time, any_is_timed
         self._names = self._mapping.variables_in(headings)
         self._outcomes: list[pl.DataFrame] = []
 
     def events(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Yields a batch's cells as rows for ingestion. The outcomes of stays are held back for `stay_outcomes`."""
         columns, moments = [], dict[str, pl.Series]()
         for cells in (cells for cells in rows if cells.name.startswith(CELL)):
             code, unit = self._code_and_unit(cells.name.removeprefix(CELL))
@@ -103,13 +107,17 @@ class WideCells:
             yield from self._of_stays(rows, columns, moments)
 
     def stay_outcomes(self) -> Iterator[pl.DataFrame]:
-        """Call it after the last batch, since an outcome's time depends on the patient's other stays."""
+        """Yields the stays' outcomes.
+
+        Call it after the last batch, since their times depend on the patient's other stays.
+        """
         if self._outcomes:
             outcomes = timed_outcomes(pl.concat(self._outcomes), has_discharges=_DISCHARGE in self._names)
             yield outcomes.filter(~pl.col("is_status"))
             yield outcomes.filter("is_status").with_columns(only_status=True)
 
     def is_measured(self, heading: str) -> bool:
+        """Says whether the column's variable has a unit in the dictionary."""
         return bool(self._entry(self._code_and_unit(heading)[0]).unit)
 
     def _entry(self, code: str) -> Entry:
@@ -143,7 +151,7 @@ class WideCells:
             yield unsaid.with_columns(code=pl.lit("discharge_status"), value=pl.lit(UNKNOWN), only_status=True)
 
     def _own(self, rows: pl.DataFrame, columns: Sequence[_Column]) -> Iterator[pl.DataFrame]:
-        """The cells under their own names, without what a status says of its stay."""
+        """Yields the cells under their own names, without what a status says of its stay."""
         statuses = list(filter(self._is_status, columns))
         yield from (events.with_columns(is_copy=True) for events in _filled(rows, statuses))
         yield from _filled(rows, [column for column in columns if column not in statuses])
@@ -198,7 +206,7 @@ class WideCells:
         yield from self._own(rows.with_columns(time=stays["end"]).drop_nulls("time"), values)
 
     def _is_unsaid(self, rows: pl.DataFrame, columns: Sequence[_Column]) -> pl.Series:
-        """Whether a row leaves blank all the columns in which its table tells how a stay ended."""
+        """Says whether a row leaves blank all the columns in which its table tells how a stay ended."""
         blanks = [parsing.texts(rows[column.name]).is_null() for column in columns if self._is_ending(column)]
         if "death" in self._names or not blanks:
             return pl.repeat(False, len(rows), eager=True)
@@ -218,12 +226,15 @@ class WideCells:
         return text.str.replace(".", mark, literal=True) if mark and cells.dtype.is_numeric() else text
 
     def _is_outcome(self, code: str) -> bool:
-        """A stay's outcome is often repeated on each of its rows, long before it was known."""
+        """Says whether a column's values belong after every window.
+
+        A stay's outcome is often repeated on each of its rows, long before it was known.
+        """
         usual = [_FLAG] * self._any_is_timed
         return self._dictionary.key(code) in map(self._dictionary.key, [*self._mapping.table.outcomes, *usual])
 
     def _code_and_unit(self, heading: str) -> tuple[str, str | None]:
-        """As in `Glucose (mmol/L)`."""
+        """Splits a heading such as `Glucose (mmol/L)` into its code and its unit."""
         match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", unicodedata.normalize("NFKC", heading[:200]))
         if match and (self._dictionary.knows_unit(match[2]) or self._entry(match[1]).unit):
             return match[1], match[2]
@@ -231,7 +242,10 @@ class WideCells:
 
 
 def _holds_times(cells: pl.Series) -> bool:
-    """A column `death` may hold dates, or only 0 and 1. With both, one row would decide how the rest are read."""
+    """Says whether a column holds times, and refuses a mixture.
+
+    A column `death` may hold dates, or only 0 and 1. With both, one row would decide how the rest are read.
+    """
     text = parsing.texts(cells).drop_nulls()
     is_time = text.str.contains(r"\d{4}|\d[./-]\d+[./-]")
     if is_time.any() and not is_time.all():
@@ -244,14 +258,17 @@ def _holds_times(cells: pl.Series) -> bool:
 
 
 def _begins_with_dates(cells: pl.Series) -> bool:
-    """Only for a problem to be reported, since it depends on other patients' rows."""
+    """Looks for dates in the first cells. This only reports a problem, since it depends on other patients' rows."""
     if cells.dtype != pl.String:
         return cells.dtype.is_temporal()
     return any(re.match(_DATE, cell) for cell in cells.drop_nulls().head(_CELLS_TO_JUDGE).to_list())
 
 
 def _filled(rows: pl.DataFrame, columns: Sequence[_Column]) -> Iterator[pl.DataFrame]:
-    """An event for each filled cell. Columns of one type go together, since a step for each would take minutes."""
+    """Yields an event for each filled cell.
+
+    Columns of one type go together, since a step for each would take minutes.
+    """
     kinds: dict[pl.DataType, list[_Column]] = defaultdict(list)
     for column in columns:
         kinds[rows[column.name].dtype].append(column)

@@ -19,6 +19,8 @@ _BASELINE_SECONDS = 0.2, 0.6  # Medians this long pass over the QRS complex, and
 
 
 class BeatPositions(NamedTuple):
+    """Where a record's beats are, with their annotated classes or the detection that found them."""
+
     samples: NDArray[np.int64]
     seconds: NDArray[np.float64]
     classes: list[str]  # Empty for beats that were detected.
@@ -26,6 +28,7 @@ class BeatPositions(NamedTuple):
 
 
 def annotated_beats(record: Record) -> BeatPositions:
+    """Returns the beats that a record's annotations mark, each with its AAMI class."""
     samples, seconds, symbols = record.annotations()
     is_beat = np.array([symbol in _CLASS_OF for symbol in symbols], bool)
     at = np.flatnonzero(is_beat & (seconds >= 0) & (seconds <= MOST_HOURS * 3600))
@@ -33,7 +36,7 @@ def annotated_beats(record: Record) -> BeatPositions:
 
 
 def detected_beats(record: Record) -> BeatPositions:
-    """In lead II, or else in the record's first. `samples` count that lead's own."""
+    """Detects beats in lead II, or else in the first usable lead. `samples` count that lead's own."""
     usual = list(map(lead_code, Beats().leads))
     places = {code: at for at, code in enumerate(usual)}
     for lead in sorted(record.leads, key=lambda lead: places.get(lead_code(lead.name), len(usual))):
@@ -44,7 +47,7 @@ def detected_beats(record: Record) -> BeatPositions:
 
 
 def signal_for(found: BeatPositions, record: Record, lead: Lead) -> NDArray[np.float64]:
-    """The lead's signal. For detected beats, it is rid of the oscillations that the detection met."""
+    """Returns the lead's signal. For detected beats, it is rid of the oscillations that the detection met."""
     if not found.detected:
         return record.signal(lead)
     searched, detection = found.detected
@@ -59,7 +62,7 @@ def signal_for(found: BeatPositions, record: Record, lead: Lead) -> NDArray[np.f
 def windows_at(
     signal: NDArray[np.float64], rate: float, seconds: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Beats × samples without the baseline's wander, and whether each beat has only valid samples."""
+    """Returns beats × samples without the baseline's wander, and whether each beat has only valid samples."""
     samples, ratio = resampled(interpolate_gaps(signal), rate, RATE)
     baseline = samples
     for length in _BASELINE_SECONDS:

@@ -35,18 +35,24 @@ Files = Mapping[PurePath, SourceFile]
 
 
 class Annotations(NamedTuple):
+    """A record's annotations: each one's sample number, time and symbol."""
+
     samples: NDArray[np.int64]
     seconds: NDArray[np.float64]
     symbols: list[str]
 
 
 class Lead(NamedTuple):
+    """One signal of a record that is a voltage, with its rate in samples a second."""
+
     name: str
     per_frame: int  # A frame holds this many of its samples.
     rate: float
 
 
 class Record:
+    """One WFDB record, whose signals are read when they are asked for. Get one from `opened`."""
+
     def __init__(self, header: PurePath, files: Files, folder: str) -> None:
         self._path, self._files, self._folder = header, files, folder
         self._header = self._read_header(header.name, f"{_OWN}.hea")
@@ -56,18 +62,18 @@ class Record:
 
     @property
     def segments(self) -> list[PurePath]:
-        """Their headers, which are not records of their own."""
+        """The headers of its segments, which are not records of their own."""
         names = (segment.name for segment in getattr(self._header, "segments", ()))
         return [self._path.with_name(f"{name}.hea") for name in names if name != _NOTHING]
 
     @property
     def signal_files(self) -> set[PurePath]:
-        """Those that its own header names. They may have any ending."""
+        """The signal files that its own header names. They may have any suffix."""
         return {self._path.parent / name for name in _file_names(self._header)}
 
     @property
     def seconds(self) -> float:
-        """Its length. The header need not give it."""
+        """The record's length, which is measured from a signal if the header does not give it."""
         if frames := sum(frames or 0 for _, _, frames in self._parts):
             return frames / self.frame_rate
         return max((len(self.signal(lead)) / lead.rate for lead in self.leads[:1]), default=0.0)
@@ -88,7 +94,7 @@ class Record:
         return [lead for lead in self.voltages if LEAST_RATE <= lead.rate <= MOST_RATE]
 
     def signal(self, lead: Lead) -> NDArray[np.float64]:
-        """In mV. NaN marks a sample as invalid, and fills the segments that lack the lead."""
+        """Reads a lead in millivolts. NaN marks a sample as invalid, and fills the segments that lack the lead."""
         self._check_length(max(self._header.n_frames or 0, sum(frames or 0 for _, _, frames in self._parts)))
         parts = [np.zeros(0)]
         for name, header, frames in self._parts:
@@ -134,6 +140,7 @@ class Record:
         return values
 
     def annotations(self) -> Annotations:
+        """Reads the record's `.atr` file. Raises UserError if that is absent or damaged."""
         copy = self._copy(self._path.with_suffix(".atr").name, f"{_OWN}.atr", _MOST_OTHER_BYTES)
         with self._reading():
             found = wfdb.read_annotations(copy)
@@ -171,7 +178,7 @@ class Record:
 
 
 def _millivolts(signal: Any) -> float:
-    """In one of the signal's units, or 0 if it is no voltage."""
+    """Returns the millivolts in one of the signal's units, or 0 if it is no voltage."""
     return _MILLIVOLTS.get(plain_name(signal.units).replace("volts", "volt"), 0.0)
 
 
@@ -181,6 +188,7 @@ def _file_names(header: Any) -> set[str]:
 
 @contextmanager
 def opened(header: PurePath, files: Files) -> Iterator[Record]:
+    """Opens the record with this header, and removes its copies from memory when the block ends."""
     memory, folder = fsspec.filesystem("memory"), f"memory://{secrets.token_hex(16)}"
     try:
         yield Record(header, files, folder)

@@ -32,6 +32,7 @@ _DAYS_APART = 3  # Of one patient's records, so that no two of their beats have 
 
 
 def read(source: Source) -> Iterator[Feed]:
+    """Yields one feed of all records' beats. Without `labelled`, those of unannotated records are detected."""
     if not find_spec("wfdb"):
         raise UserError("WFDB records need the wfdb package. Run: pip install 'wardfed[ecg]'")
     yield Feed(source.location, _batches(source))
@@ -65,13 +66,13 @@ def _batches(source: Source) -> Iterator[pl.DataFrame]:
 
 
 def _is_of_record(path: PurePath) -> bool:
-    """A table that lies beside archives must not make the folder pass for an unpacked one."""
+    """Picks a record's files. A table that lies beside archives must not make the folder pass for an unpacked one."""
     is_archived = not isinstance(path, Path)
     return path.suffix in (".hea", ".atr", ".dat", ".mat") or (is_archived and path.name.lower() == _PATIENTS)
 
 
 def _headers(source: Source, files: Files) -> tuple[dict[str, PurePath], set[PurePath]]:
-    """Each record's header by its name, and the signal files that any header names."""
+    """Returns each record's header by its name, and the signal files that any header names."""
     from wardfed.modalities.ecg.wfdb.files import opened
 
     paths, headers = {path for path in files if path.suffix == ".hea"}, dict[str, PurePath]()
@@ -89,7 +90,7 @@ def _headers(source: Source, files: Files) -> tuple[dict[str, PurePath], set[Pur
 
 
 def _patients(files: Files, names: list[str]) -> dict[str, str]:
-    """By record. A row that matches none is an error, since its patient could count as two unnoticed."""
+    """Returns each record's patient. A row that matches no record is an error: its patient could count as two."""
     tables = [file.text(_MOST_PATIENTS_BYTES) for path, file in files.items() if path.name.lower() == _PATIENTS]
     if not tables:
         return {}
@@ -104,7 +105,7 @@ def _patients(files: Files, names: list[str]) -> dict[str, str]:
 
 
 def _usable_rows(name: str, record: Record, notes: Notes, *, labelled: bool) -> pl.DataFrame | None:
-    """A record's events, if it gives any. Whatever it does not give is noted."""
+    """Returns a record's events, if it gives any. Whatever it does not give is noted."""
     from wardfed.modalities.ecg.wfdb import remarks
     from wardfed.modalities.ecg.wfdb.beats import annotated_beats, detected_beats
 

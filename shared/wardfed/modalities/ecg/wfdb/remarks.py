@@ -37,21 +37,27 @@ _PROBLEMS = (
 
 
 class Notes:
+    """Collects the records that each remark or problem applies to, so that each is said once."""
+
     def __init__(self) -> None:
         self._records: dict[str, list[str]] = defaultdict(list)
 
     @property
     def remarks(self) -> list[str]:
+        """The sentences that only inform, each with its records."""
         return self._sentences(_REMARKS)
 
     @property
     def problems(self) -> list[str]:
+        """The sentences that ask for something to be checked or mended, each with its records."""
         return self._sentences(_PROBLEMS)
 
     def add(self, sentence: str, record: str) -> None:
+        """Lists a record under one of this module's sentences."""
         self._records[sentence].append(record)
 
     def without_leads(self, name: str, record: Record) -> None:
+        """Notes why a record has no ECG lead: its rate, its units, or no voltage at all."""
         if (rate := max((lead.rate for lead in record.voltages), default=0)) > _FASTEST_NUMERICS:
             self.add(_WRONG_RATE, f"{name} has {rate:g} Hz")
         elif odd := [f"{lead} in {unit!r:.20}" for lead, unit in record.other_units.items() if _is_ecg(lead)]:
@@ -60,6 +66,7 @@ class Notes:
             self.add(_NO_ECG, name)
 
     def on_detection(self, name: str, found: BeatPositions) -> None:
+        """Notes that a record's beats were detected, and where it oscillated, was unreadable or paused."""
         self.add(_DETECTED, name)
         if found.detected:
             lead, one = found.detected
@@ -71,6 +78,7 @@ class Notes:
                 self._add_stretches(sentence, name, [(run.start / lead.rate, run.stop / lead.rate) for run in runs])
 
     def on_annotations(self, name: str, record: Record, found: BeatPositions) -> None:
+        """Notes the long stretches of a record in which the annotations mark no beat."""
         edges = np.r_[0, found.seconds, record.seconds]
         gaps = np.flatnonzero(np.diff(edges) > _UNANNOTATED_SECONDS)
         self._add_stretches(_UNANNOTATED, name, [(edges[at], edges[at + 1]) for at in gaps])
