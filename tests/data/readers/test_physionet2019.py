@@ -64,8 +64,9 @@ def test_a_bad_label_leaves_only_its_own_hour_unlabelled(tmp_path):
     assert np.flatnonzero(np.isnan(labels)).tolist() == [2]
 
 
-def test_the_cells_of_a_row_with_a_bad_hour_are_dropped_and_counted(tmp_path):
-    records = with_cell(tmp_path, "ICULOS", 2, "third")
+@pytest.mark.parametrize(("column", "cell"), [("ICULOS", "third"), ("HR", "Total")])
+def test_the_cells_of_a_row_that_is_no_hour_are_dropped_and_counted(tmp_path, column, cell):
+    records = with_cell(tmp_path, column, 2, cell)
     assert records.findings.dropped == {(str(tmp_path), UNREADABLE_TIME): 3}  # Its pulse, temperature and label.
     assert not records.events["time"].has_nulls()
 

@@ -12,6 +12,7 @@ from wardfed.data import parsing
 from wardfed.data.events import NOMINAL_ADMISSION, OLDEST_AGE
 from wardfed.data.files.delimited import read_rows
 from wardfed.data.files.discovery import SourceFile
+from wardfed.data.files.table_layout import TOTAL
 from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.physionet import as_unreadable, number_and_text
@@ -91,7 +92,8 @@ def _rows(source: Source, files: list[SourceFile], names: list[str]) -> Iterator
     if empty := set(range(len(files))) - set(rows.frame["file"].unique()):
         raise UserError(f"{files[min(empty)].path} has no rows. The file is damaged; restore it.")
     numbered = parsing.numbers(rows.frame["ICULOS"], source.mapping)
-    hours = rows.frame.with_columns(hour=pl.when(numbered.is_between(0, _MOST_HOURS)).then(numbered))
+    is_total = pl.col(columns[0]).str.contains(TOTAL)  # Its sum of ICULOS would pass for an hour.
+    hours = rows.frame.with_columns(hour=pl.when(numbered.is_between(0, _MOST_HOURS), ~is_total).then(numbered))
     hour = pl.col("hour") - pl.col("hour").min().over("file")
     hours = hours.with_columns(
         hour,
