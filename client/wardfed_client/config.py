@@ -30,7 +30,7 @@ class ScreenSettings(Settings):
 
 
 class DataSet(Settings):
-    """Paths are relative to the site's folder."""
+    """One set of records, with its opt-out list and its privacy budget. Paths are relative to the site's folder."""
 
     path: str
     format: str
@@ -54,6 +54,8 @@ class Rule(Settings):
 
 
 class Policy(Settings):
+    """The `[policy]` table: limits that every study must keep, and any rule that approves studies."""
+
     least_sites: int = Field(default=3, ge=2, le=MOST_SITES)
     least_colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
     units: list[Annotated[Unit, AnyCase]] = Field(default=["patient"])
@@ -65,6 +67,8 @@ class Policy(Settings):
 
 
 class SiteConfig(Settings):
+    """The whole of `site.toml`: the site's addresses, device, policy and data sets."""
+
     format_version: Literal[1, 2] = 2
     aggregator: Address
     proxy: Annotated[str, Field(pattern=r"^http://\S+:\d+/?$")] | None = None
@@ -85,6 +89,7 @@ class SiteConfig(Settings):
 
 
 def chosen_data_set(names: Collection[str], given: str | None) -> str:
+    """Returns the data set `given`, or the only one if none was given. Otherwise it raises UserError."""
     if given is None and len(names) == 1:
         (given,) = names
     if given is None or given not in names:

@@ -24,6 +24,7 @@ _LEAST_DIGEST_DIGITS = 8
 
 
 def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Collection[str], by: str) -> None:
+    """Trusts the `accepted` fingerprints, by name, and drops the `removed` names. The ledger records any change."""
     own = own_member(folder.path)
     with folder.ledger.held():
         before = folder.trust().fingerprints
@@ -35,10 +36,10 @@ def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Colle
 
 
 def find_study(book: LedgerState, wanted: str, *, shown: bool = False) -> Account:
-    """A run, waiting if any is, of the one study with this digest, run name or name.
+    """Returns a run of the one study with this digest, run name or name. It prefers a run that is waiting.
 
-    The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two
-    studies is refused, unless the person will be `shown` the study and only one of them is open.
+    The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two studies is
+    refused, unless the person will be `shown` the study and only one of them is open.
     """
     matches = runs_fitting(book, wanted)
     if shown:
@@ -51,6 +52,7 @@ def find_study(book: LedgerState, wanted: str, *, shown: bool = False) -> Accoun
 
 
 def runs_fitting(book: LedgerState, wanted: str) -> list[Account]:
+    """Returns the runs whose name, study name or digest is `wanted`. A digest's first eight digits are enough."""
     wanted = wanted.strip().casefold()
 
     def fits(account: Account) -> bool:
@@ -64,10 +66,12 @@ def runs_fitting(book: LedgerState, wanted: str) -> list[Account]:
 
 
 def is_digest(text: str) -> bool:
+    """Says whether the text has the form of a whole digest: 64 hexadecimal digits."""
     return bool(re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()))
 
 
 def check_approvable(folder: SiteFolder, book: LedgerState, account: Account, data_set: str) -> None:
+    """Raises UserError, with advice, if the site's limits or trust rule the run out on this data set."""
     judge, unit = folder.judge(book), account.proposed.cost.unit
     try:
         judge.check(account, data_set)
@@ -88,7 +92,10 @@ def approve(
     shown: Cohort | None = None,
     allowance: Allowance | None = None,
 ) -> None:
-    """Its runs will use the examples that were `shown`, or else those of this moment, whatever becomes of the files."""
+    """Approves `runs` runs of this run's study on a data set, in the name of `by`.
+
+    They will use the examples that were `shown`, or else those of this moment, whatever becomes of the files.
+    """
     account = (book := folder.ledger.read()).accounts[run]
     digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
     approval = entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
@@ -99,7 +106,7 @@ def approve(
 def keep_approval(
     folder: SiteFolder, approval: entries.Approved, cohort: Cohort, allowance: Allowance | None = None
 ) -> None:
-    """The approval counts only once any `allowance` is over."""
+    """Freezes the cohort and enters the approval in the ledger. It counts only once any `allowance` is over."""
     with folder.work.drafting(cohort.frozen().to_bytes()) as draft:
         if allowance:
             allowance.wait()
@@ -110,6 +117,7 @@ def keep_approval(
 
 
 def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:
+    """Builds the study's cohort from the data set's records as they are now."""
     from wardfed_client.records.data_set import Records  # It brings polars.
 
     settings = folder.config().data_sets[data_set]
@@ -117,7 +125,10 @@ def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:
 
 
 def refuse(folder: SiteFolder, wanted: str, kind: Literal["declined", "withdrawn"], by: str) -> Account:
-    """Once it returns, nothing more is cleared to leave for the study, and its working files are gone."""
+    """Records that the study is declined or withdrawn, and returns one of its runs.
+
+    Once it returns, nothing more is cleared to leave for the study, and its working files are gone.
+    """
     with folder.ledger.held() as book:
         account = find_study(book, wanted)
         digest = account.proposed.study_digest

@@ -20,13 +20,15 @@ _ROUNDING = 1 + 1e-9
 
 @dataclass(frozen=True)
 class AdmissionPolicy:
+    """Decides whether the site takes part in a run, from its settings, trusted members, ledger and approvals."""
+
     config: SiteConfig
     trust: Trust
     book: LedgerState
     work: WorkFolder
 
     def answer(self, account: Account) -> Code | None:
-        """What the coordinator is told. None is a yes."""
+        """Returns the code with which the site refuses the run to the coordinator, or None if it takes part."""
         try:
             self.admit(account)
         except Refusal as refusal:
@@ -54,7 +56,7 @@ class AdmissionPolicy:
         raise Refusal(Code.AWAITING_APPROVAL)
 
     def check(self, account: Account, data_set: str) -> None:
-        """The limits that no approval can lift."""
+        """Raises Refusal if the run breaks a limit that no approval can lift, or has an untrusted member."""
         policy, study = self.config.policy, account.study
         check_network(study, policy)
         limits = {
@@ -72,7 +74,7 @@ class AdmissionPolicy:
             raise Refusal(Code.UNTRUSTED_MEMBER)
 
     def _can_use(self, approval: Approved) -> bool:
-        """Only on the very examples that were shown."""
+        """Says whether the very examples that were shown are still at hand. An approval holds for no others."""
         data_set = self.config.data_sets.get(approval.data_set)
         return data_set is not None and self.work.has_cohort(approval, data_set)
 
@@ -85,7 +87,7 @@ class AdmissionPolicy:
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 
     def _data_set_by_rule(self, account: Account) -> str | None:
-        """None for a study that a person must see."""
+        """Returns the data set on which the rule approves the run, or None if a person must see the study."""
         rule, proposed, study = self.config.policy.approve_by_rule, account.proposed, account.study
         if (
             not rule
@@ -115,7 +117,10 @@ def check_network(study: Study, policy: Policy) -> None:
 
 
 def _may_repeat(study: Study, refused: Study | None) -> bool:
-    """Any edit gives a new digest, and nothing says why the hospital refused. So one shared variable is enough."""
+    """Says whether the study could be a refused one in another form.
+
+    Any edit gives a new digest, and nothing says why the hospital refused. So one shared variable is enough.
+    """
     if refused is None:
         return True
     key, task = built_in().key, refused.task

@@ -22,7 +22,10 @@ _NOTES = {
 
 
 def usual_head_folder(invitation: Invitation) -> Path:
-    """Named for the site and not for its key, so that a site that is set up anew finds its earlier spending."""
+    """Returns the default folder for the ledger's head, in the user's state directory.
+
+    It is named for the site and not for its key, so that a site that is set up anew finds its earlier spending.
+    """
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     return state / "wardfed" / f"{invitation.name}-{digest_of(*invitation.authority.split()).hex()[:12]}"
 
@@ -30,7 +33,7 @@ def usual_head_folder(invitation: Invitation) -> Path:
 def set_up_site(
     path: Path, invitation: Invitation, config: SiteConfig, environment: Mapping[str, str] = os.environ
 ) -> None:
-    """Whatever the folder has already stays as it is."""
+    """Creates a site's key, settings, opt-out list and ledger. Whatever the folder has already stays as it is."""
     is_new = not (path / CONFIG_FILE).exists()
     if is_new:
         head_folder_of(path, config)  # Refused before anything is written.

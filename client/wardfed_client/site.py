@@ -37,6 +37,8 @@ _RECALIBRATION_SECONDS = 0.1
 
 
 class Site:
+    """Carries out a hospital's part in each step of a run. A step that it will not take raises Refusal."""
+
     def __init__(self, folder: SiteFolder) -> None:
         """Tries the records now, so that a fault in them shows before any study needs them."""
         self.folder = folder
@@ -65,13 +67,16 @@ class Site:
         return sorted(self._take_up(request.run, may_begin=True)[0].checkpoints)
 
     def trusted_members(self, run: str) -> list[str]:
+        """Returns the accepted fingerprints of those of the run's sites that this site trusts."""
         members = self.folder.ledger.read().account(run).study.members
         return list(filter(None, map(self.folder.trust().accepted, members)))
 
     def participation(self, run: str) -> Participation:
+        """Returns the site's part in a running run, and loads its patients if need be."""
         return self._take_up(run)[0]
 
     def contribute(self, attempt: wire.Attempt) -> list[bytes]:
+        """Returns the site's encrypted blocks for one attempt at a sum, if it still trusts the coordinator."""
         participation, account = self._take_up(attempt.run)
         trust = self.folder.trust()
         if not trust.accepted(account.proposed.coordinator):
@@ -79,6 +84,7 @@ class Site:
         return participation.contribute(attempt.number, attempt.position, account, trust)
 
     def open(self, total: wire.Total) -> bytes:
+        """Decrypts and applies a total, and returns the new checkpoint's blinded digest. Failed checks are counted."""
         try:
             return self.participation(total.run).open(total.blocks)
         except Refusal as refusal:
@@ -87,6 +93,7 @@ class Site:
             raise
 
     def endorse_state(self, request: wire.Endorse) -> wire.Sealed:
+        """Signs the checkpoint at the requested position for another of the study's sites, which is behind."""
         participation, account = self._take_up(request.run)
         endorsements, recipient = self._towards(account, request.recipient)
         if recipient.role != Role.SITE:
@@ -94,6 +101,7 @@ class Site:
         return endorsements.of_state(participation.checkpoint(request.position), recipient, request.with_content)
 
     def catch_up(self, request: wire.Endorsed) -> None:
+        """Takes on the checkpoint that other sites have endorsed, after this site has missed sums."""
         participation, account = self._take_up(request.run)
         participation.catch_up(self._endorsements(account).state_in(request.from_sites))
         log.info("Caught up with run %s", request.run)
@@ -122,6 +130,7 @@ class Site:
         return account is not None and book.lacks_model(account)
 
     def deliver(self, request: wire.Endorsed) -> None:
+        """Checks and keeps the model that other sites have endorsed, for a run whose end this site missed."""
         book = self.folder.ledger.read()
         if not book.lacks_model(account := book.account(request.run)):
             raise Refusal(Code.OUT_OF_ORDER)
@@ -136,7 +145,10 @@ class Site:
             self._in_hand = None
 
     def _take_up(self, run: str, *, may_begin: bool = False) -> tuple[Participation, Account]:
-        """The ledger is read for every call, so that a withdrawal takes effect at once."""
+        """Returns the run's participation and account.
+
+        The ledger is read for every call, so that a withdrawal takes effect at once.
+        """
         account = self.folder.ledger.read().running(run)
         if run in self.faulted:
             raise Refusal(Code.SITE_FAULT)
@@ -169,7 +181,10 @@ class Site:
         return Endorsements(account.study, account.proposed.run, self.folder.identity(), self.folder.trust())
 
     def _towards(self, account: Account, certificate: bytes) -> tuple[Endorsements, Member]:
-        """Only the study's sites and the coordinator who proposed it may be sent anything."""
+        """Returns the run's endorsements, and the member whose certificate this is.
+
+        Only the study's sites and the coordinator who proposed it may be sent anything.
+        """
         endorsements = self._endorsements(account)
         recipient = replace(endorsements.trust, allow_expired=True).member(certificate)
         allowed = {Role.SITE: account.study.members, Role.COORDINATOR: [account.proposed.coordinator]}
@@ -179,14 +194,17 @@ class Site:
 
 
 def _model(plan: Plan, last: Checkpoint) -> Result:
-    """It is recalibrated only if its evaluation is telling, which the time must not show the aggregator."""
+    """Returns the run's result, in a fixed time.
+
+    It is recalibrated only if its evaluation is telling, which the time must not show the aggregator.
+    """
     importlib.import_module("wardfed.evaluation.estimates")
     with taking(_RECALIBRATION_SECONDS):
         return plan.result_from(last.state, last.history)
 
 
 def _plan(account: Account, folder: SiteFolder) -> Plan:
-    """Refused if an upgrade has changed it, since the reservation was made for the plan as it was."""
+    """Returns the run's plan. It refuses one whose cost an upgrade has changed, since the old cost was reserved."""
     plan = plan_of(account.proposed.study.encode(), folder.config().policy)
     if plan.privacy != account.proposed.cost:
         raise Refusal(Code.INVALID_STUDY)

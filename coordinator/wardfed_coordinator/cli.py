@@ -46,6 +46,7 @@ app.add_typer(run.app, name="run")
 
 
 def main() -> None:
+    """Runs the `wardfed` command on the process's arguments."""
     # Full collections, during the imports and at the exit, walk all of torch: a third of a short command.
     gc.set_threshold(700, 10, 100)
     atexit.register(gc.freeze)

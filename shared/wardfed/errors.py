@@ -61,7 +61,7 @@ class Code(IntEnum):
 
     @property
     def explained(self) -> str:
-        """Its meaning in words, with its name."""
+        """The code's meaning in words, followed by its name."""
         return f"{_MEANINGS[self]} ({self.name})"
 
 

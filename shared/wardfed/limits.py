@@ -13,11 +13,11 @@ MOST_SETTINGS_BYTES = 2**20
 
 
 def most_readmissions(sites: int, sums: int) -> int:
-    """How many of a run's attempts may have a site on their roster that the previous attempt's roster lacked.
+    """Returns how many of a run's attempts may have a site on their roster that the previous roster lacked.
 
     Totals with and without a site, from one state, differ by that site's noised contribution. A roster may always
-    shrink, so bounding its returns bounds how often that can be seen. `sites` is the number of the study's members,
-    and `sums` the number of sums in its plan.
+    shrink, so bounding its returns bounds how often that can be seen. `sites` is the number of the study's members, and
+    `sums` the number of sums in its plan.
     """
     return max(4, sites // 4) + sums // 100
 

@@ -17,6 +17,7 @@ _INDENT = 14
 
 
 def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState, cohort: Cohort, runs: int) -> str:
+    """Returns the consent screen for `runs` runs of a study: what it reads, what leaves, and what that costs."""
     proposed, study = account.proposed, account.study
     cost, task, privacy = proposed.cost, study.task, study.privacy
     units = f"{modality_of(study).unit_noun}s"
@@ -125,7 +126,7 @@ def _task_in_words(study: Study) -> str:
 
 
 def _has_no_follow_up(task: Task) -> bool:
-    """As in a table, where the inputs and the outcome stand in one row."""
+    """Says whether the inputs and the outcome are recorded together, as in one row of a table."""
     hours = task.span_hours + task.gap_hours + task.horizon_hours
     return task.label == "value" and not (hours or task.is_hourly) and set(task.end_events) <= {"death"}
 

@@ -173,7 +173,7 @@ def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
 
 
 def _refuse(folder: Path, wanted: str, kind: Literal["declined", "withdrawn"]) -> None:
-    """It names what still goes on, in case a study with a like name was meant."""
+    """Declines or withdraws a study, and names what still goes on, in case one with a like name was meant."""
     from wardfed_client.decisions import refuse
     from wardfed_client.folder import SiteFolder
 

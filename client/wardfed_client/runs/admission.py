@@ -55,7 +55,10 @@ def _refusing_invalid() -> Iterator[None]:
 
 
 def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -> None:
-    """Only a trusted coordinator can put a study before the hospital. One run's name means one study."""
+    """Checks a signed proposal and enters it in the ledger, or raises Refusal.
+
+    Only a trusted coordinator can put a study before the hospital. One run's name means one study.
+    """
     signed = calls.signed_from_wire(request.proposal)
     account = folder.ledger.read().accounts.get(request.run)
     # A run that has been paid for outlives the certificate under which it was proposed.
@@ -96,7 +99,10 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
 
 
 def decide(folder: SiteFolder, run: str, *, reserve: bool) -> Account:
-    """Raises unless the site takes part. The check and the reservation are one step, whoever else is at work."""
+    """Returns the run's account, or raises Refusal unless the site takes part. `reserve` also reserves its cost.
+
+    The check and the reservation are one step, whoever else is at work.
+    """
     with folder.ledger.held() as book:
         account = book.account(run)
         if (reservation := folder.judge(book).admit(account)) and reserve:

@@ -31,6 +31,8 @@ RECORDS_FILE = "events.parquet"
 
 @dataclass(frozen=True)
 class Addresses:
+    """Where a simulation's services are reached. Sites `dial` the aggregator, which binds to `listen`."""
+
     dial: str
     listen: str
     aggregator_metrics: str
@@ -40,7 +42,10 @@ class Addresses:
 def found_consortium(
     root: Path, study: Study, shares: Sequence[pl.DataFrame], addresses: Addresses, runs: int = 1
 ) -> Registry:
-    """Each site trusts the others, approves this study, and has the budget for `runs` runs of it."""
+    """Sets up a coordinator, an aggregator and a site for each share under `root`, and returns the registry.
+
+    Each site trusts the others, approves this study, and has the budget for `runs` runs of it.
+    """
     # The suffix keeps these names apart from any that the study gives a site.
     coordinator, aggregator = (f"{role}.{study.digest.hex()[:8]}" for role in (Role.COORDINATOR, Role.AGGREGATOR))
     config = ConsortiumConfig(name="wardfed simulation", aggregator=addresses.dial, coordinator=coordinator)
@@ -75,7 +80,7 @@ def found_consortium(
 
 
 def write_records(folder: Path, share: pl.DataFrame) -> None:
-    """Whole or not at all."""
+    """Writes a site's share of the events into its folder. The file appears whole or not at all."""
     draft = folder / f".{RECORDS_FILE}"
     share.write_parquet(draft, compression="lz4", statistics=False)
     draft.replace(folder / RECORDS_FILE)
@@ -96,6 +101,7 @@ def trust_and_approve(site: SiteFolder, members: MemberList, study: Study, runs:
 def config_allowing(
     study: Study, runs: int, records: str, ledger_head: str, aggregator: str, metrics: str | None = None
 ) -> SiteConfig:
+    """Returns the settings of a site whose policy admits the study, and whose budget covers `runs` runs of it."""
     privacy = study.privacy
     data_set = DataSet(
         path=records,

@@ -23,7 +23,10 @@ def run_unattended(
     run: str | None = None,
     cause_at: Callable[[str], str | None] = lambda site: None,
 ) -> Outcome:
-    """`cause_at` says what a site's log does, where the user could not read that."""
+    """Runs the plan and returns its outcome. At a refusal that will not pass, it cancels and raises RunFailed.
+
+    `cause_at` returns the cause from a site's log, for cases where the user could not read that log.
+    """
     with progress_bar(len(plan.sums)) as on_progress:
 
         def follow(view: RunView) -> None:

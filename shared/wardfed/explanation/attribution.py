@@ -26,7 +26,7 @@ Doubles = NDArray[np.float64]
 
 
 class Shares(NamedTuple):
-    """For each of `rows`, `baseline` and all shares add up to `score`."""
+    """Each input's share of some rows' scores. For each of `rows`, `baseline` and all shares add up to `score`."""
 
     rows: NDArray[np.intp]
     output: NDArray[np.intp]  # The likeliest class, or 0.
@@ -39,6 +39,8 @@ class Shares(NamedTuple):
 
 
 class Attributor:
+    """Divides one model's scores among the summaries and tokens that it reads."""
+
     def __init__(self, model: TrainedModel) -> None:
         self._study, network = model.study, model.network().requires_grad_(False)
         self._reads_earlier_rows = model.study.task.is_hourly and token_width(model.study) > 0
@@ -59,7 +61,7 @@ class Attributor:
         self._deep = network if network.head else None
 
     def shares(self, examples: Examples, rows: NDArray[np.intp]) -> Iterator[Shares]:
-        """In parts of bounded size, and in no set order."""
+        """Yields the shares for these rows of the examples, in parts of bounded size and in no set order."""
         hours = examples.hours()[rows] if self._reads_earlier_rows else np.zeros_like(rows)
         lengths = (hours // _HOURS_TOGETHER + 1) * _HOURS_TOGETHER if self._reads_earlier_rows else hours + 1
         for length in np.unique(lengths).tolist():
@@ -135,7 +137,7 @@ class Attributor:
         steps: int,
         room: int,
     ) -> tuple[Doubles, Doubles, Doubles, Doubles]:
-        """The deep path's outputs at both ends of the line from nothing to the record, and the shares between."""
+        """Returns the deep path's outputs for an empty record and for the real one, and the shares between."""
         assert self._deep
         (rows, length), inputs = tokens.shape[:2], (torch.from_numpy(summaries), torch.from_numpy(tokens))
         # The midpoint rule, since a ReLU's gradient jumps. The record comes first: it decides the class.
@@ -174,7 +176,10 @@ def _through(link: Link, shares: Shares) -> Shares:
 
 
 def _contrast(outputs: Doubles) -> Doubles:
-    """The score as weights on the outputs: the likeliest class less the mean, since softmax ignores a common shift."""
+    """Returns the score as weights on the outputs.
+
+    With several classes it is the likeliest less the mean, since softmax ignores a common shift.
+    """
     classes = outputs.shape[1]
     contrast: Doubles = (np.arange(classes) == outputs.argmax(1)[:, None]) - (classes > 1) / classes
     return contrast

@@ -31,12 +31,15 @@ class Period(NamedTuple):
         return f"hours {self.from_hour} to {self.to_hour}" if self.period == SPAN else self.period
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the period as a JSON object. Only a span of hours has `from` and `to`."""
         if self.period == SPAN:
             return {"period": SPAN, "from": self.from_hour, "to": self.to_hour, "contribution": self.contribution}
         return {"period": self.period, "contribution": self.contribution}
 
 
 class Contribution(NamedTuple):
+    """How much one variable adds to a score, with the patient's values and the parts by time or by code."""
+
     variable: str
     name: str
     contribution: float
@@ -48,6 +51,7 @@ class Contribution(NamedTuple):
     by_code: tuple[tuple[str, float], ...] = ()
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the contribution as a JSON object, without the parts that its variable lacks."""
         table: dict[str, Any] = {"variable": self.variable, "name": self.name, "contribution": self.contribution}
         if self.readings:
             table["unit"], table["from_measuring"] = self.unit, self.from_measuring
@@ -76,6 +80,8 @@ class Grouped(NamedTuple):
 
 
 class Grouping:
+    """Gathers the shares of a network's inputs into one contribution for each of a study's variables."""
+
     def __init__(self, study: Study) -> None:
         self._task, self._variables, self._layout = study.task, study.variables, FeatureLayout(study)
         self._titles = {name: title_of(name) for name in study.variables.names}
@@ -88,6 +94,7 @@ class Grouping:
         }
 
     def of(self, features: NDArray[np.float32], shares: Doubles, of_tokens: Doubles) -> Grouped:
+        """Gathers each series' shares, from some rows' features and the shares of their summaries and tokens."""
         layout, rows, series = self._layout, len(features), len(self._weights)
         parts = [(name, shares[:, block]) for name, block in layout.series.items()]
         untraced = np.zeros(rows)
@@ -111,7 +118,7 @@ class Grouping:
         return Grouped(features, shares, whole, latest, measuring, spans, untraced)
 
     def _terms_of_totals(self, features: NDArray[np.float32]) -> dict[str, Doubles]:
-        """Each series' term in those totals whose terms follow from the study's other summaries."""
+        """Returns each series' term in those totals whose terms follow from the study's other summaries."""
         have = {name: features[:, block].astype(np.float64) for name, block in self._layout.series.items()}
         last = np.abs(have["last"])
         terms = {"abs_last": last, "last_beyond_normal": np.maximum(last - self._weights / 2, 0)}
@@ -122,6 +129,7 @@ class Grouping:
         return terms | have
 
     def contributions(self, grouped: Grouped, row: int) -> list[Contribution]:
+        """Returns one row's contributions, the largest in size first."""
         features, shares = grouped.features[row], grouped.shares[row]
         found = [
             *self._of_series(grouped, row),
@@ -194,7 +202,7 @@ class Grouping:
             yield Contribution(name, self._titles[name], share)
 
     def _of_context(self, shares: Doubles, untraced: float) -> Iterator[Contribution]:
-        """In brackets, which no variable's name has."""
+        """Yields the contributions that belong to no variable. Their keys have brackets, which no name has."""
         for variable, name, share in (
             ("(elapsed)", "Time since the start", float(shares[self._layout.elapsed].sum())),
             ("(earlier)", "Number of earlier stays", float(shares[self._layout.earlier].sum())),

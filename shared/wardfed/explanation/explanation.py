@@ -9,7 +9,10 @@ from wardfed.explanation.contributions import Contribution
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """`baseline` and the contributions add up to `score`. Patient data, and so without a repr."""
+    """One prediction, with the `baseline` and the contributions that add up to its `score`.
+
+    It is patient data, and so has no repr.
+    """
 
     id: str
     hour: int | None  # For an hourly task.
@@ -23,10 +26,11 @@ class Explanation:
 
     @property
     def contributions(self) -> list[Contribution]:
-        """Of each variable that the record has, the largest first. Built on demand, to save memory."""
+        """The contributions of the record's variables, largest first. They are built on demand, to save memory."""
         return self._contributions()
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the explanation as a JSON object, with `hour` and `class` only where the task has them."""
         keys = {"id": self.id, "hour": self.hour, "class": self.class_name}
         return {key: value for key, value in keys.items() if value is not None} | {
             "prediction": self.prediction,

@@ -10,6 +10,8 @@ from wardfed.models.forest import Forest
 
 
 class TreeShares:
+    """Works out exact Shapley values for a forest. `blank` holds the inputs of a record with nothing in it."""
+
     def __init__(self, forest: Forest, blank: torch.Tensor) -> None:
         self._forest, self._columns = forest, forest.columns.numpy()
         self._trees, self._blank_leaves = np.arange(len(self._columns)), forest.leaves_reached(blank).numpy()
@@ -20,7 +22,7 @@ class TreeShares:
         self.baseline = float(by_difference[:, 0].sum()) + forest.logit_offset
 
     def of(self, inputs: torch.Tensor) -> NDArray[np.float64]:
-        """Rows × inputs. With `baseline`, a row adds up to its score."""
+        """Returns the shares, rows × inputs. With `baseline`, a row's shares add up to its score."""
         rows, width = inputs.shape
         shares = self._shares[self._trees, self._forest.leaves_reached(inputs).numpy() ^ self._blank_leaves]
         places = np.arange(rows)[:, None, None] * width + self._columns
@@ -28,7 +30,7 @@ class TreeShares:
 
 
 def _shapley_weights(depth: int) -> NDArray[np.float64]:
-    """Leaf × row's leaf × level: how much the first leaf's value counts in that level's share. Sets are bits."""
+    """Returns how much a leaf's value counts in a level's share, as leaf × row's leaf × level. Sets are bits."""
     weights = np.zeros((2**depth, 2**depth, depth))
     for differing in range(2**depth):
         players = differing.bit_count()

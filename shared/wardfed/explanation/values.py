@@ -11,7 +11,10 @@ _ROUNDING = 1e-6
 
 
 class Reading(NamedTuple):
-    """Features are cut far from normal, and there they tell only that the reading was at least or at most `value`."""
+    """A patient's value, as far as its feature tells.
+
+    Features are cut far from normal, and there they tell only that the reading was at least or at most `value`.
+    """
 
     value: float
     comparator: str = "="  # Or ">=" or "<=".
@@ -21,7 +24,7 @@ class Reading(NamedTuple):
 
 
 class Scale:
-    """From a number's features back to its unit."""
+    """Converts a number's features back to its clinical unit."""
 
     def __init__(self, number: Number) -> None:
         self._number = number
@@ -31,6 +34,7 @@ class Scale:
         self._ceiling = Reading(high, ">=" if high < number.plausible[1] else "=")
 
     def reading(self, feature: float) -> Reading:
+        """Returns the rounded value that a feature stands for, or a bound if the feature was cut off."""
         widths = feature / self._number.weight
         if abs(widths) > MOST_WIDTHS - _ROUNDING:
             return self._ceiling if widths > 0 else self._floor

@@ -13,6 +13,7 @@ _MOST_CODES = 4
 
 
 def show_explanation(explanation: Explanation, model: TrainedModel) -> None:
+    """Prints the prediction, and a table of its largest contributions that adds up to its score."""
     contributions = explanation.contributions
     shown, rest = contributions[:_MOST_VARIABLES], contributions[_MOST_VARIABLES:]
     rows = [(one.contribution, one.name, _value(one), _source(one)) for one in shown]
@@ -42,6 +43,7 @@ def _headline(explanation: Explanation, model: TrainedModel) -> str:
 
 
 def percent(probability: float) -> str:
+    """Formats a probability as a percentage, which never reads as 0% or 100%."""
     return "under 0.1%" if probability < 0.001 else "over 99.9%" if probability > 0.999 else f"{probability:.1%}"
 
 
@@ -57,7 +59,7 @@ def _value(one: Contribution) -> str:
 
 
 def _source(one: Contribution) -> str:
-    """Of the parts that push the same way as the whole."""
+    """Names the largest of the contribution's parts that push the same way as the whole."""
     if one.from_measuring and one.from_measuring * one.contribution > one.contribution**2 / 2:
         return "being measured"
     if not one.by_time:

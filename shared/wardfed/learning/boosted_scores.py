@@ -13,7 +13,10 @@ from wardfed.models.network import Network
 
 
 class BoostedScores:
-    """Each is added up tree by tree in float64, so that not even its last bit depends on another row."""
+    """The trees' running score for each of a site's examples.
+
+    Each is added up tree by tree in float64, so that not even its last bit depends on another row.
+    """
 
     def __init__(self, forest: Forest, inputs: Tensor, state: State) -> None:
         self._forest, self._inputs, self._statistics = forest, inputs, statistics_of(state)
@@ -21,17 +24,19 @@ class BoostedScores:
         self.scores = np.full(len(inputs), forest.logit_offset)
 
     def leaves_reached(self, tree: int) -> NDArray[np.intp]:
+        """Returns the leaf of this tree that each example falls in."""
         return self._forest.leaves_reached(self._inputs, slice(tree, tree + 1))[:, 0].numpy()
 
     def suits(self, state: State) -> bool:
-        """Whether the state's trees ask the same questions."""
+        """Says whether the state's trees have the splits for which these scores were made."""
         return self._statistics == statistics_of(state)
 
     def missing(self, state: State) -> NDArray[np.intp]:
-        """The state's trees that are not in the scores yet, or have other leaves by now."""
+        """Returns the indices of the state's trees that are not in the scores yet, or have other leaves by now."""
         return np.flatnonzero((state["leaves"].reshape(self._added.shape) != self._added).any(1))
 
     def catch_up(self, state: State) -> None:
+        """Brings the scores up to the state's leaves. It walks only the trees that have changed."""
         leaves = state["leaves"].reshape(self._added.shape)
         for tree in self.missing(state).tolist():
             self.scores += (leaves[tree] - self._added[tree])[self.leaves_reached(tree)]

@@ -38,7 +38,10 @@ class LeafSums(PrivateSum):
         return {"leaves": np.zeros(self.study.trees.count * self.study.trees.leaves)}
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        """A patient adds at most 1 to each tree, with all their rows, and so √trees in all."""
+        """Returns the sums of gradient and curvature in each leaf of the round's trees.
+
+        A patient adds at most 1 to each tree, with all their rows, and so √trees in all.
+        """
         examples, boosted = local.frozen, local.cache(ScoreCache).scores(state, local)
         risks, is_known = expit(boosted.scores), local.is_present & ~np.isnan(examples.labels)
         pairs = np.where(is_known, [examples.labels - risks, _CURVATURE * risks * (1 - risks)], 0)
@@ -49,7 +52,7 @@ class LeafSums(PrivateSum):
         return np.concatenate([np.bincount(leaf, part, leaves) for leaf in reached for part in pairs], dtype=np.float64)
 
     def seconds(self, state: State, local: LocalData) -> float:
-        """After a restart or an absence, earlier trees must be walked too."""
+        """Returns the time to walk the round's trees and, after a restart or an absence, earlier ones too."""
         assert self.study.trees is not None
         ahead, rows = local.cache(ScoreCache).trees_ahead(state), local.workloads["train"].rows
         grown = int(state["leaves"].reshape(self.study.trees.count, -1).any(1).sum())
@@ -58,7 +61,7 @@ class LeafSums(PrivateSum):
         return walking + super().seconds(state, local) * (ahead is None)
 
     def advance(self, state: State, total: Vector) -> State:
-        """The round's trees all saw the same errors, so they share one step."""
+        """Moves the leaves by a damped Newton step. The round's trees all saw the same errors, so they share it."""
         assert self.study.trees is not None
         gradients, curvatures = total.reshape(len(self.trees), 2, -1).transpose(1, 0, 2)
         curvatures, own = curvatures.clip(0) / _CURVATURE, slice(self.trees.start, self.trees.stop)
@@ -82,7 +85,7 @@ class LeafSums(PrivateSum):
         return curvatures + _DAMPING_DEVIATIONS * self.full_deviation + 1
 
     def _shared_steps(self, gradients: Vector, curvatures: Vector) -> Vector:
-        """Each row's leaves lie beyond the same cliffs. They take one step, but for what clearly sets a leaf apart.
+        """Returns one step for each row of leaves beyond the same cliffs, but for what clearly sets a leaf apart.
 
         So a leaf without patients follows its neighbours, and not its noise.
         """

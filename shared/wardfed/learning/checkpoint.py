@@ -22,17 +22,20 @@ class Checkpoint:
 
     @cached_property
     def digest(self) -> bytes:
-        """Sites compare it after each sum, and sign it for one that is behind."""
+        """The hash of state and history. Sites compare it after each sum, and sign it for one that is behind."""
         return digest_of("checkpoint", self.state.digest, self.history.to_bytes())
 
     def to_bytes(self) -> bytes:
-        """Returns it in the form in which it is stored and sent."""
+        """Returns the checkpoint in the form in which it is stored and sent."""
         history = np.frombuffer(self.history.to_bytes(), np.uint8)
         return pack({**self.state, "history": history}, _FORMAT_VERSION)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
-        """Raises ValueError if it is damaged. Shapes and types are fixed here, since the digest does not cover them."""
+        """Reads what `to_bytes` wrote, and raises ValueError if it is damaged.
+
+        Shapes and types are fixed here, since the digest does not cover them.
+        """
         entries = unpack_all(content, _FORMAT_VERSION)
         history = entries.pop("history", np.zeros(0))
         if any(entry.ndim != 1 or entry.dtype != np.float64 for entry in entries.values()):

@@ -29,7 +29,10 @@ class OutcomeHistograms(SumOfBins):
     contents = "Histograms of each measurement by outcome, to find values beyond which most have it"
 
     def initial_entries(self) -> dict[str, Vector]:
-        """Each cliff has a static number's position, a value, and 1 or −1 for its high or its low end."""
+        """Returns the `cliffs` entry, with none found yet.
+
+        Each cliff has a static number's position, a value, and 1 or −1 for its high or its low end.
+        """
         assert self.study.trees is not None
         return {"cliffs": np.tile(NO_CLIFF, self.study.trees.cliffs)}
 
@@ -50,7 +53,7 @@ class OutcomeHistograms(SumOfBins):
         return state.updated(cliffs=cliffs.ravel())
 
     def _cliffs(self, votes: list[float]) -> Iterator[tuple[float, float, float]]:
-        """From either end: by how many the rarer outcome leads beyond the best cut, that cut in widths, and the end."""
+        """Yields any cliff at either end: the rarer outcome's lead beyond the cut, the cut in widths, and the end."""
         rarer = -1 if math.fsum(votes) > 0 else 1
         for end, inwards in ((-1, votes), (1, votes[::-1])):
             excess, bins = max((rarer * lead, at) for at, lead in enumerate(accumulate(inwards), start=1))

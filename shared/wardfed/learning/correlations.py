@@ -17,7 +17,7 @@ _LEAST_DEVIATIONS = 2  # A smaller count or sum of squares is too uncertain to d
 
 
 def norm_for(study: Study) -> float:
-    """About that of a patient who is a little over one deviation out in every variable."""
+    """Returns the clip norm, about that of a patient a little over one standard deviation out in every variable."""
     return 1.25 * math.sqrt(len(study.variables.names) + 2)
 
 

@@ -11,6 +11,10 @@ _BYTES_FOR_A_PASS = 2 * 2**30  # The fullest passes take about half of this.
 
 
 def choose_device(wanted: str) -> torch.device:
+    """Returns the device for "auto", "cpu" or "cuda", and sets the process to full float32.
+
+    It raises UserError if the device is missing, does not work, or multiplies too coarsely for clipping.
+    """
     use_full_float32()
     if wanted != "cpu" and torch.cuda.is_available():
         return _working_gpu()

@@ -91,7 +91,7 @@ class AveragedUpdate(SumOfGradients):
                 assert parameter.grad is not None
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self.study.training.proximal)
             optimizer.original_optimizer.step()
-        # The total only scales the weights for the grid, so a guess serves if the count was lost.
+        # The total only scales the weights for the quantizer, so a guess serves if the count was lost.
         patients = float(state["patients"][0]) or min(_MANY_PATIENTS, self.study.privacy.most_patients_per_site)
         weight = min(1.0, noisy_count(local) / patients)
         return np.append(weight * (get_weights(local.network) - start), weight)

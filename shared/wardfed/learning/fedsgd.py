@@ -14,12 +14,12 @@ from wardfed.models.directions import Directions
 
 @dataclass(frozen=True)
 class GradientSum(SumOfGradients):
-    """One round. Adam's moments follow from opened totals, and so are shared."""
+    """One round of `fedsgd`. Adam's moments follow from opened totals, and so are part of the shared state."""
 
     learning_rate: float
 
     def initial_entries(self) -> dict[str, Vector]:
-        """The powers are Adam's β1^t and β2^t."""
+        """Returns Adam's first state: both moments, and the powers β1^t and β2^t."""
         zeros = np.zeros(self.length)
         return {"first_moment": zeros, "second_moment": zeros, "decay_powers": np.ones(2)}
 

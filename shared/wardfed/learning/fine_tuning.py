@@ -20,6 +20,8 @@ _PATIENCE = 3
 
 
 class Tuned(NamedTuple):
+    """A fine-tuned model, with the mean loss on the `held_back` patients before and after."""
+
     model: TrainedModel
     epochs: int  # Zero if no epoch beat the shared model.
     held_back: int
@@ -28,7 +30,7 @@ class Tuned(NamedTuple):
 
 
 def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, most_epochs: int) -> Tuned:
-    """Holds back a fifth of the patients, and keeps the epoch that suits them best."""
+    """Trains the model further on the examples, and returns the epoch that suits a held-back fifth of them best."""
     local, random = LocalData(model.study, examples, device), np.random.default_rng(0)
     if local.batches.patients < _LEAST_PATIENTS:
         raise UserError(

@@ -1,4 +1,4 @@
-"""A whole study in one process: the sites' own algorithms, noise and grid, added without encryption."""
+"""A whole study in one process: the sites' own algorithms, noise and quantizer, added without encryption."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,6 +23,10 @@ def run_in_process(
     on_progress: Callable[[int], object] = lambda done: None,
     holdout_secret: bytes | None = None,
 ) -> Result:
+    """Runs the plan's sums over one set of examples for each site, and returns the result.
+
+    `on_progress` is given the number of sums done. `holdout_secret` decides who is held out, and is new by default.
+    """
     if len(sites) != len(plan.study.members):
         raise ValueError("the plan was made for another number of sites")
     study, device, secret = plan.study, choose_device("auto"), holdout_secret or new_holdout_secret()
@@ -45,6 +49,6 @@ def train_in_process(plan: Plan, sites: Sequence[Examples], holdout_secret: byte
 
 
 def noised_total(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:
-    """What the secure sum would open."""
+    """Returns what secure aggregation would open: the sum of the sites' vectors, each noised and quantized."""
     grid = private_sum.quantizer(len(vectors))
     return grid.decode(np.sum([grid.encode(vector) for vector in vectors], axis=0, dtype=np.int32))

@@ -25,7 +25,7 @@ _Cache = TypeVar("_Cache")
 
 
 class LocalData:
-    """It lasts for one run, or until the site restarts."""
+    """One site's patients, network and caches. It lasts for one run, or until the site restarts."""
 
     def __init__(
         self, study: Study, examples: Examples, device: torch.device, held_out: Examples | None = None
@@ -50,6 +50,7 @@ class LocalData:
 
     @cached_property
     def network(self) -> Network:
+        """The site's working network, on its device. An algorithm loads the shared state into it before use."""
         return Network(self.study).to(self._device)
 
     @property
@@ -59,10 +60,11 @@ class LocalData:
 
     @property
     def held_out(self) -> Examples:
+        """The patients who are kept for the evaluation, less any who have been left out."""
         return self._held_out.take(self._rows_present(self._held_out))
 
     def leave_out(self, patient_ids: set[str]) -> None:
-        """From all later sums. It moves no features, so that it takes next to no time."""
+        """Leaves these patients out of all later sums. It moves no features, so that it takes next to no time."""
         self._left_out |= patient_ids
         self.is_present = self._rows_present(self.frozen)
 
@@ -71,10 +73,14 @@ class LocalData:
         return np.repeat(~is_left_out, examples.sizes())
 
     def population(self, name: Population) -> Examples:
+        """Returns the training patients for "train", and the held-out ones for "holdout"."""
         return self.examples if name == "train" else self.held_out
 
     def sampled_gradient_sum(self, sample_rate: float, clip_norm: float) -> Tensor:
-        """The clipped sum, in float64, over a fresh Poisson sample of patients, each with all their examples."""
+        """Returns the float64 sum of clipped gradients over a fresh Poisson sample of patients.
+
+        Each patient is sampled and clipped with all their examples.
+        """
         patients = poisson_sample(self.batches.patients, sample_rate)
         patients = patients[self.is_present[self.batches.starts[patients]]]
         size = sum(parameter.numel() for parameter in self.network.parameters())
@@ -85,7 +91,7 @@ class LocalData:
 
     @cached_property
     def gradient_seconds(self) -> float:
-        """What one `sampled_gradient_sum` takes on this device, when nothing else is running."""
+        """The time that one `sampled_gradient_sum` takes on this device, when nothing else is running."""
         training, passes = self.study.training, Passes(self.batches, self.workloads["train"])
         return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm))
 
@@ -93,10 +99,13 @@ class LocalData:
         return clipped_gradient_sum(self.network, partial(self.losses, batch), clip_norm)
 
     def losses(self, batch: Batch, *, with_trees: bool = False) -> Tensor:
-        """The network learns on its own, so that its vote is a second opinion."""
+        """Returns one loss for each patient in the batch.
+
+        By default the trees are left out: the network learns on its own, so that its vote is a second opinion.
+        """
         outputs = self.network(batch.summaries, batch.tokens, with_trees=with_trees)
         return self.study.task.patient_losses(outputs, batch.labels)
 
     def inputs(self, state: State) -> Tensor:
-        """The summaries as the model sees them, on the CPU."""
+        """Returns the training patients' summaries as the state's model sees them, on the CPU."""
         return load_state(state, Network(self.study)).inputs(torch.from_numpy(self.examples.summaries))

@@ -9,9 +9,10 @@ _SWEEPS = 3
 
 
 def monotone_leaves(values: _Array, weights: _Array, signs: _Array) -> _Array:
-    """Trees × leaves. Where a level's sign is 1, "yes" never gives less than "no", and where it is −1 never more.
+    """Returns the leaves' values, trees × leaves, put in the order that `signs`, trees × levels, asks for.
 
-    Two leaves in the wrong order both take their weighted mean.
+    Where a level's sign is 1, "yes" never gives less than "no", and where it is −1 never more. Two leaves in the wrong
+    order both take their weighted mean.
     """
     leaves = np.arange(values.shape[1])
     # For each level: the leaf with the other answer, and 1 for the leaf that must be the higher, or −1 for the lower.

@@ -22,13 +22,15 @@ _REHEARSALS = 3
 
 
 class Passes:
+    """Places sampled patients at random in padded batches, whose number and shape do not reveal the sample."""
+
     def __init__(self, batches: Batches, workload: Workload | None) -> None:
         """Without a workload, as in training without privacy, passes are made for the patients at hand."""
         self._batches, self._workload = batches, workload
         self._exponents = length_exponents(batches.sizes)
 
     def of(self, patients: NDArray[np.intp], sample_rate: float) -> Iterator[Batch]:
-        """`patients` are a Poisson sample at that rate."""
+        """Yields the batches that hold `patients`, who must be a Poisson sample at that rate."""
         capacities = dict(enumerate(self._workload.capacities(sample_rate) if self._workload else []))
         exponents = self._exponents[patients]
         for exponent in sorted({*capacities, *np.unique(exponents).tolist()}):
@@ -38,7 +40,7 @@ class Passes:
             yield from (self._batches.gathered(one_pass, length) for one_pass in slots)
 
     def rehearsed_seconds(self, sample_rate: float, step: Callable[[Batch], Tensor]) -> float:
-        """The CPU time that `step` takes over all passes, from blank ones."""
+        """Returns the CPU time that `step` takes over all passes of a round, as measured on blank ones."""
         assert self._workload is not None
         total = 0.0
         for exponent, capacity in enumerate(self._workload.capacities(sample_rate)):
@@ -52,7 +54,7 @@ class Passes:
         return time.thread_time() - began
 
     def _shape(self, patients: int, length: int) -> tuple[int, int]:
-        """Passes × slots, with as few blanks as whole tiles allow."""
+        """Returns the number of passes and of slots in each, with as few blanks as whole tiles allow."""
         most = self._batches.most_patients(length)
         tile = min(_TILE, 1 << (most.bit_length() - 1))
         tiles = max(1, -(-patients // tile))

@@ -23,6 +23,8 @@ _HELD_OUT_SHARE = 0.998  # The accountant's bound is a little above the exact ε
 
 @dataclass(frozen=True)
 class Plan:
+    """A study's private sums in order, with their total cost. `privacy` is None in a plan without privacy."""
+
     study: Study
     parameters: int
     sums: list[PrivateSum]
@@ -40,7 +42,7 @@ class Plan:
         sums = recipe.sums(multipliers, chief) + recipe.held_out_sums(multiplier_for_share(_HELD_OUT_SHARE, *budget))
         for private_sum in _distinct(sums):
             for sites in range(study.least_roster, len(study.members) + 1):
-                private_sum.quantizer(sites)  # A grid that cannot be built is refused before any upload.
+                private_sum.quantizer(sites)  # A quantizer that cannot be built is refused before any upload.
         releases = _totals(sums)
         statement = PrivacyStatement(
             epsilon=min(privacy.epsilon, math.ceil(1e4 * epsilon_of(releases, privacy.delta)) / 1e4),
@@ -53,7 +55,7 @@ class Plan:
 
     @classmethod
     def without_privacy(cls, study: Study) -> "Plan":
-        """No clipping and no noise, for comparisons in a simulation. A site service never builds one."""
+        """Returns a plan without clipping or noise, to compare with in a simulation. No site service builds one."""
         recipe = recipe_of(study)
         return cls(study, recipe.parameters, recipe.sums(defaultdict(float), 0.0) + recipe.held_out_sums(0.0), None)
 
@@ -101,6 +103,6 @@ def _distinct(sums: list[PrivateSum]) -> list[PrivateSum]:
 
 
 def _totals(sums: list[PrivateSum]) -> list[Release]:
-    """The sums' releases, with equal ones counted together."""
+    """Returns the sums' releases, with equal ones counted together."""
     repeats = Counter(private_sum.release for private_sum in sums)
     return [release.model_copy(update={"count": release.count * times}) for release, times in repeats.items()]

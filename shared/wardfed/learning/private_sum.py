@@ -47,7 +47,7 @@ class PrivateSum(ABC):
 
     @abstractmethod
     def contribute(self, state: State, local: LocalData) -> Vector:
-        """The site's vector, which may leave only through `quantizer`."""
+        """Returns the site's vector for this state. It may leave the site only through `quantizer`."""
 
     def charged(self, local: LocalData) -> None:  # noqa: B027
         """Runs once the latest contribution is paid for. Until then, no later one may build on any part of it."""
@@ -57,7 +57,7 @@ class PrivateSum(ABC):
         """Returns the state after the opened total."""
 
     def seconds(self, state: State, local: LocalData) -> float:
-        """The time that `contribute` is given. It must follow from the workload, and not from the patients."""
+        """Returns the time that `contribute` is given. It must follow from the workload, never from the patients."""
         return seconds_for(local.workloads[self.release.population].rows * (summary_width(self.study) + ROW_VALUES))
 
     @property
@@ -67,7 +67,7 @@ class PrivateSum(ABC):
 
     @property
     def sensitivity(self) -> float:
-        """What the noise is sized for."""
+        """The L2 sensitivity that the noise is sized for, which is a little above `clip_norm`."""
         return self.clip_norm * _SPARE
 
     @property
@@ -77,34 +77,36 @@ class PrivateSum(ABC):
 
     @property
     def full_deviation(self) -> float:
-        """The noise that the release is accounted with."""
+        """The standard deviation of the noise that the release is accounted with."""
         return self.release.noise_multiplier and self.release.noise_multiplier * self.sensitivity
 
     @property
     def largest_deviation(self) -> float:
-        """The noise in the total of the smallest roster, whose shares allow most for colluders."""
+        """The noise's standard deviation for the smallest roster, whose shares allow most for colluders."""
         sites = self.study.least_roster
         return self.full_deviation * math.sqrt(sites / (sites - self.study.privacy.colluders))
 
     @property
     def shared_deviation(self) -> float:
-        """The noise that the sites' shares must add up to. Zero where `contribute` adds it in full."""
+        """The standard deviation that the noise shares must add up to. It is zero if `contribute` adds it all."""
         return self.full_deviation
 
     def quantizer(self, sites: int) -> NoisyQuantizer:
+        """Returns the quantizer that adds a site's noise share and encodes its vector, for so many sites."""
         return NoisyQuantizer.for_roster(
             bound=self.bound, deviation=self.shared_deviation, sites=sites, colluders=self.study.privacy.colluders
         )
 
 
 class SumOfGradients(PrivateSum):
-    """Its contribution is made of `release.count` clipped gradient sums."""
+    """A private sum whose contribution is made of `release.count` clipped gradient sums."""
 
     contents = "The steps by which the model learns"
     has_fixed_work = True
 
     @property
     def gradient_norm(self) -> float:
+        """The norm that gradients are clipped to. What it spares of `clip_norm` pays for the workload's release."""
         return self.clip_norm * _GRADIENT_SHARE
 
     @property
@@ -112,9 +114,10 @@ class SumOfGradients(PrivateSum):
         return self.gradient_norm * GRADIENT_ROUNDING
 
     def gradient_sum(self, local: LocalData) -> Tensor:
+        """Returns the sum of clipped gradients over a fresh Poisson sample, without noise."""
         return local.sampled_gradient_sum(self.release.sample_rate, self.gradient_norm)
 
     def seconds(self, state: State, local: LocalData) -> float:
-        """The leeway covers what equal work can still differ by, as through the caches."""
+        """Returns the rehearsed time, with leeway for what equal work can differ by, as through the caches."""
         around = seconds_for(_STEP_VALUES + 4 * (self.length + sum(local.workloads["train"].patients)))
         return self.release.count * (_GRADIENT_LEEWAY * local.gradient_seconds + around)

@@ -17,7 +17,10 @@ from wardfed.study.schema import Study
 
 
 class Recipe(ABC):
-    """Training or an analysis. It sees the study and opened totals. `Plan` works out the noise, and accounts for it."""
+    """The private sums that make up training or an analysis.
+
+    It sees only the study and opened totals. `Plan` works out the noise, and accounts for it.
+    """
 
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -25,7 +28,7 @@ class Recipe(ABC):
     @property
     @abstractmethod
     def parameters(self) -> int:
-        """How many numbers are learnt. Sites limit it."""
+        """The number of values that are learnt, which sites limit."""
 
     def shares(self) -> dict[str, float]:
         """Returns the fixed share of the budget for each release but the chief one, which gets the rest."""
@@ -67,7 +70,10 @@ def initial_state(study: Study) -> State:
 
 
 def _padded_to_format_1(study: Study, entries: dict[str, Vector]) -> dict[str, Vector]:
-    """Other sites may have begun such a study before they upgraded, and all must begin from one state."""
+    """Adds the entries that every state of format 1 has.
+
+    Other sites may have begun such a study before they upgraded, and all must begin from one state.
+    """
     zeros = np.zeros_like(entries.get("weights", NOTHING))
     unused = {"scales": public_scales(study), "centre": np.zeros(summary_width(study)), "patients": np.zeros(1)}
     unused |= {"first_moment": zeros, "second_moment": zeros, "decay_powers": np.ones(2)}

@@ -22,7 +22,7 @@ _ROWS_OF_OVERHEAD = 200
 
 
 class ScoreHistograms(PrivateSum):
-    """Its total stays in the state, and goes out with the model."""
+    """Sums histograms of the held-out patients' scores. The total stays in the state, and goes out with the model."""
 
     contents = "Histograms of the model's scores, from which its figures come"
     one_off = True
@@ -44,7 +44,7 @@ class ScoreHistograms(PrivateSum):
         return 2 * scoring + counting + super().seconds(state, local)
 
     def _passes(self, examples: Examples, local: LocalData) -> tuple[Batches, Passes]:
-        """As in training: a score on a bin's edge must not cross it for want of another patient."""
+        """Batches as training does, since a score on a bin's edge must not cross it for want of another patient."""
         batches = Batches(self.study, examples, torch.device("cpu"))
         return batches, Passes(batches, local.workloads.get("holdout"))
 

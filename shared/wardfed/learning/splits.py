@@ -26,7 +26,7 @@ NO_CLIFF = (0.0, NEVER, 1.0)
 def draw_splits(
     study: Study, centre: _Vector, spreads: _Vector, correlations: _Vector, is_kept: NDArray[np.bool_]
 ) -> tuple[NDArray[np.intp], _Vector]:
-    """Columns and thresholds, trees × depth. A feature is drawn by the square of its correlation."""
+    """Returns the splits' columns and thresholds, trees × depth. A feature is drawn by its squared correlation."""
     assert study.trees is not None
     shape, heights = (study.trees.count, study.trees.depth), _heights_of_flags(study)
     chances = np.square(abs(correlations) + _LEAST_CORRELATION) * np.where(heights, 1, _CUTS_OF_A_NUMBER)
@@ -39,7 +39,7 @@ def draw_splits(
 
 
 def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector) -> tuple[NDArray[np.intp], _Vector]:
-    """A column and a threshold for each cliff, whose value is scaled and centred as its number is."""
+    """Returns a column and a threshold for each cliff, whose value is scaled and centred as its number is."""
     numbers, values = cliffs[::3].astype(np.intp), cliffs[1::3]
     columns = FeatureLayout(study).static["first"].start + numbers
     shifts, spreads = scales.reshape(2, -1)[:, len(study.variables.series) + numbers]
@@ -48,7 +48,7 @@ def cliff_splits(study: Study, cliffs: _Vector, scales: _Vector, centre: _Vector
 
 
 def _heights_of_flags(study: Study) -> _Vector:
-    """For a column that is either zero or one other value, that value. For the rest, zero."""
+    """Returns, for each column that is either zero or one other value, that value. The rest get zero."""
     layout, variables = FeatureLayout(study), study.variables
     heights = np.zeros(layout.width)
     heights[layout.of_numbers("measured", "measured")] = [number.weight for number in variables.numbers]

@@ -43,7 +43,7 @@ class State(Mapping[str, Vector]):
 
     @cached_property
     def digest(self) -> bytes:
-        """It covers every name and every bit."""
+        """The hash by which sites compare states. It covers every name and every bit."""
         unnamed = FORMAT_1_ENTRIES if self.keys() >= set(FORMAT_1_ENTRIES) else ()
         named = sorted(self.keys() - unnamed)
         values = (self[name].astype("<f8").tobytes() for name in (*unnamed, *named))

@@ -55,7 +55,7 @@ class MeanOfSummaries(PrivateSum):
 
 
 class SumOfBins(PrivateSum):
-    """Its contribution is made from `latest_bins`."""
+    """A one-off private sum of histograms, whose contribution is made from `latest_bins`."""
 
     one_off = True
 
@@ -70,7 +70,7 @@ class Histograms(SumOfBins):
     contents = "Histograms of each measurement, to scale the inputs"
 
     def initial_entries(self) -> dict[str, Vector]:
-        """A range is a number's lowest and highest value, in widths."""
+        """Returns the widest `ranges`, if the study keeps any: each number's lowest and highest value, in widths."""
         variables = self.study.variables
         widest = np.tile([-MOST_WIDTHS, MOST_WIDTHS], len(variables.numbers))
         return {"ranges": widest} if variables.supported_ranges else {}
@@ -87,7 +87,7 @@ class Histograms(SumOfBins):
         return self._scaled(state, histograms) if variables.statistics == "private" else state
 
     def _scaled(self, state: State, histograms: list[list[float]]) -> State:
-        """A number whose counts all drown in the noise keeps its public scale."""
+        """Sets the scales from the histograms. A number whose counts all drown in noise keeps its public scale."""
         scales = state["scales"].reshape(2, -1).copy()
         for number, counts in enumerate(histograms):
             least = max(0.5, _LEAST_BIN_DEVIATIONS * self.full_deviation)
@@ -98,7 +98,7 @@ class Histograms(SumOfBins):
 
 
 def latest_bins(study: Study, examples: Examples, bins: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """For each number in each patient's last row: that row, and the value's bin among those of all the numbers."""
+    """Returns, for each number measured in a patient's last row, that row and its bin among all numbers' bins."""
     rows, layout = examples.starts() + examples.sizes() - 1, FeatureLayout(study)
     latest = examples.summaries[rows]
     weights = latest[:, layout.of_numbers("measured", "measured")]  # Zero where it was not measured.
@@ -113,7 +113,7 @@ def _supported_range(counts: list[float], deviation: float) -> tuple[float, floa
 
 
 def _upper_end(counts: list[float], deviation: float) -> float:
-    """Where the patients from the last clear bin onwards would end, if they stood as densely as those just before.
+    """Returns where the patients from the last clear bin on would end, if they stood as densely as those before.
 
     Those whom the noise may hide count too, so a small cohort gets a generous range. With no clear bin, it has no end.
     """
@@ -130,7 +130,7 @@ def _min_max(counts: dict[float, float]) -> tuple[float, float]:
 
 
 def _z_score(counts: dict[float, float]) -> tuple[float, float]:
-    """`fsum` is exact, and so the same on every CPU."""
+    """Returns a histogram's mean and standard deviation. `fsum` is exact, and so the same on every CPU."""
     total = math.fsum(counts.values())
     mean = math.fsum(value * count for value, count in counts.items()) / total
     variance = math.fsum((value - mean) * (value - mean) * count for value, count in counts.items()) / total

@@ -32,7 +32,7 @@ _MOST_FIXED_SHARES = 0.99
 
 
 class Training(Recipe):
-    """Its chief release is the network's gradient."""
+    """The recipe that trains a model. Its chief release is the network's gradient."""
 
     @cached_property
     def parameters(self) -> int:

@@ -1,1 +1,1 @@
-"""Networks, their inputs and the saved-model format."""
+"""Networks, their inputs and their weights."""

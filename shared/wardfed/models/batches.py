@@ -29,7 +29,10 @@ def _keep_freed_memory() -> None:
 
 
 class Batch(NamedTuple):
-    """Patients × examples × … A short patient's own last row fills the gap, so no patient sees another."""
+    """The tensors for one pass, each of them patients × examples × …
+
+    A short patient's own last row fills the gap, so no patient sees another.
+    """
 
     rows: Tensor
     is_real: Tensor
@@ -39,6 +42,8 @@ class Batch(NamedTuple):
 
 
 class Batches:
+    """Gathers a set of examples into padded batches that fit one pass on the device."""
+
     def __init__(self, study: Study, examples: Examples, device: torch.device) -> None:
         _keep_freed_memory()
         self.starts, self.sizes, self._device = examples.starts(), examples.sizes(), device
@@ -56,18 +61,21 @@ class Batches:
         self.patients, self._shape = len(self.sizes), (len(examples), study.task.outputs)
 
     def to_device(self) -> list[Tensor]:
-        """Not before it is asked for, so that features which are only counted never reach the device."""
+        """Returns the summaries, tokens and labels on the device.
+
+        They are moved at the first call, so that features which are only counted never reach the device.
+        """
         if not self._on_device:
             parts = (part if len(part) else np.zeros((1, *part.shape[1:]), part.dtype) for part in self._features)
             self._on_device = [torch.from_numpy(part).to(self._device) for part in parts]
         return self._on_device
 
     def most_patients(self, length: int) -> int:
-        """That fit in one pass, with so many examples each."""
+        """Returns how many patients fit in one pass, with `length` examples each."""
         return max(1, min(self._rows_per_pass // length, _MOST_PATIENTS_PER_PASS))
 
     def gathered(self, slots: NDArray[np.intp], length: int) -> Batch:
-        """A patient for each slot. A blank one has zeros and no label, and takes as much work."""
+        """Returns the batch of the patients in `slots`. A blank has zeros and no label, and takes as much work."""
         sizes, steps = self._sizes[slots, None], np.arange(length)
         rows, is_real = (
             torch.from_numpy(part).to(self._device, non_blocking=True)
@@ -81,7 +89,7 @@ class Batches:
         return Batch(rows, is_real, summaries, tokens, labels.where(is_real, torch.nan))
 
     def of(self, patients: NDArray[np.intp]) -> Iterator[Batch]:
-        """Patients of like length go together, so that little is padding. A private sum takes `Passes` instead."""
+        """Yields these patients in batches of like length, to save padding. A private sum takes `Passes` instead."""
         lengths = _padded(self.sizes[patients])
         for length in np.unique(lengths).tolist():
             alike, most = patients[lengths == length], self.most_patients(length)
@@ -89,7 +97,7 @@ class Batches:
 
     @torch.inference_mode()
     def outputs(self, network: Callable[[Tensor, Tensor], Tensor], batches: Iterable[Batch] | None = None) -> Tensor:
-        """Examples × outputs. `batches` must hold every patient."""
+        """Returns the network's outputs, examples × outputs. If `batches` are given, they must hold every patient."""
         outputs = torch.empty(self._shape, device=self._device)
         for batch in self.of(np.arange(self.patients)) if batches is None else batches:
             outputs[batch.rows[batch.is_real]] = network(batch.summaries, batch.tokens)[batch.is_real]
@@ -97,7 +105,7 @@ class Batches:
 
 
 def _padded(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Rounded up to three binary digits."""
+    """Rounds each size up to three significant binary digits."""
     step = 1 << (np.frexp(sizes)[1] - 3).clip(0)
     lengths: NDArray[np.intp] = -(-sizes // step) * step
     return lengths

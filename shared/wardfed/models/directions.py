@@ -16,6 +16,8 @@ _SIGNS = {"raises": 1, "lowers": -1}
 
 
 class Directions:
+    """A study's monotonicity constraints, as a sign for each feature and a projection of the weights."""
+
     def __init__(self, study: Study) -> None:
         layout, variables = FeatureLayout(study), study.variables
         # 1 for a feature that may only raise the score as it grows, and −1 for one that may only lower it.
@@ -36,12 +38,12 @@ class Directions:
 
     @property
     def is_middle_level(self) -> NDArray[np.bool_]:
-        """Such a flag rises and then falls along its category's order, so no tree may ask about it."""
+        """Marks the inner levels of ordered categories. Such a flag rises and then falls, so no tree may use it."""
         found: NDArray[np.bool_] = self.is_declared & (self.signs == 0)
         return found
 
     def projected(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The nearest weights that keep to the directions. A network's weights begin with its linear path's."""
+        """Returns the nearest weights that keep to the directions. The linear path's must come first in them."""
         if not self.is_declared.any():
             return weights
         weights = weights.copy()
@@ -53,7 +55,7 @@ class Directions:
 
 
 def _isotonic(values: list[float]) -> list[float]:
-    """The nearest values that never fall, by pooling adjacent violators. `fsum` is the same on every CPU."""
+    """Returns the nearest values that never fall, by pooling adjacent violators. `fsum` is the same on every CPU."""
 
     def mean(pool: list[float]) -> float:
         return math.fsum(pool) / len(pool)

@@ -7,6 +7,8 @@ from wardfed.study.schema import Study
 
 
 class Forest(nn.Module):
+    """An ensemble of oblivious decision trees, which maps a network's prepared inputs to one logit."""
+
     columns: Tensor  # trees × levels, like `thresholds`
     thresholds: Tensor
     leaves: Tensor  # trees × leaves
@@ -27,7 +29,7 @@ class Forest(nn.Module):
         return self.leaves.flatten()[places].sum(-1, keepdim=True) + self.logit_offset
 
     def leaves_reached(self, inputs: Tensor, trees: slice = slice(None)) -> Tensor:
-        """… × trees."""
+        """Returns the leaf that each row of inputs reaches in each of `trees`, with the trees on the last axis."""
         levels = enumerate(zip(self.columns[trees].unbind(1), self.thresholds[trees].unbind(1), strict=True))
         first, *rest = ((inputs.index_select(-1, columns) > cuts) * 2**level for level, (columns, cuts) in levels)
         reached: Tensor = sum(rest, first)

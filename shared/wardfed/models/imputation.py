@@ -34,7 +34,7 @@ class Imputation(nn.Module):
 
 
 def means_of_recorded(study: Study, means: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From the means over all patients, in which what is missing counts as zero."""
+    """Returns the means among patients who have each variable, from those in which a missing one counts as zero."""
     owners, marks = _owners_and_marks(study)
     marked = means * marks
     shares = [1.0, *(math.fsum(marked[owners == owner]) for owner in range(1, owners.max() + 1))]
@@ -43,7 +43,7 @@ def means_of_recorded(study: Study, means: NDArray[np.float64]) -> NDArray[np.fl
 
 
 def _owners_and_marks(study: Study) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """For each column, its variable's number from 1, or 0 if it is not imputed; and what makes a flag of it 1."""
+    """Returns each column's variable, from 1 or 0 if it is not imputed, and the factor that makes its flag 1."""
     layout, variables = FeatureLayout(study), study.variables
     owners, marks = np.zeros(layout.width, np.int64), np.zeros(layout.width)
     for at, (name, number) in enumerate(variables.static.items()):

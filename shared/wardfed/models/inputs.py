@@ -52,18 +52,19 @@ class FeatureLayout:
         return slice(self.width - columns, self.width)
 
     def of_numbers(self, series_summary: str, static_summary: str) -> NDArray[np.intp]:
-        """One column for each series and each static number."""
+        """Returns the columns of one summary of each series, followed by those of one of each static number."""
         columns: NDArray[np.intp] = np.r_[self.series[series_summary], self.static[static_summary]]
         return columns
 
     def presence(self, summaries: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """Rows × the study's variables: whether the row knows anything of each."""
+        """Says whether each row knows anything of each of the study's variables, as rows × variables."""
         blocks = [block for block in (*self.levels.values(), self.has_notes, self.signal) if block.stop > block.start]
         measured = summaries[:, self.of_numbers("measured", "measured")] > 0
         return np.column_stack([measured, *(summaries[:, block].any(1) for block in blocks)])
 
 
 def summary_width(study: Study) -> int:
+    """Returns the number of columns in one example's row of summaries."""
     return FeatureLayout(study).width
 
 
@@ -73,10 +74,12 @@ def token_shape(study: Study) -> tuple[int, int]:
 
 
 def token_width(study: Study) -> int:
+    """Returns the number of columns in one token, or 0 if the model reads no tokens."""
     return token_shape(study)[1]
 
 
 def values_per_example(study: Study) -> int:
+    """Returns how many input values one example has, in its summaries and tokens together."""
     return summary_width(study) + math.prod(token_shape(study))
 
 
@@ -89,15 +92,16 @@ def activations_per_example(study: Study) -> int:
 
 
 def values_per_patient(study: Study) -> int:
-    """At most, while training: a patient's examples all go through the network at once."""
+    """Returns the most values that a patient takes in training, where all their examples are in one pass."""
     return study.task.examples_per_patient * (values_per_example(study) + activations_per_example(study))
 
 
 @dataclass(frozen=True, repr=False)
 class Examples:
-    """Patient data. It has no repr, so that it cannot end up in a log by accident.
+    """The features and labels of some patients, with one row for each example.
 
-    A patient's rows stand together, in the order of time.
+    A patient's rows stand together, in the order of time. It is patient data, and has no repr, so that it cannot end up
+    in a log by accident.
     """
 
     ids: NDArray[np.object_]
@@ -113,7 +117,7 @@ class Examples:
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        """Of different patients."""
+        """Concatenates sets of examples, which must have no patient in common."""
         if len(parts) == 1:
             return parts[0]
         arrays = {one.name: np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)}
@@ -124,26 +128,28 @@ class Examples:
         return len(self.ids)
 
     def starts(self) -> NDArray[np.intp]:
-        """Each patient's first row."""
+        """Returns the index of each patient's first row."""
         return np.flatnonzero(np.diff(self.patients, prepend=-1))
 
     def sizes(self) -> NDArray[np.intp]:
+        """Returns each patient's number of rows."""
         return np.diff(self.starts(), append=len(self))
 
     def hours(self) -> NDArray[np.intp]:
-        """How many of its patient's rows come before each row."""
+        """Returns, for each row, how many of its patient's rows come before it."""
         return np.arange(len(self)) - np.repeat(self.starts(), self.sizes())
 
     def take(self, rows: Rows) -> "Examples":
+        """Returns the rows that the indices or the mask select. A patient's rows must stay together."""
         return Examples(*(getattr(self, one.name)[rows] for one in fields(self)))
 
     def labelled(self) -> "Examples":
-        """The patients who have a label, with all their rows, so that no hour goes missing from a sequence."""
+        """Returns the patients who have a label, with all their rows, so that no hour is missing from a sequence."""
         has_label = np.repeat(np.logical_or.reduceat(~np.isnan(self.labels), self.starts()), self.sizes())
         return self if has_label.all() else self.take(has_label)
 
     def patient_means(self, values: NDArray[np.float32]) -> NDArray[np.float64]:
-        """One row per patient, from one per example."""
+        """Averages values that have one row for each example into one row for each patient."""
         starts = self.starts()
         if len(starts) == len(self):
             return values.astype(np.float64)

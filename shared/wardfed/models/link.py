@@ -7,6 +7,8 @@ from wardfed.study.model import Model
 
 
 class Link(nn.Module):
+    """Turns a binary model's score into its logit: it damps the highest scores, and then recalibrates."""
+
     recalibration: Tensor  # A slope and an intercept, from the evaluation.
 
     def __init__(self, model: Model) -> None:

@@ -48,7 +48,7 @@ class Network(nn.Module):
         self.register_buffer("ranges", torch.zeros(numbers, 2) if study.variables.supported_ranges else None)
 
     def forward(self, summaries: Tensor, tokens: Tensor, *, with_trees: bool = True) -> Tensor:
-        """Patients × examples × outputs. No example sees a later one."""
+        """Returns the outputs, patients × examples × outputs. No example sees a later one."""
         inputs = self.inputs(summaries)
         scores = self._both_paths(summaries, inputs, tokens)
         if self.forest and with_trees:
@@ -57,7 +57,7 @@ class Network(nn.Module):
         return outputs
 
     def inputs(self, summaries: Tensor) -> Tensor:
-        """Scaled, centred and selected. It is an affine map, on which explanations rely."""
+        """Returns the summaries scaled, centred and selected. Explanations rely on this being an affine map."""
         centre = self.centre * self.imputation(summaries) if self.imputation else self.centre
         centred: Tensor = self.scaling.of_summaries(summaries) - centre
         return centred if self.selected is None else centred * self.selected

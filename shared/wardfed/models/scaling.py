@@ -21,7 +21,10 @@ _SIZES = ("abs_last", "abs_mean", "abs_late_mean")
 
 
 def public_scales(study: Study) -> NDArray[np.float64]:
-    """All shifts, then all spreads. Rounded, so that the last bit of a logarithm cannot part the sites."""
+    """Returns the scales that follow from the study alone: all numbers' shifts, and then all their spreads.
+
+    They are rounded, so that the last bit of a logarithm cannot differ between sites.
+    """
     pairs = [_public_scale(number, study.variables.scaling) for number in study.variables.numbers]
     shifts, spreads = np.array(pairs, dtype=np.float64).reshape(-1, 2).T
     scales = np.concatenate([shifts.clip(-MOST_WIDTHS, MOST_WIDTHS), spreads.clip(LEAST_SPREAD, 2 * MOST_WIDTHS)])
@@ -41,7 +44,7 @@ def _public_scale(number: Number, scaling: str) -> tuple[float, float]:
 
 
 class Scaling(nn.Module):
-    """What was not measured stays zero."""
+    """Shifts and divides each number's features by its scale. What was not measured stays zero."""
 
     scales: Tensor
 
@@ -52,6 +55,7 @@ class Scaling(nn.Module):
         self.register_buffer("scales", torch.zeros(2 * len(study.variables.numbers)))
 
     def of_summaries(self, summaries: Tensor) -> Tensor:
+        """Returns the summaries with the numbers' values scaled. Flags, counts and totals stay as they are."""
         if self._changes_nothing:
             return summaries
         scaled, (shift, spread) = summaries.clone(), self.scales.view(2, -1)
@@ -67,6 +71,7 @@ class Scaling(nn.Module):
         return scaled
 
     def of_tokens(self, tokens: Tensor) -> Tensor:
+        """Returns the tokens with each series' mean scaled. Their flags stay as they are."""
         if self._changes_nothing:
             return tokens
         (shift, spread), (means, flags) = self.scales.view(2, -1)[:, : self._series], tokens.chunk(2, -1)

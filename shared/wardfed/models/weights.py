@@ -12,7 +12,10 @@ from wardfed.study.schema import Study
 
 
 def parameter_count(study: Study) -> int:
-    """Counted without allocating the network, so that one past the limit is refused quickly."""
+    """Returns the number of weights in the study's network, or raises UserError if it is past the limit.
+
+    They are counted without allocating the network, so that the refusal is quick.
+    """
     with torch.device("meta"):
         count = sum(parameter.numel() for parameter in Network(study).parameters())
     if count > MOST_PARAMETERS:
@@ -34,7 +37,10 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
 
 
 def set_weights(network: Network, weights: NDArray[np.float64]) -> None:
-    """Copied, since views of one vector would lack the alignment that a GPU's kernels favour."""
+    """Copies a flat vector into the network's parameters.
+
+    Views of one vector would lack the alignment that a GPU's kernels favour.
+    """
     parameters = list(network.parameters())
     parts = torch.from_numpy(weights).to(network.centre).split([parameter.numel() for parameter in parameters])
     for parameter, part in zip(parameters, parts, strict=True):
@@ -42,4 +48,5 @@ def set_weights(network: Network, weights: NDArray[np.float64]) -> None:
 
 
 def get_weights(network: nn.Module) -> NDArray[np.float64]:
+    """Returns a copy of the network's parameters as one flat float64 vector."""
     return nn.utils.parameters_to_vector(network.parameters()).detach().cpu().double().numpy()

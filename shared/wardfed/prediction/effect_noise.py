@@ -21,7 +21,10 @@ _USUAL_SPREAD = 0.5  # Of a number among patients, in widths of normal, where no
 
 
 class EffectNoise:
-    """An effect is the change in log odds between an answer and the training patients' mean of that variable."""
+    """Estimates the noise in the effects that a binary model has learnt.
+
+    An effect is the change in log odds between an answer and the training patients' mean of that variable.
+    """
 
     def __init__(self, model: TrainedModel) -> None:
         study, network = model.study, model.scorer
@@ -35,17 +38,17 @@ class EffectNoise:
         self._slope = float(network.link.recalibration[0]) if network.link else 1.0
 
     def mean(self, name: str) -> float:
-        """A static number's mean, in its unit. On a logarithmic scale it is the geometric mean."""
+        """Returns a static number's mean, in its unit. On a logarithmic scale it is the geometric mean."""
         return self._variables.static[name].unscaled(self._mean_and_deviation(name)[0])
 
     def shares(self, name: str) -> list[float]:
-        """The share of patients at each level of a category."""
+        """Returns the share of patients at each level of a category."""
         shares: NDArray[np.float64] = self._means[self._layout.levels[name]] / self._variables.categories[name].weight
         shares = shares.clip(_LEAST_SHARE)
         return [float(share) for share in shares / shares.sum()]
 
     def least_effect(self, name: str, answer: float | Level) -> float:
-        """About two deviations of the noise in this answer's effect. Zero if the cohort's size is not known."""
+        """Returns about two standard deviations of this answer's effect, or 0 if the cohort's size is not known."""
         if not self._information:
             return 0.0
         if category := self._variables.categories.get(name):
@@ -61,14 +64,14 @@ class EffectNoise:
         return _DEVIATIONS * deviations * math.hypot(of_sampling, of_privacy) * self._learnt(spread) * self._slope
 
     def _learnt(self, spread: float) -> float:
-        """How far training gets towards a feature's best weight. Short steps shrink its noise as well as its effect."""
+        """Returns how far training gets towards a feature's best weight. Short steps shrink effect and noise alike."""
         if not self._gradient_noise:
             return 1.0
         pull = spread * spread * self._information / (_ADAM_DEVIATIONS * self._gradient_noise * math.sqrt(self._steps))
         return -math.expm1(-self._steps * self._learning_rate * pull)
 
     def _mean_and_deviation(self, name: str) -> tuple[float, float]:
-        """In widths of normal."""
+        """Returns a static number's mean and standard deviation, in widths of normal."""
         at = list(self._variables.static).index(name)
         (shift, spread), feature = self._scales[at], float(self._means[self._layout.static["first"]][at])
         mean = shift + spread * feature / self._variables.static[name].weight
@@ -76,7 +79,7 @@ class EffectNoise:
 
 
 def _information(model: TrainedModel) -> float:
-    """The training examples' n p (1 − p), from the held-out part. Zero where that is not known."""
+    """Returns the training examples' n p (1 − p), from the held-out part, or 0 where that is not known."""
     evaluation, holdout = model.evaluation() or {}, model.study.evaluation.holdout
     if not (prevalence := (evaluation.get("figures") or {}).get("prevalence")):
         return 0.0
@@ -85,7 +88,7 @@ def _information(model: TrainedModel) -> float:
 
 
 def _gradient_noise(model: TrainedModel) -> float:
-    """The noise in the mean of all steps' gradient sums, scaled up from their samples to the whole cohort."""
+    """Returns the noise in the mean of all steps' gradient sums, scaled up from their samples to the whole cohort."""
     if not model.privacy:
         return 0.0
     release = next(one for one in model.privacy.releases if one.name == "gradient")

@@ -11,7 +11,10 @@ from wardfed.prediction.predictor import Predictor
 
 
 def rows_to_explain(predictor: Predictor, examples: Examples, ids: Collection[str] | None = None) -> NDArray[np.intp]:
-    """Those that have a prediction, of all or of `ids`."""
+    """Returns the rows that have a prediction, among all or among those with `ids`.
+
+    It raises UserError if one of `ids` has no such row or, without `ids`, if there is none at all.
+    """
     is_wanted = predictor.is_measured(examples)
     if ids is None:
         if not is_wanted.any():

@@ -28,7 +28,10 @@ _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
 def export_onnx(model: TrainedModel, path: Path) -> float:
-    """Returns the largest difference that the check saw: as it is, or relative where a value is above 1."""
+    """Writes the model to `path` as ONNX, or raises RunFailed if ONNX Runtime does not agree with it.
+
+    Returns the largest difference that the check saw: as it is, or relative where a value is above 1.
+    """
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise UserError(f"Export needs {', '.join(missing)}. Run: pip install 'wardfed[onnx]'")
     _check_replaceable(path)
@@ -46,7 +49,7 @@ def export_onnx(model: TrainedModel, path: Path) -> float:
 
 
 def _check_replaceable(path: Path) -> None:
-    """An ONNX file names its producer in its first bytes."""
+    """Refuses to replace any file but an earlier export. An ONNX file names its producer in its first bytes."""
     refuse_to_replace(path, "export", unless=lambda head: b"\x12\x07" + _PRODUCER.encode() in head[:16])
 
 
@@ -91,7 +94,7 @@ def _metadata(model: TrainedModel) -> dict[str, str]:
 
 
 def _difference(model: TrainedModel, content: bytes) -> float:
-    """At other sizes than the one traced, the least and the greatest among them."""
+    """Returns how far ONNX Runtime is from the model at sizes other than the traced one, including the extremes."""
     import onnxruntime
 
     session, study = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), model.study
@@ -105,7 +108,7 @@ def _difference(model: TrainedModel, content: bytes) -> float:
 
 
 def _invented(study: Study, sizes: list[int]) -> Examples:
-    """Features small enough that the final sigmoid does not hide a difference."""
+    """Returns random examples whose features are small enough that the final sigmoid does not hide a difference."""
     rows, random = sum(sizes), np.random.default_rng(0)
     shapes = (rows, summary_width(study)), (rows, *token_shape(study))
     summaries, tokens = (random.normal(0, 0.5, shape).astype(np.float32) for shape in shapes)
@@ -115,7 +118,7 @@ def _invented(study: Study, sizes: list[int]) -> Examples:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter remarks on much that does not concern us, such as the absence of torchvision."""
+    """Silences the exporter, which remarks on much that does not concern us, such as the absence of torchvision."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -6,7 +6,7 @@ from wardfed.results.model import TrainedModel
 
 
 class Graph(nn.Module):
-    """It can only be exported, not run."""
+    """Maps summaries and tokens to a trained model's final predictions. It can only be exported, not run."""
 
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()

@@ -11,12 +11,17 @@ from wardfed.study.schema import Study
 
 
 class Feed(NamedTuple):
+    """An exported graph's inputs by name, with the place of each example in its output."""
+
     inputs: dict[str, NDArray[np.float32]]
     places: tuple[NDArray[np.intp], ...]  # Indexes the graph's output, to give one prediction for each example.
 
 
 def feed_of(study: Study, examples: Examples) -> Feed:
-    """For an hourly task the batch is of patients, and the shorter stays are padded with zeros."""
+    """Arranges examples as the exported graph takes them.
+
+    For an hourly task the batch is of patients, and the shorter stays are padded with zeros.
+    """
     inputs = {"summaries": examples.summaries} | ({"tokens": examples.tokens} if token_width(study) else {})
     if not study.task.is_hourly:
         return Feed(inputs, (np.arange(len(examples)),))
@@ -29,7 +34,7 @@ def feed_of(study: Study, examples: Examples) -> Feed:
 
 
 def column_names(study: Study) -> dict[str, list[str]]:
-    """Along each input's last axis."""
+    """Returns the names of the columns along the last axis of each of the graph's inputs."""
     layout, variables = FeatureLayout(study), study.variables
     blocks: list[tuple[slice, Iterable[object], str]] = [
         *((block, variables.series, f"{{}}.{summary}") for summary, block in layout.series.items()),

@@ -19,6 +19,8 @@ from wardfed.results.model import TrainedModel
 
 
 class Predictor:
+    """Loads a model's folder, builds examples from raw events as training did, and scores them."""
+
     def __init__(self, folder: Path, encoder: str | None = None) -> None:
         """`encoder` is a local copy of the study's text encoder."""
         self.model = TrainedModel.load(folder)
@@ -26,7 +28,10 @@ class Predictor:
         self.encoder = encoder_for(self.study, encoder)
 
     def examples(self, events: EventStore, show_notes: Callable[[Iterable[str]], object] = list) -> Examples:
-        """`show_notes` is given sentences on what could not be used, before any error that they may explain."""
+        """Builds the examples to score from the events, or raises UserError if the model can use none.
+
+        `show_notes` is given sentences on what could not be used, before any error that they may explain.
+        """
         study, tally = self.study, Tally()
         examples = build_examples(events.parts(), study, labelled=False, encoder=self.encoder, tally=tally)
         show_notes(general := problems(study, tally, events.findings))
@@ -52,9 +57,10 @@ class Predictor:
         return examples
 
     def is_measured(self, examples: Examples) -> NDArray[np.bool_]:
-        """Where the model reads series, age and sex alone are not enough: it would take all the rest for normal.
+        """Says, for each example, whether enough was measured to give a prediction.
 
-        The hours of a stay count together, since an hourly model has learnt what an empty first hour means.
+        Where the model reads series, age and sex alone are not enough: it would take all the rest for normal. The hours
+        of a stay count together, since an hourly model has learnt what an empty first hour means.
         """
         presence = FeatureLayout(self.study).presence(examples.summaries)
         variables = self.study.variables
@@ -66,7 +72,7 @@ class Predictor:
         return measured
 
     def predict(self, examples: Examples) -> NDArray[np.float32]:
-        """As `TrainedModel.predict`, but NaN for an example with nothing measured."""
+        """Returns what `TrainedModel.predict` does, but NaN for an example with nothing measured."""
         predicted = self.model.predict(examples)
         predicted[~self.is_measured(examples)] = np.nan
         return predicted

@@ -17,7 +17,7 @@ _TO_NORMAL, _TO_PLAUSIBLE = 0.25, 0.125
 
 
 def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
-    """For each static number, the lowest and the highest value in its unit, within its plausible range.
+    """Returns each static number's lowest and highest supported value, in its unit and within its plausible range.
 
     They come from `variables.supported_ranges`. Without it, private scales give a rougher range. An end of which
     nothing is known is that of the plausible range.
@@ -39,7 +39,10 @@ def supported_ranges(model: TrainedModel) -> dict[str, tuple[float, float]]:
 
 
 def _from_scale(number: Number, scale: list[float], scaling: str) -> tuple[float, float]:
-    """A number that is piled up at one plausible end has a long tail, of which its deviation tells nothing."""
+    """Returns the range, in widths, that a number's private scale suggests.
+
+    A number that is piled up at one plausible end has a long tail, of which its deviation tells nothing.
+    """
     shift, spread = scale
     if scaling == "min-max":
         return shift, shift + spread
@@ -50,7 +53,10 @@ def _from_scale(number: Number, scale: list[float], scaling: str) -> tuple[float
 
 
 def _in_unit(number: Number, low: float, high: float) -> tuple[float, float]:
-    """Rounded outwards. A feature's last value stands for all beyond it, so an end that lies there is open."""
+    """Converts a range from widths to the number's unit, and rounds it outwards.
+
+    A feature's last value stands for all beyond it, so an end that lies there is open.
+    """
     least, most = number.plausible
     low = -_NORMAL if -_NORMAL < low < _TO_NORMAL - _NORMAL else low
     high = _NORMAL if _NORMAL - _TO_NORMAL < high < _NORMAL else high
@@ -62,6 +68,6 @@ def _in_unit(number: Number, low: float, high: float) -> tuple[float, float]:
 
 
 def _rounded(value: float, number: Number, rounding: Callable[[float], int]) -> float:
-    """To two digits of the width of normal, or of the value itself on a logarithmic scale."""
+    """Rounds to two digits of the width of normal, or of the value itself on a logarithmic scale."""
     decimals = _DIGITS - 1 - math.floor(math.log10(value if number.log else number.reference[1]))
     return round(rounding(round(value * 10.0**decimals, 6)) / 10.0**decimals, decimals)

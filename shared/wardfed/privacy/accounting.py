@@ -21,7 +21,7 @@ _LONGEST_STEP = 4  # As a factor. Extreme multipliers are the slowest to try.
 
 
 def epsilon_of(releases: Sequence[Release], delta: float) -> float:
-    """An upper bound on ε, for adding or removing one patient, who is in one population only."""
+    """Returns an upper bound on the releases' ε for adding or removing one patient, who is in one population only."""
     populations = {release.population for release in releases}
     return max(_composed(tuple(one for one in releases if one.population == name), delta) for name in populations)
 
@@ -39,9 +39,10 @@ def _composed(releases: tuple[Release, ...], delta: float) -> float:
 
 
 def _resolution(releases: Sequence[Release]) -> float:
-    """A twentieth of one step's typical loss keeps the bound tight; a coarser grid only raises it.
+    """Returns the accountant's discretization interval.
 
-    The floor bounds the time and memory that the widest distribution takes.
+    A twentieth of one step's typical loss keeps the bound tight; a coarser interval only raises it. The floor bounds
+    the time and memory that the widest distribution takes.
     """
     typical = min(release.sample_rate / release.noise_multiplier for release in releases)
     widest = max((1 + 1 / release.noise_multiplier) / release.noise_multiplier for release in releases)
@@ -49,7 +50,7 @@ def _resolution(releases: Sequence[Release]) -> float:
 
 
 def multiplier_for_share(share: float, epsilon: float, delta: float) -> float:
-    """The noise for one unsampled release that takes `share` of the budget.
+    """Returns the noise multiplier for one unsampled release that takes `share` of the budget.
 
     Gaussian mechanisms compose by adding 1/z², and that is the quantity shared out.
     """
@@ -60,7 +61,7 @@ def multiplier_for_share(share: float, epsilon: float, delta: float) -> float:
 def with_spare_release(
     stated: Sequence[Release], spare: Mapping[str, float], name: str, epsilon: float, delta: float
 ) -> list[Release]:
-    """One population's releases, each with `spare` times its stated noise, and one more that uses what this frees."""
+    """Returns one population's releases with `spare` times their stated noise, and one more that uses what is freed."""
     true = [one.model_copy(update={"noise_multiplier": one.noise_multiplier * spare[one.name]}) for one in stated]
     multiplier = (_precision(stated) - _precision(true)) ** -0.5
     while multiplier < _MOST_MULTIPLIER:
@@ -72,12 +73,12 @@ def with_spare_release(
 
 
 def _precision(releases: Sequence[Release]) -> float:
-    """1/z² of one Gaussian mechanism that costs about as much."""
+    """Returns 1/z² of one Gaussian mechanism that costs about as much as the releases."""
     return sum(one.count * (one.sample_rate / one.noise_multiplier) ** 2 for one in releases)
 
 
 def least_multiplier(releases_at: Callable[[float], Sequence[Release]], epsilon: float, delta: float) -> float:
-    """The least noise multiplier, rounded up, with which all the releases fit in (ε, δ)."""
+    """Returns the least noise multiplier, rounded up, with which all the releases fit in (ε, δ)."""
     floor, most = round(_LEAST_MULTIPLIER * _HUNDREDTHS) - 1, round(_MOST_MULTIPLIER * _HUNDREDTHS)
     too_little, enough, guess = floor, most + 1, _FIRST_GUESS * _HUNDREDTHS
     tried: list[tuple[int, float]] = []
@@ -93,7 +94,7 @@ def least_multiplier(releases_at: Callable[[float], Sequence[Release]], epsilon:
 
 
 def _estimate(tried: Sequence[tuple[int, float]], epsilon: float) -> int | None:
-    """Where the line through the last two tries meets ε, on log scales. It takes half as many tries as bisection."""
+    """Returns where the line through the last two tries meets ε, on log scales. This halves bisection's tries."""
     (noise, spent), (earlier_noise, earlier_spent) = tried[-1], tried[-2:][0]
     if len(tried) > _MOST_ESTIMATES or not all(0 < one < math.inf for one in (spent, earlier_spent)):
         return None

@@ -28,12 +28,12 @@ GRADIENT_ROUNDING = 1 + 2.0**-12
 
 
 def clipped_row_sum(rows: NDArray[np.floating], clip_norm: float) -> NDArray[np.float64]:
-    """The sum of one clipped row per patient."""
+    """Clips each patient's row to an L2 norm of `clip_norm`, and returns their sum."""
     return _clipped_sum([_measured(PerSampleGradient(torch.from_numpy(rows).double()))], clip_norm).numpy()
 
 
 def clipped_gradient_sum(network: nn.Module, losses: PatientLosses, clip_norm: float) -> Tensor:
-    """The sum of each patient's clipped gradient, flat and in float64, in the order of `network.parameters()`."""
+    """Returns the sum of the patients' clipped gradients, flat, in float64 and in the order of the parameters."""
     use_full_float32()
     gradients = _in_one_pass(network, losses) or _from_opacus(network, losses)
     return _clipped_sum([gradients[parameter] for parameter in network.parameters()], clip_norm)
@@ -44,7 +44,10 @@ def _measured(part: PatientGradients) -> _Measured:
 
 
 def _clipped_sum(parts: list[_Measured], clip_norm: float) -> Tensor:
-    """A patient who is not finite gets no weight. Nothing here branches on that, since the time would show it."""
+    """Clips each patient over all the parts together, and returns the flat sum.
+
+    A patient who is not finite gets no weight. Nothing here branches on that, since the time would show it.
+    """
     norms = torch.stack([squared_norms for _, squared_norms in parts]).double().sum(0).sqrt()
     bound = clip_norm * _INSIDE
     weights = torch.ones_like(norms) if math.isinf(bound) else bound / norms.clamp(min=bound)
@@ -53,7 +56,7 @@ def _clipped_sum(parts: list[_Measured], clip_norm: float) -> Tensor:
 
 
 def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Measured] | None:
-    """One backward pass to the layers' outputs. None for a network that the rules do not cover."""
+    """Returns the gradients from one backward pass, or None for a network that the rules do not cover."""
     layers = [layer for layer in network.modules() if list(layer.parameters(recurse=False))]
     owned = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
     if len(set(owned)) < len(owned) or any(type(layer) not in RULES for layer in layers):
@@ -90,7 +93,7 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
 
 
 def _as_tokens(calls: Sequence[Tensor], patients: int) -> Tensor:
-    """Patients × tokens × features. To a layer, a patient's examples and its own repeated calls are more tokens."""
+    """Returns patients × tokens × features. To a layer, a patient's examples and repeated calls are more tokens."""
     parts = [call.reshape(patients, -1, call.shape[-1]) for call in calls]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 

@@ -21,12 +21,14 @@ class PerSampleGradient:
     rows: Tensor
 
     def squared_norms(self) -> Tensor:
+        """Returns the squared L2 norm of each patient's gradient."""
         if self.rows.shape[1] > _LONGEST_PLAIN_NORM:
             return self.rows.square().sum(1)
         norms: Tensor = torch.linalg.vector_norm(self.rows, dim=1)
         return norms.square_()
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
+        """Returns the float64 sum of the gradients, each times its patient's weight. NaN and infinity count as 0."""
         return weights @ _finite_float64(self.rows)
 
 
@@ -38,7 +40,10 @@ class GhostGradient:
     backprops: Tensor
 
     def squared_norms(self) -> Tensor:
-        """Never too small, though a factor underflows or tokens cancel: the worst rounding is added back."""
+        """Returns an upper bound on the squared L2 norm of each patient's gradient.
+
+        It is never too small, though a factor underflows or tokens cancel: the worst rounding is added back.
+        """
         factors = self.inputs, self.backprops
         if self.inputs.shape[1] == 1:
             inputs, backprops = (
@@ -54,6 +59,7 @@ class GhostGradient:
         return overlaps.sum((1, 2)).clamp_(min=0).add_(uncancelled, alpha=roundings * _UNIT_ROUNDOFF)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
+        """Returns the flat float64 sum of the gradients, each times its patient's weight."""
         inputs, backprops = _finite_float64(self.inputs), _finite_float64(self.backprops)
         # Either factor can take the weights, and the narrower is less work.
         (inputs if inputs.shape[2] < backprops.shape[2] else backprops).mul_(weights.view(-1, 1, 1))
@@ -61,7 +67,10 @@ class GhostGradient:
 
 
 def _finite_float64(values: Tensor) -> Tensor:
-    """A copy. In float32 one patient would change how the others' sum is rounded, and 0 × NaN would be NaN."""
+    """Returns a float64 copy in which all that is not finite is zero.
+
+    In float32 one patient would change how the others' sum is rounded, and 0 × NaN would be NaN.
+    """
     return values.to(torch.float64, copy=True).nan_to_num_(0, 0, 0)
 
 
@@ -79,7 +88,7 @@ def _linear(layer: nn.Linear, inputs: Tensor, backprops: Tensor) -> _Found:
 
 
 def _direct_limit(tokens: int, layer: nn.Linear) -> int:
-    """The size up to which building each patient's gradient beats the ghost norm."""
+    """Returns the size up to which building each patient's gradient beats the ghost norm."""
     return 2 * (tokens - 1) * (layer.in_features + layer.out_features)
 
 

@@ -7,9 +7,13 @@ from wardfed.privacy.randomness import gaussian_noise
 
 
 class SecureNoiseOptimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]  # Opacus is untyped.
-    """Takes a clipped sum in each `.grad`. Opacus's own noise follows `torch.manual_seed`; this does not."""
+    """A DP-SGD optimizer that takes a clipped sum in each `.grad`, and adds noise that no seed reaches.
+
+    Opacus's own noise follows `torch.manual_seed`.
+    """
 
     def add_noise(self) -> None:
+        """Sets each parameter's gradient to its clipped sum plus fresh Gaussian noise."""
         deviation = self.noise_multiplier * self.max_grad_norm if self.noise_multiplier else 0.0
         sizes = [parameter.numel() for parameter in self.params]
         noise = torch.from_numpy(gaussian_noise(deviation, sum(sizes))).to(self.params[0].device)

@@ -18,6 +18,8 @@ class Release(Settings):
 
 
 class PrivacyStatement(Settings):
+    """A run's guarantee: (ε, δ) for each `unit` against so many colluders, and the releases that it covers."""
+
     epsilon: float
     delta: float
     unit: str

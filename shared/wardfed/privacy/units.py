@@ -16,6 +16,7 @@ SMALLER_UNITS = {
 
 
 def no_bound(data_set: str) -> str:
+    """Returns the warning that a data set has lost its patient-level guarantee to a run with a smaller unit."""
     return (
         f"Patients have no bound in the data set {data_set}: a run with a smaller privacy unit has sent sums over it."
     )

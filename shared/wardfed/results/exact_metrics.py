@@ -14,6 +14,7 @@ from wardfed.tasks.task import Task
 
 
 def exact_figures(model: TrainedModel, examples: Examples) -> dict[str, Any]:
+    """Returns the model's metrics on the labelled examples: overall, by subgroup and by class. No ε covers them."""
     study, task, threshold = model.study, model.study.task, model.threshold or 0.5
     has_label = ~np.isnan(examples.labels)
     if not has_label.any():
@@ -46,7 +47,7 @@ def exact_figures(model: TrainedModel, examples: Examples) -> dict[str, Any]:
 
 
 def figures_for(task: Task, outputs: Floats, labels: np.ndarray, threshold: float = 0.5) -> dict[str, float] | None:
-    """None unless there are two different outcomes to tell apart."""
+    """Returns the task's exact metrics for these outputs, or None unless there are two outcomes to tell apart."""
     parts = _histograms(task, outputs, labels)
     with_both = [one for one in range(task.outputs) if parts[one].counts.sum(-1).all()]
     return _plain(task.metrics(parts, threshold, with_both)) if with_both else None

@@ -34,11 +34,13 @@ class TrainedModel(Result):
     def of(
         cls, study: Study, privacy: PrivacyStatement | None, network: Network, evaluation: Mapping[str, Any] = {}
     ) -> "TrainedModel":
+        """Returns a model with a copy of the network's tensors, and with any arrays from its evaluation."""
         tensors = {name: tensor.cpu().clone() for name, tensor in network.stored_tensors().items()}
         tensors |= {_EVALUATION + name: torch.tensor(part, dtype=torch.float64) for name, part in evaluation.items()}
         return cls(study, privacy, safetensors.torch.save(tensors))
 
     def network(self) -> Network:
+        """Builds a new network with the model's weights. Raises UserError if they do not fit its study."""
         network = Network(self.study)
         tensors = safetensors.torch.load(self.arrays)
         try:
@@ -49,14 +51,15 @@ class TrainedModel(Result):
 
     @cached_property
     def scorer(self) -> Network:
-        """Not to be changed. Building a network takes longer than scoring one stay."""
+        """A network that is kept for scoring, and must not be changed. Building one takes longer than one score."""
         return self.network()
 
     def outputs(self, examples: Examples) -> NDArray[np.float32]:
+        """Returns the network's raw outputs, such as logits, as examples × outputs."""
         return Batches(self.study, examples, torch.device("cpu")).outputs(self.scorer).numpy()
 
     def predict(self, examples: Examples) -> NDArray[np.float32]:
-        """A probability or a value for each example, or a row of probabilities for several classes."""
+        """Returns a probability or a value for each example, or a row of probabilities for several classes."""
         return self.study.task.predictions(torch.from_numpy(self.outputs(examples))).numpy()
 
     @property
@@ -66,7 +69,7 @@ class TrainedModel(Result):
         return None if recalibration is None else float(recalibration[-1])
 
     def evaluation(self) -> dict[str, Any] | None:
-        """The figures on held-out patients, as `summary.json` has them. None if there was no such sum."""
+        """Returns the figures on held-out patients as `summary.json` has them, or None if there was no such sum."""
         if not (stored := self._evaluation):
             return None
         from wardfed.evaluation.estimates import estimates  # SciPy is slow to load, and a prediction needs none.
@@ -82,7 +85,7 @@ class TrainedModel(Result):
 
 
 def public_length(weights: bytes) -> int:
-    """At least their length, and the same whether or not the held-out patients allowed a recalibration."""
+    """Returns a bound on the weights' length that hides whether the held-out patients allowed a recalibration."""
     recalibration = {_EVALUATION + "recalibration": torch.zeros(_RECALIBRATION_VALUES, dtype=torch.float64)}
     return len(safetensors.torch.save(safetensors.torch.load(weights) | recalibration))
 

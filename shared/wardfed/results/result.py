@@ -55,11 +55,11 @@ class Result:
 
     @property
     def digest(self) -> bytes:
-        """It covers the study and the arrays."""
+        """The hash that the sites sign. It covers the study and the arrays."""
         return digest_of("model", self.study.digest, self.arrays)
 
     def save(self, folder: Path) -> None:
-        """Writes the folder."""
+        """Writes `weights.safetensors` and `model.json` into the folder."""
         signed_study = self.study.to_bytes().decode()
         readable_study = json.loads(signed_study)
         description = _Format2(
@@ -104,5 +104,5 @@ def _read_description(path: Path) -> _Format1 | _Format2:
 
 
 def _checksum(weights: bytes, study: object, *signed_study: str) -> str:
-    """Over the study as stored, so that it still holds when later versions add keys with defaults."""
+    """Hashes the weights and the study as stored, so that it still holds when later versions add keys."""
     return digest_of(weights, json.dumps(study), *signed_study).hex()

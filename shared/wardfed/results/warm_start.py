@@ -21,6 +21,10 @@ _NOT_IN_THE_FEATURES: dict[str, Any] = {
 
 
 def start_from(folder: Path, study: Study, *, is_public: bool) -> WarmStart:
+    """Returns the weights of the model in `folder` as the study's start, or raises UserError if they do not fit.
+
+    A study shows its start to everyone, so a model trained without privacy is refused unless its data `is_public`.
+    """
     model = TrainedModel.load(folder)
     if not (model.privacy or is_public):
         raise UserError(
@@ -39,7 +43,7 @@ def start_from(folder: Path, study: Study, *, is_public: bool) -> WarmStart:
 
 
 def _shape_of(network: Network) -> tuple[object, ...]:
-    """Equal where each weight means the same."""
+    """Returns a value that is equal for two networks if each weight means the same in both."""
     study, variables = network.study, network.study.variables
     shapes = [(name, parameter.shape) for name, parameter in network.named_parameters()]
     heads = study.model.heads if isinstance(study.model, AttentionModel) else 1

@@ -1,1 +1,1 @@
-"""The study file: its schema and the built-in templates."""
+"""The schema of a study."""

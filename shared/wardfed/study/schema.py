@@ -39,6 +39,8 @@ _LEAST_GROWING_ROUNDS, _FITS_OF_A_TREE = 10, 5
 
 
 class Training(Settings):
+    """The `[training]` table: the federated algorithm, with its sampling, clipping and optimizer."""
+
     algorithm: Annotated[Literal["fedsgd", "fedavg"], AnyCase] = "fedsgd"
     rounds: int = Field(default=30, ge=1, le=MOST_ROUNDS)
     sample_rate: float = Field(default=0.5, ge=1e-4, le=1)
@@ -52,10 +54,11 @@ class Training(Settings):
 
     @property
     def steps_per_round(self) -> int:
+        """The number of clipped gradient sums that a site computes in one round."""
         return round(self.local_epochs / self.sample_rate) if self.algorithm == "fedavg" else 1
 
     def rate_in(self, done: int) -> float:
-        """The learning rate after `done` rounds. Over the last `cooldown` of them, it falls evenly towards zero."""
+        """Returns the learning rate after `done` rounds. Over the last `cooldown`, it falls evenly towards zero."""
         return self.learning_rate * min(1.0, (self.rounds - done) / (self.cooldown * self.rounds + 1))
 
     @model_validator(mode="after")
@@ -70,6 +73,8 @@ class Training(Settings):
 
 
 class Privacy(Settings):
+    """The `[privacy]` table: the whole study's budget, what it is counted per, and how many sites may collude."""
+
     epsilon: float = Field(default=1.6, ge=0.01, le=50)
     delta: float = Field(default=1e-5, ge=1e-10, le=1e-3)
     unit: Annotated[Unit, AnyCase] = "patient"
@@ -81,10 +86,14 @@ class Privacy(Settings):
 
 
 class Subgroups(Settings):
+    """How one variable divides the evaluation: a static number at its `cuts`, and a category by its levels."""
+
     cuts: list[Annotated[float, Field(ge=-1e12, le=1e12)]] = Field(default=[], max_length=MOST_SUBGROUPS)
 
 
 class Evaluation(Settings):
+    """The `[evaluation]` table: the share of patients held out, their subgroups, and how much each may count."""
+
     holdout: float = Field(default=0.1, ge=0, le=0.5)
     subgroups: dict[EventCode, Subgroups] = Field(default={}, max_length=MOST_SUBGROUPS)
     most_examples: int | None = Field(default=None, ge=1, le=MOST_TOKENS)
@@ -120,7 +129,10 @@ class Study(Settings):
     @field_validator("trees")
     @classmethod
     def _refitted_under_directions(cls, trees: Trees | None, info: ValidationInfo) -> Trees | None:
-        """A new tree cannot take back a step in a declared direction, so without refitting, noise would add up."""
+        """Makes later rounds refit earlier trees by default, if a variable has a direction.
+
+        A new tree cannot take back a step in a declared direction, so without refitting, noise would add up.
+        """
         variables = info.data.get("variables")
         if trees and trees.growing_rounds is None and variables and variables.directions:
             growing_rounds = max(_LEAST_GROWING_ROUNDS, trees.rounds // _FITS_OF_A_TREE)
@@ -130,10 +142,11 @@ class Study(Settings):
     @field_validator("evaluation")
     @classmethod
     def _patients_count_once(cls, evaluation: Evaluation, info: ValidationInfo) -> Evaluation:
-        """Room for more examples is paid for in noise, even where every patient has one.
+        """Makes a patient with several index events count once in the evaluation by default.
 
-        It is kept where the outcome is the next example, since those who have it would otherwise count for less.
-        A signed study spells out both keys, so it keeps the bound that it was planned with.
+        Room for more examples is paid for in noise, even where every patient has one. It is kept where the outcome is
+        the next example, since those who have it would otherwise count for less. A signed study spells out both keys,
+        so it keeps the bound that it was planned with.
         """
         task, is_stated = info.data.get("task"), evaluation.model_fields_set & {"most_examples", "most_positives"}
         if task and task.examples == "each" and task.outcome != task.index_event and not is_stated:
@@ -230,19 +243,22 @@ class Study(Settings):
 
     @property
     def rounds(self) -> int:
+        """The number of rounds of the network and the trees together. An analysis has none."""
         return self.training.rounds + (self.trees.rounds if self.trees else 0) if self.trains else 0
 
     @property
     def correlates(self) -> bool:
+        """Whether the study releases each feature's correlation with the outcome, for trees or for selection."""
         return bool(self.trees or self.variables.least_correlation)
 
     @property
     def evaluates(self) -> bool:
+        """Whether the study holds patients out, and evaluates its model on them."""
         return self.trains and self.evaluation.holdout > 0
 
     @property
     def most_scored_examples(self) -> int:
-        """Of one patient, that count in full in the evaluation."""
+        """The most examples of one patient that count in full in the evaluation."""
         most = self.task.examples_per_patient
         return min(most, self.evaluation.most_examples or (most if self.task.is_hourly else _USUAL_STAYS))
 
@@ -253,13 +269,13 @@ class Study(Settings):
 
     @property
     def codes(self) -> list[str]:
-        """Of every event that it reads."""
+        """The codes of all the events that the study reads."""
         task = self.task
         competing = task.competing_events * (task.label != "value")
         return [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, task.outcome]
 
     def is_code_set(self, name: str) -> bool:
-        """Whether a patient has many values of this variable side by side, as of diagnoses."""
+        """Says whether a patient has many values of this variable side by side, as of diagnoses."""
         entry = built_in().variables.get(built_in().name_of(name))
         return built_in().key(name) in map(built_in().key, self.variables.codes) or bool(entry and entry.text)
 
@@ -270,7 +286,7 @@ class Study(Settings):
 
     @property
     def least_roster(self) -> int:
-        """By default a majority, and enough sites that the colluders cannot single one out."""
+        """The fewest sites in a sum: by default a majority, and enough that colluders cannot single one out."""
         sites = len(self.members)
         return self.privacy.least_sites or min(sites, max(sites // 2 + 1, self.privacy.colluders + 2))
 
@@ -281,7 +297,10 @@ class Study(Settings):
 
     @classmethod
     def from_bytes(cls, content: bytes | str, source: str = "The study") -> Self:
-        """The study keeps these bytes, so its digest is the same in every release that can read them."""
+        """Parses a study from JSON, or raises a UserError that names `source`.
+
+        The study keeps these bytes, so its digest is the same in every release that can read them.
+        """
         try:
             content = content.encode() if isinstance(content, str) else content
             table = parse_json(content)
@@ -292,11 +311,14 @@ class Study(Settings):
         return study
 
     def to_bytes(self) -> bytes:
-        """What is signed. A new study spells out every key, so a file's comments and spacing do not change it."""
+        """Returns the bytes that are signed.
+
+        A new study spells out every key, so a file's comments and spacing do not change them.
+        """
         return self._content or self.model_dump_json().encode()
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """A changed copy is a new study, which the original's bytes do not describe."""
+        """Returns a copy. A changed copy is a new study, which the original's bytes do not describe."""
         copy = super().model_copy(update=update, deep=deep)
         if update:
             copy._content = None
@@ -307,7 +329,9 @@ class Study(Settings):
 
     @property
     def digest(self) -> bytes:
+        """The hash of the signed bytes, by which every party knows the study."""
         return digest_of("study", self.to_bytes())
 
     def with_members(self, members: list[str]) -> "Study":
+        """Returns a new, checked study with these sites as its members."""
         return Study.checked(self.model_dump() | {"members": members}, f"The study {self.name}")

@@ -11,6 +11,8 @@ _MOST_LEVELS = 8
 
 
 class Trees(Settings):
+    """The `[trees]` table: the size of the boosted trees, their share of the budget, and their part in the score."""
+
     rounds: int = Field(default=50, ge=1, le=1000)
     growing_rounds: int | None = Field(default=None, ge=1, le=1000)  # Later rounds refit their trees, in turn.
     per_round: int = Field(default=8, ge=1, le=64)
@@ -22,6 +24,7 @@ class Trees(Settings):
 
     @property
     def count(self) -> int:
+        """The number of trees in the finished model. Rounds that refit add none."""
         return min(self.rounds, self.growing_rounds or self.rounds) * self.per_round
 
     @property

@@ -34,6 +34,7 @@ class Alert(Settings):
     below: float | None = Field(default=None, ge=-1e12, le=1e12)
 
     def is_met(self, value: float) -> bool:
+        """Says whether the value is at or above `at_least`, or under `below`."""
         return (self.at_least is not None and value >= self.at_least) or (self.below is not None and value < self.below)
 
     @model_validator(mode="after")
@@ -65,7 +66,7 @@ class Number(Settings):
         return (low + high) / 2, high - low
 
     def unscaled(self, widths: float) -> float:
-        """The value that lies so many widths of normal from its middle."""
+        """Returns the value that lies so many widths of normal from its middle."""
         middle, width = self.reference
         value = middle + widths * width
         return math.exp(min(max(value, -_MOST_EXPONENT), _MOST_EXPONENT)) if self.log else value
@@ -80,6 +81,8 @@ class Number(Settings):
 
 
 class Static(Number):
+    """A number that has one value for each example, such as age, and no course over time."""
+
     question: Wording = ""
     alert: Alert | None = None
     direction: Direction | None = None
@@ -88,14 +91,16 @@ class Static(Number):
 
     @property
     def scaled_knots(self) -> list[float]:
+        """The knots, in widths of normal from its middle."""
         return self.scaled(self.knots)
 
     def scaled(self, values: list[float]) -> list[float]:
+        """Converts values from the number's unit to widths of normal from its middle."""
         middle, width = self.reference
         return [((math.log(value) if self.log else value) - middle) / width for value in values]
 
     def can_tell_apart(self, values: list[float]) -> bool:
-        """Whether they rise, and within the reach of its feature."""
+        """Says whether the values rise, and lie within the reach of the number's feature."""
         if self.log and min(values) <= 0:
             return False
         scaled = self.scaled(values)
@@ -113,6 +118,8 @@ class Static(Number):
 
 
 class Category(Settings):
+    """A variable that takes one of its declared levels. Each level has a column of its own."""
+
     levels: Annotated[Levels, Field(min_length=1)]
     weight: Weight = 1.0
     direction: Direction | None = None
@@ -143,6 +150,7 @@ class CodeSet(Settings):
 
     @property
     def width(self) -> int:
+        """The number of columns: one for each code in the vocabulary, and one for each hash bucket."""
         return len(self.vocabulary) + self.buckets
 
     @model_validator(mode="after")
@@ -153,6 +161,8 @@ class CodeSet(Settings):
 
 
 class Notes(Settings):
+    """Free text as an input, embedded at each site by the pretrained encoder that `digest` pins."""
+
     encoder: str = Field(min_length=1, max_length=200, pattern=r"^[\w./ ~-]+$")
     digest: str = Field(pattern=r"^[0-9a-f]{64}$")
     width: int = Field(ge=1, le=4096)
@@ -234,25 +244,28 @@ class Variables(Settings):
 
     @property
     def numbers(self) -> list[Number]:
+        """All numeric variables: the series, and then the static numbers."""
         return [*self.series.values(), *self.static.values()]
 
     @property
     def names(self) -> list[str]:
+        """The name of every input: series, static numbers, categories, code sets, and then notes or a signal."""
         others = [one.code for one in (self.notes, *self.signals.values()) if one]
         return [*self.series, *self.static, *self.categories, *self.codes, *others]
 
     @property
     def directions(self) -> dict[str, str]:
-        """Of the variables that declare one."""
+        """The direction of each variable that declares one, by name."""
         return {name: one.direction for name, one in (self.static | self.categories).items() if one.direction}
 
     @property
     def texts(self) -> dict[str, CodeSet | Notes]:
+        """The code sets and the notes, by name."""
         return {**self.codes, **({self.notes.code: self.notes} if self.notes else {})}
 
     @property
     def lookbacks(self) -> dict[str, int]:
-        """Of the variables that have their own."""
+        """The hours of look-back for each variable that has its own, by name."""
         return {name: one.lookback_hours for name, one in self.texts.items() if one.lookback_hours is not None}
 
     @model_validator(mode="after")

@@ -9,7 +9,10 @@ from wardfed.study.schema import Study
 
 
 def fill_in(table: dict[str, Any]) -> None:
-    """A part of the wrong type is left for the schema to name."""
+    """Completes a study's table in place, with the dictionary's units and ranges and the digests of what it pins.
+
+    A part of the wrong type is left for the schema to name.
+    """
     variables = _part(table, "variables")
     for group in ("series", "static"):
         for name in _part(variables, group):
@@ -26,6 +29,7 @@ def fill_in(table: dict[str, Any]) -> None:
 
 
 def check_against_dictionary(study: Study) -> None:
+    """Raises UserError if two names mean one variable, the outcome selects patients, or a unit cannot be converted."""
     dictionary, variables = built_in(), study.variables
     by_key = {dictionary.key(study.task.outcome): study.task.outcome}
     for name in variables.names:

@@ -22,6 +22,7 @@ CONFIG, WEIGHTS, TOKENIZER = _FILES = "config.json", "model.safetensors", "token
 
 @contextmanager
 def needing_the_extra() -> Iterator[None]:
+    """Turns an ImportError in its block into a UserError that says to install the `notes` extra."""
     try:
         yield
     except ImportError:
@@ -30,11 +31,13 @@ def needing_the_extra() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class EncoderFiles:
+    """A folder with a text encoder's configuration, weights and tokenizer."""
+
     folder: Path
 
     @classmethod
     def fetch(cls, name: str) -> "EncoderFiles":
-        """A folder if there is one of this name, and otherwise a model on the hub."""
+        """Returns the folder of this name if there is one, and otherwise downloads that model from the hub."""
         if Path(name).is_dir():
             return cls(Path(name))
         with needing_the_extra():
@@ -49,15 +52,18 @@ class EncoderFiles:
 
     @classmethod
     def pinned_by(cls, notes: Notes, name: str | None = None) -> "EncoderFiles":
+        """Fetches the study's encoder, from `name` if that is given, and checks that it is the pinned one."""
         return cls.fetch(name or notes.encoder).checked(notes)
 
     def checked(self, notes: Notes) -> "EncoderFiles":
+        """Returns these files, or raises UserError unless they have the digest and width that the study pins."""
         if (self.digest, self.width) != (notes.digest, notes.width):
             raise UserError(f"The encoder in {self.folder} is not the one that the study pins. Get a copy of that one.")
         return self
 
     @cached_property
     def digest(self) -> str:
+        """The hash of all three files, in hexadecimal."""
         digests = []
         for name in _FILES:
             try:
@@ -69,6 +75,7 @@ class EncoderFiles:
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """The contents of `config.json`."""
         try:
             return dict(json.loads(read_limited(self.folder / CONFIG, MOST_SETTINGS_BYTES)))
         except (ValueError, TypeError, RecursionError):
@@ -76,10 +83,11 @@ class EncoderFiles:
 
     @property
     def width(self) -> Any:
+        """The width of an embedding as the configuration states it, or None if it states none."""
         return self.config.get("hidden_size", self.config.get("dim"))
 
     def copy_to(self, folder: Path) -> None:
-        """The folder appears whole or not at all."""
+        """Copies the files into a new folder, which appears whole or not at all."""
         with writing_to(folder), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             (draft := Path(scratch) / "draft").mkdir()
             for name in _FILES:

@@ -14,12 +14,14 @@ TEMPLATES = {path.stem: path for path in sorted((Path(__file__).parent / "templa
 
 
 def template_path(name: str) -> Path:
+    """Returns the file of a built-in template, or raises UserError with the names that there are."""
     if name not in TEMPLATES:
         raise UserError(f"There is no template {name!r}. The templates are: {', '.join(TEMPLATES)}.")
     return TEMPLATES[name]
 
 
 def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
+    """Returns the checked study from a file or template, with `KEY=VALUE` overrides applied and defaults filled in."""
     path = _path_of(name_or_path, Path())
     table = read_toml(path)
     is_format_1 = table.get("format_version") == 1
@@ -73,7 +75,7 @@ def _path_of(name_or_path: str, folder: Path) -> Path:
 
 
 def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """An analysis takes all that it does not say itself from the study that it is about."""
+    """Completes an analysis's table with all that it does not say itself, from the study that it is about."""
     about = str(table.pop("about"))
     other = read_toml(_path_of(about, folder))
     if "about" in other:

@@ -18,11 +18,14 @@ _FEW_TOKENS = 15  # Up to here, the CPU's fused attention trains more slowly tha
 
 
 def sinusoidal_positions(tokens: int, width: int) -> Tensor:
+    """Returns the Transformer's fixed positional encoding, tokens × width, with sines and cosines in turn."""
     angles = np.arange(tokens)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
     return torch.from_numpy(np.stack([np.sin(angles), np.cos(angles)], axis=2)).flatten(1).float()
 
 
 class Positions(nn.Module):
+    """Adds a fixed sinusoidal encoding of its position to each token."""
+
     table: Tensor
 
     def __init__(self, tokens: int, width: int) -> None:
@@ -34,7 +37,7 @@ class Positions(nn.Module):
 
 
 def _attended(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
-    """Each is sequences × heads × tokens × features."""
+    """Returns scaled dot-product attention. Each argument is sequences × heads × tokens × features."""
     if query.is_cpu and query.requires_grad and not causal and query.shape[2] <= _FEW_TOKENS:
         # Softmax is slow along a short last axis, so the keys go first.
         scores: Tensor = (key @ query.mT).permute(2, 0, 1, 3).contiguous() * query.shape[3] ** -0.5
@@ -45,6 +48,8 @@ def _attended(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor
 
 
 class TransformerLayer(nn.Module):
+    """A pre-norm layer of self-attention and a feed-forward block. If `causal`, no token sees a later one."""
+
     def __init__(self, model: AttentionModel, causal: bool) -> None:
         super().__init__()
         self.heads, self.residual_scale, self.causal = model.heads, model.residual_scale, causal
@@ -67,7 +72,7 @@ class TransformerLayer(nn.Module):
 
 
 class ConvolutionLayer(nn.Module):
-    """Over each token and earlier ones, which lie twice as far apart in each further layer."""
+    """A residual causal convolution, whose taps lie twice as far apart in each further layer."""
 
     def __init__(self, model: LayeredModel, depth: int) -> None:
         super().__init__()
@@ -82,6 +87,8 @@ class ConvolutionLayer(nn.Module):
 
 
 class LSTMLayer(nn.Module):
+    """A long short-term memory layer, which returns its hidden state after each token."""
+
     def __init__(self, model: LayeredModel) -> None:
         super().__init__()
         self.from_input = nn.Linear(model.width, 4 * model.width)

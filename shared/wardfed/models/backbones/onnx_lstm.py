@@ -7,7 +7,7 @@ from wardfed.models.backbones.layers import LSTMLayer
 
 
 class OnnxLSTM(nn.Module):
-    """ONNX's own operator. Our loop would be unrolled, and so fix the number of hours."""
+    """An `LSTMLayer` as ONNX's own operator. The layer's loop would be unrolled, and so fix the number of hours."""
 
     weights: Tensor
     recurrence: Tensor
