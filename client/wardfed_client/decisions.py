@@ -35,13 +35,13 @@ def change_trust(folder: SiteFolder, accepted: Mapping[str, str], removed: Colle
             after.save(folder.trusted_path)
 
 
-def find_study(book: LedgerState, wanted: str, *, shown: bool = False) -> Account:
+def find_study(ledger_state: LedgerState, wanted: str, *, shown: bool = False) -> Account:
     """Returns a run of the one study with this digest, run name or name. It prefers a run that is waiting.
 
     The coordinator chooses both names, and can grind out a digest's first digits. So a word that fits two studies is
     refused, unless the person will be `shown` the study and only one of them is open.
     """
-    matches = runs_fitting(book, wanted)
+    matches = runs_fitting(ledger_state, wanted)
     if shown:
         matches = [account for account in matches if account.is_open] or matches
     if not matches:
@@ -51,7 +51,7 @@ def find_study(book: LedgerState, wanted: str, *, shown: bool = False) -> Accoun
     return next((account for account in matches if account.is_open and not account.is_running), matches[-1])
 
 
-def runs_fitting(book: LedgerState, wanted: str) -> list[Account]:
+def runs_fitting(ledger_state: LedgerState, wanted: str) -> list[Account]:
     """Returns the runs whose name, study name or digest is `wanted`. A digest's first eight digits are enough."""
     wanted = wanted.strip().casefold()
 
@@ -62,7 +62,7 @@ def runs_fitting(book: LedgerState, wanted: str) -> list[Account]:
         by_digits = len(wanted) >= _LEAST_DIGEST_DIGITS and digest.startswith(wanted)
         return by_digits or wanted in (account.proposed.run, account.study.name.casefold())
 
-    return list(filter(fits, book.accounts.values()))
+    return list(filter(fits, ledger_state.accounts.values()))
 
 
 def is_digest(text: str) -> bool:
@@ -70,15 +70,15 @@ def is_digest(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()))
 
 
-def check_approvable(folder: SiteFolder, book: LedgerState, account: Account, data_set: str) -> None:
+def check_approvable(folder: SiteFolder, ledger_state: LedgerState, account: Account, data_set: str) -> None:
     """Raises UserError, with advice, if the site's limits or trust rule the run out on this data set."""
-    judge, unit = folder.judge(book), account.proposed.cost.unit
+    admission, unit = folder.judge(ledger_state), account.proposed.cost.unit
     try:
-        judge.check(account, data_set)
+        admission.check(account, data_set)
     except Refusal as refusal:
         fix = "Its limits are in site.toml."
         if refusal.code == Code.UNIT_NOT_ALLOWED:
-            units = json.dumps([*judge.config.policy.units, unit])
+            units = json.dumps([*admission.config.policy.units, unit])
             fix = f"{SMALLER_UNITS.get(unit, '')} To allow it, set units = {units} under [policy].".lstrip()
         raise UserError(f"This site cannot take part: {refusal}. {fix}") from None
 
@@ -96,10 +96,10 @@ def approve(
 
     They will use the examples that were `shown`, or else those of this moment, whatever becomes of the files.
     """
-    account = (book := folder.ledger.read()).accounts[run]
+    account = (ledger_state := folder.ledger.read()).accounts[run]
     digest, coordinator = account.proposed.study_digest, account.proposed.coordinator
     approval = entries.Approved(study_digest=digest, coordinator=coordinator, data_set=data_set, runs=runs, by=by)
-    check_approvable(folder, book, account, data_set)
+    check_approvable(folder, ledger_state, account, data_set)
     keep_approval(folder, approval, shown or present_cohort(folder, account.study, data_set), allowance)
 
 
@@ -110,10 +110,10 @@ def keep_approval(
     with folder.work.drafting(cohort.frozen().to_bytes()) as draft:
         if allowance:
             allowance.wait()
-        with folder.ledger.held() as book:
+        with folder.ledger.held() as ledger_state:
             token = folder.work.keep_approved(draft, cohort.data_set)
             folder.ledger.append(approval.model_copy(update={"cohort": token}))
-            folder.work.sweep(book)
+            folder.work.sweep(ledger_state)
 
 
 def present_cohort(folder: SiteFolder, study: Study, data_set: str) -> Cohort:
@@ -129,10 +129,10 @@ def refuse(folder: SiteFolder, wanted: str, kind: Literal["declined", "withdrawn
 
     Once it returns, nothing more is cleared to leave for the study, and its working files are gone.
     """
-    with folder.ledger.held() as book:
-        account = find_study(book, wanted)
+    with folder.ledger.held() as ledger_state:
+        account = find_study(ledger_state, wanted)
         digest = account.proposed.study_digest
-        if not isinstance(book.decisions.get(digest), entries.Refused):
+        if not isinstance(ledger_state.decisions.get(digest), entries.Refused):
             folder.ledger.append(entries.Refused(kind=kind, study_digest=digest, by=by))
-        folder.work.sweep(book)
+        folder.work.sweep(ledger_state)
         return account

@@ -108,8 +108,8 @@ class Site:
 
     def finish(self, request: wire.Endorse) -> wire.Sealed:
         """Keeps the model, if it has not yet, and endorses it to the coordinator or to a site that was away."""
-        book = self.folder.ledger.read()
-        if veto := book.veto(account := book.account(request.run)):
+        ledger_state = self.folder.ledger.read()
+        if veto := ledger_state.veto(account := ledger_state.account(request.run)):
             raise Refusal(veto)
         endorsements, recipient = self._towards(account, request.recipient)
         finished = account.finished
@@ -121,26 +121,26 @@ class Site:
 
     def close(self, run: str) -> bool:
         """Ends the run here, and says whether the site would still take its model."""
-        with self.folder.ledger.held() as book:
-            account = book.accounts.get(run)
+        with self.folder.ledger.held() as ledger_state:
+            account = ledger_state.accounts.get(run)
             if account and account.is_open:
                 self.folder.ledger.append(entries.Closed(run=run))
                 log.info("Run %s has ended", run)
         self.tidy()
-        return account is not None and book.lacks_model(account)
+        return account is not None and ledger_state.lacks_model(account)
 
     def deliver(self, request: wire.Endorsed) -> None:
         """Checks and keeps the model that other sites have endorsed, for a run whose end this site missed."""
-        book = self.folder.ledger.read()
-        if not book.lacks_model(account := book.account(request.run)):
+        ledger_state = self.folder.ledger.read()
+        if not ledger_state.lacks_model(account := ledger_state.account(request.run)):
             raise Refusal(Code.OUT_OF_ORDER)
         model, history, _ = self._endorsements(account).result_in(request.from_sites, _plan(account, self.folder))
         self._keep_model(request.run, model, history)
 
     def tidy(self) -> None:
         """Drops the features and keys of runs that have ended."""
-        with self.folder.ledger.held() as book:
-            self.folder.work.sweep(book)
+        with self.folder.ledger.held() as ledger_state:
+            self.folder.work.sweep(ledger_state)
         if self._in_hand and not self._in_hand[1].is_running:
             self._in_hand = None
 

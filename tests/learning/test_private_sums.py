@@ -67,14 +67,14 @@ def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, posi
     )
     plan, keys = Plan.of(study), agreed_keys(study.members)
     private_sum, state = plan.sums[position], initial_state(study)
-    grid, empty_site = private_sum.quantizer(sites), LocalData(study, examples.take(NOBODY), CPU)
+    quantizer, empty_site = private_sum.quantizer(sites), LocalData(study, examples.take(NOBODY), CPU)
     totals = []
     for attempt in range(40_000 // private_sum.length):
         view = View(study.digest, "run", attempt, tuple(study.members), "", b"", private_sum.length)
         total = EncryptedSum()
         for site in keys:
-            total.add(site.seal(grid.encode(private_sum.contribute(state, empty_site)), view))
-        totals.append(grid.decode(keys[0].open(total.to_blocks(), view)))
+            total.add(site.seal(quantizer.encode(private_sum.contribute(state, empty_site)), view))
+        totals.append(quantizer.decode(keys[0].open(total.to_blocks(), view)))
     planned = plan.privacy.releases[position].noise_multiplier * 0.25 * math.sqrt(sites / (sites - colluders))
     assert np.std(totals) == pytest.approx(planned, rel=0.025)
 

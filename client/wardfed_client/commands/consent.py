@@ -16,7 +16,9 @@ from wardfed_client.records.data_set import Cohort
 _INDENT = 14
 
 
-def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState, cohort: Cohort, runs: int) -> str:
+def describe(
+    account: Account, data_set: str, limits: DataSet, ledger_state: LedgerState, cohort: Cohort, runs: int
+) -> str:
     """Returns the consent screen for `runs` runs of a study: what it reads, what leaves, and what that costs."""
     proposed, study = account.proposed, account.study
     cost, task, privacy = proposed.cost, study.task, study.privacy
@@ -48,8 +50,8 @@ def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState
             f"{', '.join(release.name for release in cost.releases)}. No record, exact count or error text. "
             f"{result} goes to {proposed.coordinator} and to the sites.",
             "Cost": f"ε = {cost.epsilon:g} and δ = {cost.delta:g} per {cost.unit}, for each run. {protection}",
-            **_warnings(study, data_set, book, cohort),
-            "Budget": _budget_in_words(cost.unit, data_set, limits, book),
+            **_warnings(study, data_set, ledger_state, cohort),
+            "Budget": _budget_in_words(cost.unit, data_set, limits, ledger_state),
             "Sites": f"{', '.join(study.members)}. A round needs at least {study.least_roster} of them.",
             "Approval": f"For {runs} run{'s' * (runs > 1)} of exactly this study, on exactly these {units}, less "
             "any who opt out later. A run that begins costs its whole ε. `wardfed site withdraw` ends it.",
@@ -57,7 +59,7 @@ def describe(account: Account, data_set: str, limits: DataSet, book: LedgerState
     )
 
 
-def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) -> dict[str, str]:
+def _warnings(study: Study, data_set: str, ledger_state: LedgerState, cohort: Cohort) -> dict[str, str]:
     unit, warnings = study.privacy.unit, {}
     if meaning := SMALLER_UNITS.get(unit):
         warnings["Unit"] = f"The unit is the {unit}, NOT the patient. {meaning}"
@@ -76,7 +78,7 @@ def _warnings(study: Study, data_set: str, book: LedgerState, cohort: Cohort) ->
             f"The study expects at most {most:,} at a site, so its results could be wrong. "
             "Ask the coordinator to remove privacy.most_patients_per_site from it."
         )
-    if data_set in book.unbounded:
+    if data_set in ledger_state.unbounded:
         warnings["No bound"] = no_bound(data_set) + " This ε limits only what this study adds." * (unit == PATIENT)
     return warnings
 
@@ -86,12 +88,12 @@ def _settings_in_words(study: Study) -> str:
     return ", ".join(f"{key} = {value}" for key, value in settings.items()) or "none"
 
 
-def _budget_in_words(unit: str, data_set: str, limits: DataSet, book: LedgerState) -> str:
-    spent = book.spent_on(data_set, unit)
+def _budget_in_words(unit: str, data_set: str, limits: DataSet, ledger_state: LedgerState) -> str:
+    spent = ledger_state.spent_on(data_set, unit)
     amounts = f"ε = {spent.epsilon:g} of {limits.epsilon:g} and δ = {spent.delta:g} of {limits.delta:g}"
     if unit != PATIENT:
         return f"{amounts} are spent so far per {unit}, which is counted apart from the total per patient."
-    return f"{amounts} are spent so far{', by patient-level runs alone' * (data_set in book.unbounded)}."
+    return f"{amounts} are spent so far{', by patient-level runs alone' * (data_set in ledger_state.unbounded)}."
 
 
 def _task_in_words(study: Study) -> str:

@@ -36,8 +36,8 @@ def studies(as_json: AsJson = False, folder: Folder = HERE) -> None:
     from wardfed_client.folder import SiteFolder
 
     site = SiteFolder(folder)
-    judge = site.judge(site.ledger.read())
-    rows = [_row(judge, account) for account in judge.book.accounts.values()]
+    admission = site.judge(site.ledger.read())
+    rows = [_row(admission, account) for account in admission.book.accounts.values()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -78,17 +78,17 @@ def approve(
     from wardfed_client.ledger.entries import Refused
 
     site = SiteFolder(folder)
-    judge = site.judge(book := site.ledger.read())
-    account, data_sets = decisions.find_study(book, wanted, shown=not yes), judge.config.data_sets
+    admission = site.judge(ledger_state := site.ledger.read())
+    account, data_sets = decisions.find_study(ledger_state, wanted, shown=not yes), admission.config.data_sets
     if yes and not decisions.is_digest(wanted):
         raise UserError("A name can come to mean another study. With --yes, give the whole digest.")
-    was_refused = isinstance(book.decisions.get(account.proposed.study_digest), Refused)
-    if not (runs or was_refused) and (judge.answer(account) is None or not account.is_open):
-        state = _row(judge, account)["state"]
+    was_refused = isinstance(ledger_state.decisions.get(account.proposed.study_digest), Refused)
+    if not (runs or was_refused) and (admission.answer(account) is None or not account.is_open):
+        state = _row(admission, account)["state"]
         print(f"Run {account.proposed.run} is {state}. To approve again, on the records as they are now, give --runs.")
         return
     data_set = chosen_data_set(data_sets, data_set)
-    decisions.check_approvable(site, book, account, data_set)
+    decisions.check_approvable(site, ledger_state, account, data_set)
 
     from wardfed_client.commands.check_view import show_check
     from wardfed_client.commands.consent import describe
@@ -103,15 +103,15 @@ def approve(
         allowance.seconds = records.seconds_for(study)
     show_check(cohort := records.cohort(study))
     print()
-    print(describe(account, data_set, limits, book, cohort, runs or 1))
+    print(describe(account, data_set, limits, ledger_state, cohort, runs or 1))
     if (grave := cohort.grave_problems) and not accept_problems:
         raise UserError("\n".join(["Not approved. These would spoil every site's model, unseen:", *grave, _ADVICE]))
     if not (yes or confirmed("Approve?", "--yes")):
         print("Not approved. The study keeps waiting, until you approve or decline it.")
         return
     install_encoder(site.path, study, limits, encoder)
-    if reader := installed_encoder(site.path, study, limits):
-        cohort = records.cohort(study, reader)
+    if text_encoder := installed_encoder(site.path, study, limits):
+        cohort = records.cohort(study, text_encoder)
     decisions.approve(site, account.proposed.run, data_set, runs or 1, user_name(), cohort, allowance)
     print("Approved.")
 
@@ -135,9 +135,9 @@ def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
     site = SiteFolder(folder)
     identity, presence = site.identity(), presence_at(site.path)
     try:
-        judge, ledger = site.judge(site.ledger.read()), "sound"
-        runs = [_row(judge, account) for account in judge.book.accounts.values() if account.is_open]
-        unbounded = sorted(judge.book.unbounded)
+        admission, ledger = site.judge(site.ledger.read()), "sound"
+        runs = [_row(admission, account) for account in admission.book.accounts.values() if account.is_open]
+        unbounded = sorted(admission.book.unbounded)
     except Unsound as unsound:
         ledger, runs, unbounded = str(unsound), [], None
     expiry = identity.certificate.not_valid_after_utc
@@ -180,14 +180,14 @@ def _refuse(folder: Path, wanted: str, kind: Literal["declined", "withdrawn"]) -
     site = SiteFolder(folder)
     account = refuse(site, wanted, kind, user_name())
     print(f"{account.study.name}, digest {account.proposed.study_digest[:12]}, is {kind}.")
-    book = site.ledger.read()
-    for other in book.accounts.values():
-        if other.is_running or (other.is_open and book.unused_approval(other.proposed)):
+    ledger_state = site.ledger.read()
+    for other in ledger_state.accounts.values():
+        if other.is_running or (other.is_open and ledger_state.unused_approval(other.proposed)):
             print(f"Run {other.proposed.run}, of another study named {other.study.name}, still goes ahead.")
 
 
-def _row(judge: AdmissionPolicy, account: Account) -> dict[str, Any]:
-    answer = judge.answer(account)
+def _row(admission: AdmissionPolicy, account: Account) -> dict[str, Any]:
+    answer = admission.answer(account)
     if account.finished:
         state = "finished"
     elif answer in (Code.DECLINED, Code.WITHDRAWN):

@@ -84,13 +84,13 @@ def file_proposal(folder: SiteFolder, request: wire.Proposed, rate: RateLimit) -
         parameters=plan.parameters,
         cost=plan.privacy,
     )
-    with folder.ledger.held() as book:
-        if known := book.accounts.get(proposal.run):
+    with folder.ledger.held() as ledger_state:
+        if known := ledger_state.accounts.get(proposal.run):
             if known.proposed != proposed:
                 raise Refusal(Code.REPEATED_RUN)
-        elif proposal.run in book.carried.used_runs or (folder.models / proposal.run).exists():
+        elif proposal.run in ledger_state.carried.used_runs or (folder.models / proposal.run).exists():
             raise Refusal(Code.REPEATED_RUN)
-        elif sum(account.is_open for account in book.accounts.values()) >= 2 * MOST_OPEN_RUNS:
+        elif sum(account.is_open for account in ledger_state.accounts.values()) >= 2 * MOST_OPEN_RUNS:
             raise Refusal(Code.TOO_MANY_CALLS)
         else:
             folder.ledger.append(proposed)
@@ -103,8 +103,8 @@ def decide(folder: SiteFolder, run: str, *, reserve: bool) -> Account:
 
     The check and the reservation are one step, whoever else is at work.
     """
-    with folder.ledger.held() as book:
-        account = book.account(run)
-        if (reservation := folder.judge(book).admit(account)) and reserve:
+    with folder.ledger.held() as ledger_state:
+        account = ledger_state.account(run)
+        if (reservation := folder.judge(ledger_state).admit(account)) and reserve:
             folder.ledger.append(reservation)
         return account

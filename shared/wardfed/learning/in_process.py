@@ -50,5 +50,5 @@ def train_in_process(plan: Plan, sites: Sequence[Examples], holdout_secret: byte
 
 def noised_total(private_sum: PrivateSum, vectors: Sequence[Vector]) -> Vector:
     """Returns what secure aggregation would open: the sum of the sites' vectors, each noised and quantized."""
-    grid = private_sum.quantizer(len(vectors))
-    return grid.decode(np.sum([grid.encode(vector) for vector in vectors], axis=0, dtype=np.int32))
+    quantizer = private_sum.quantizer(len(vectors))
+    return quantizer.decode(np.sum([quantizer.encode(vector) for vector in vectors], axis=0, dtype=np.int32))
