@@ -90,7 +90,9 @@ def test_a_workload_is_never_below_the_patients(sizes, deviation):
 def test_a_workload_has_the_noise_that_is_charged():
     plan, local = Plan.of(STUDY), LocalData(STUDY, random_examples(STUDY, 50), CPU)
     draws = [plan.prepare(local).workloads for _ in range(1000)]
-    for release in (one for one in plan.site_releases if one.name == "workload"):
+    releases = [one for one in plan.site_releases if one.name == "workload"]
+    assert [one.population for one in releases] == ["train", "holdout"]
+    for release in releases:
         counts = np.array([drawn[release.population].patients for drawn in draws])
         assert (counts - counts.mean(0)).std() == pytest.approx(release.noise_multiplier, rel=0.08)
 

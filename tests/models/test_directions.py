@@ -52,6 +52,7 @@ def changes(model, name, scores=TrainedModel.outputs):
 
 
 def assert_held(model, scores=TrainedModel.outputs):
+    assert model.study.variables.directions
     for name, direction in model.study.variables.directions.items():
         assert ((1 if direction == "raises" else -1) * changes(model, name, scores)).min() > -ROUNDING, name
 

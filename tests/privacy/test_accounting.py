@@ -41,7 +41,7 @@ def test_a_second_accountant_confirms_that_the_whole_plan_fits_and_wastes_little
     privacy = Plan.of(study_for(5, f"privacy.epsilon={epsilon}", *training)).privacy
     for population in ("train", "holdout"):
         assert 0.96 * epsilon < second_opinion(privacy, population) <= 1.0002 * privacy.epsilon
-    assert privacy.epsilon <= epsilon
+    assert epsilon_of(privacy.releases, privacy.delta) <= privacy.epsilon <= epsilon
 
 
 CURVES = {

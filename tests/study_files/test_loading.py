@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -10,6 +8,14 @@ from wardfed.study.schema import Study
 from wardfed.study_files.loading import TEMPLATES, load_study, template_path
 
 TEMPLATE = template_path("icu-mortality").read_text()
+
+
+def assert_sites_read_the_same(study):
+    """Fails outright if they would refuse it, since the callers take a UserError for a clear refusal of the input."""
+    try:
+        assert Study.from_bytes(study.to_bytes()).model_dump() == study.model_dump()
+    except UserError as error:
+        pytest.fail(str(error))
 
 
 def test_overrides_take_numbers_words_and_lists():
@@ -76,7 +82,7 @@ def test_an_unreadable_file_is_named(tmp_path, content, message):
 )
 def test_any_override_gives_a_study_or_a_clear_error(key, value):
     try:
-        assert load_study("icu-mortality", [f"{key}={value}"]).digest
+        assert_sites_read_the_same(load_study("icu-mortality", [f"{key}={value}"]))
     except UserError as error:
         assert key.split(".")[0] in str(error)
 
@@ -95,9 +101,12 @@ def test_a_least_roster_out_of_reach_is_refused(least):
 @settings(max_examples=400)
 @given(mutations_of(study_for(3).to_bytes()))
 def test_any_damage_to_a_proposed_study_gives_a_study_or_a_clear_error(content):
-    with suppress(UserError):
+    try:
         study = Study.from_bytes(content)
-        assert Study.from_bytes(study.to_bytes()).digest == study.digest
+    except UserError:
+        return
+    assert study.to_bytes() == content
+    assert Study.from_bytes(study.model_dump_json()).model_dump() == study.model_dump()
 
 
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -105,6 +114,6 @@ def test_any_damage_to_a_proposed_study_gives_a_study_or_a_clear_error(content):
 def test_any_damage_to_a_study_file_gives_a_study_or_a_clear_error(tmp_path, content):
     (tmp_path / "study.toml").write_bytes(content)
     try:
-        assert load_study(str(tmp_path / "study.toml")).digest
+        assert_sites_read_the_same(load_study(str(tmp_path / "study.toml")))
     except UserError as error:
         assert "study.toml" in str(error)
