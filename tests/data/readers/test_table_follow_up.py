@@ -96,6 +96,12 @@ def test_a_status_in_a_timed_row_keeps_its_name_and_time(tmp_path):
 NO_FAILURE = {"diagnosis": {"none_of": ["I50"]}}
 
 
+@pytest.mark.parametrize("column", ["diag_1", "diag_4", "DX 12", "secondary_diagnosis"])
+def test_a_rule_sees_every_column_of_diagnoses(tmp_path, column):
+    records = read(tmp_path, people=f"patient_id,diag_2,{column},y\na,E11,I50.9,1\nb,E11,J45,0\n")
+    assert labels(records, **ROW, outcome="y", include=NO_FAILURE) == [("b", 0)]
+
+
 def test_a_rule_sees_every_row_of_a_list_of_codes(tmp_path):
     records = read(
         tmp_path,

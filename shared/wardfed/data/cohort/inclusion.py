@@ -56,7 +56,7 @@ def _first_codes(events: StudyEvents, name: str, prefixes: list[Level], index_ev
         return any(code[:length] in plain for code in codes for length in lengths)
 
     written = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String).str.strip_suffix(".0"))
-    own = events.named(name).with_columns(cell=written.str.head(_LONGEST_CELL)).drop_nulls("cell")
+    own = events.coded(name).with_columns(cell=written.str.head(_LONGEST_CELL)).drop_nulls("cell")
     own = own.filter(pl.col("cell").is_in(list(filter(is_listed, own["cell"].unique()))))
     own, time = _without_twins(own, events, index_event), pl.col("time")
     return own.group_by("subject_id").agg(coded=pl.when(~time.has_nulls()).then(time.min()))

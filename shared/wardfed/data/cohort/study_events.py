@@ -15,6 +15,7 @@ from wardfed.data.events import AFTERWARDS, OLDEST_AGE, happened
 from wardfed.data.parsing import is_censored
 from wardfed.data.rules.ids import ID, NOT_ID, OTHER_ID, are_answers, holds_id, without_values
 from wardfed.dictionary.lookup import Conversion, built_in
+from wardfed.dictionary.telling_names import holds_diagnoses
 from wardfed.dictionary.yes_no import other_spellings
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Level
@@ -155,6 +156,11 @@ class StudyEvents:
             return where(self._events, self._has_key(keys))
         codes = [code for code, key in self._keys.items() if key in keys]
         return where(self._milestones, self._milestones["code"].is_in(codes))
+
+    def coded(self, name: str) -> pl.DataFrame:
+        """Returns what a rule on codes sees: for diagnoses, also further columns of them, such as `diag_4` or `dx1`."""
+        further = filter(holds_diagnoses, self._keys) if built_in().key(name) == "diagnosis" else []
+        return self.named(name, *further)
 
     def latest_times(self) -> pl.DataFrame:
         """Returns the time of each patient's `latest` record, of any kind that a study could read."""
