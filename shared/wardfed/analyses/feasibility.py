@@ -8,17 +8,23 @@ import numpy as np
 from wardfed.analyses.analysis import Analysis, Findings, Section
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
-from wardfed.learning.state import State, Vector
+from wardfed.learning.state import NOTHING, State, Vector
 from wardfed.models.inputs import FeatureLayout
 from wardfed.privacy.clipping import clipped_row_sum
 from wardfed.privacy.releases import PrivacyStatement, Release
 from wardfed.reporting.notation import Interval, Notation, Verdict
+from wardfed.study.schema import Study
 
 # A row is a 1, then the outcome, then the coverage. Each of the three parts has a norm of at most 1.
 NORM = math.sqrt(3) * (1 + 2**-16)
 _LEAST_COUNT_DEVIATIONS = 3
 _SCARCE_COVERAGE = 0.1
 _Z95 = 1.96
+
+
+def _entry_in(study: Study) -> str:
+    """Returns the name of the state's entry that has the totals."""
+    return "weights" if study.format_version == 1 else "totals"
 
 
 class CohortCounts(PrivateSum):
@@ -35,7 +41,7 @@ class CohortCounts(PrivateSum):
         return clipped_row_sum(np.column_stack([np.ones(len(signs)), outcomes, signs]), self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:
-        return state.updated(totals=total)
+        return state.updated(**{_entry_in(self.study): total})
 
 
 class Feasibility(Analysis):
@@ -51,8 +57,7 @@ class Feasibility(Analysis):
         return [CohortCounts(self.study, Release(name="feasibility", noise_multiplier=chief), self.parameters, NORM)]
 
     def totals(self, state: State) -> dict[str, Vector]:
-        # A state of format 1 has them under `weights`. If the sum was lost, there are none.
-        return {"totals": state.get("totals", state.get("weights", np.zeros(0)))}
+        return {"totals": state.get(_entry_in(self.study), NOTHING)}  # There are none if the sum was lost.
 
     def findings(self, totals: Mapping[str, Vector], privacy: PrivacyStatement | None, sites: int) -> Findings:
         task, names, deviation = self.study.task, self.study.variables.names, 0.0

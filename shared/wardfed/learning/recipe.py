@@ -77,4 +77,6 @@ def _padded_to_format_1(study: Study, entries: dict[str, Vector]) -> dict[str, V
     zeros = np.zeros_like(entries.get("weights", NOTHING))
     unused = {"scales": public_scales(study), "centre": np.zeros(summary_width(study)), "patients": np.zeros(1)}
     unused |= {"first_moment": zeros, "second_moment": zeros, "decay_powers": np.ones(2)}
+    unused |= dict.fromkeys(["spreads", "correlations"], np.ones(summary_width(study) * study.correlates))
+    unused["leaves"] = np.zeros(study.trees.count * study.trees.leaves if study.trees else 0)
     return dict.fromkeys(FORMAT_1_ENTRIES, NOTHING) | unused | entries
