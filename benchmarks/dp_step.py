@@ -1,7 +1,7 @@
 """One sampled, clipped and noised gradient of the `icu-mortality` model, beside Opacus and no privacy.
 
 All sides use the same network and batch. The times are one thread's CPU time, or wall time if there is a GPU.
-`ratio` is for the template's model, against Opacus as its documentation sets it up.
+`ratio` is for the template's model, against the fastest way to run Opacus.
 """
 
 import math
@@ -83,7 +83,7 @@ def _measure(examples: Examples, width: int, layers: int, turns: int) -> dict[st
         "heats": {name: round(taken, 1) for name, taken in heats.items()},
         "ratios": ratios,
         "error": float(f"{error:.1e}"),
-        "ratio": ratios["opacus"].median,
+        "ratio": ratios["fastest_opacus"].median,
     }
 
 

@@ -72,7 +72,7 @@ def is_digest(text: str) -> bool:
 
 def check_approvable(folder: SiteFolder, ledger_state: LedgerState, account: Account, data_set: str) -> None:
     """Raises UserError, with advice, if the site's limits or trust rule the run out on this data set."""
-    admission, unit = folder.judge(ledger_state), account.proposed.cost.unit
+    admission, unit = folder.admission_policy(ledger_state), account.proposed.cost.unit
     try:
         admission.check(account, data_set)
     except Refusal as refusal:

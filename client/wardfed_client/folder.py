@@ -117,7 +117,7 @@ class SiteFolder:
         """The site's ledger, which is for one thread at a time."""
         return Ledger(Journal(self.path / "ledger.sqlite", self._head_folder, load_key(self.path / KEY_FILE)))
 
-    def judge(self, ledger_state: LedgerState) -> AdmissionPolicy:
+    def admission_policy(self, ledger_state: LedgerState) -> AdmissionPolicy:
         """Returns the admission policy under the present settings and trust, and this state of the ledger."""
         config = self.config()
         if unknown := sorted(ledger_state.spent().keys() - {*config.data_sets, *config.retired_data_sets}):

@@ -45,16 +45,16 @@ class Gauges:
             "ledger_sound", "At 0, nothing is sent until the ledger is reconciled.", ledger_state is not None
         )
         if ledger_state:
-            yield from _of_runs(policy := self._folder.judge(ledger_state))
+            yield from _of_runs(policy := self._folder.admission_policy(ledger_state))
             yield from _of_budget(policy)
 
 
 def _of_runs(policy: AdmissionPolicy) -> Iterator[Metric]:
-    open_runs = [account for account in policy.book.accounts.values() if account.is_open]
+    open_runs = [account for account in policy.ledger_state.accounts.values() if account.is_open]
     awaiting = sum(policy.answer(account) == Code.AWAITING_APPROVAL for account in open_runs)
     yield ALL.gauge("open_runs", "Runs that were proposed and have not ended.", len(open_runs))
     yield ALL.gauge("runs_awaiting_approval", "Runs on which a person must decide.", awaiting)
-    yield ALL.gauge("run_progress_ratio", "Of the latest run that it has accepted.", _progress(policy.book))
+    yield ALL.gauge("run_progress_ratio", "Of the latest run that it has accepted.", _progress(policy.ledger_state))
 
 
 def _progress(ledger_state: LedgerState) -> float:
@@ -64,7 +64,7 @@ def _progress(ledger_state: LedgerState) -> float:
 
 
 def _of_budget(policy: AdmissionPolicy) -> Iterator[Metric]:
-    ledger_state, config = policy.book, policy.config
+    ledger_state, config = policy.ledger_state, policy.config
     bounded = {name: name not in ledger_state.unbounded for name in config.data_sets}
     yield ALL.gauges("patients_bounded", "At 0, a run with a smaller unit has sent sums.", "data_set", bounded)
     for cost in ("epsilon", "delta"):

@@ -3,13 +3,14 @@
 import sys
 from pathlib import Path
 
-from wardfed.errors import UserError
+from wardfed.errors import Refusal, UserError
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.secret import read_holdout_secret
 from wardfed.models.inputs import Examples
 from wardfed.results.model import TrainedModel
 from wardfed_client.config import chosen_data_set
 from wardfed_client.folder import SiteFolder
+from wardfed_client.policy import check_network
 from wardfed_client.records.data_set import Records
 from wardfed_client.records.encoders import install_encoder, installed_encoder
 
@@ -21,6 +22,10 @@ class LocalModel:
         """`wanted` is a run's name, or a model folder."""
         folder = (site.models / wanted if (site.models / wanted).is_dir() else Path(wanted)).resolve()
         self.model = TrainedModel.load(folder)
+        try:
+            check_network(self.model.study, site.config().policy)
+        except Refusal as refusal:
+            raise UserError(f"This site cannot use the model: {refusal}.") from None
         run = folder.name.partition(".")[0]  # A fine-tuned model's folder is named for its run too.
         is_own = folder.parent in (site.models, site.tuned)
         account = site.ledger.read().accounts.get(run) if is_own else None

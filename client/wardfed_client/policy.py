@@ -24,7 +24,7 @@ class AdmissionPolicy:
 
     config: SiteConfig
     trust: Trust
-    book: LedgerState
+    ledger_state: LedgerState
     work: WorkFolder
 
     def answer(self, account: Account) -> Code | None:
@@ -37,14 +37,14 @@ class AdmissionPolicy:
 
     def admit(self, account: Account) -> Reserved | None:
         """Raises unless the site takes part. Returns the reservation to make, if the run has none yet."""
-        if veto := self.book.veto(account):
+        if veto := self.ledger_state.veto(account):
             raise Refusal(veto)
         if account.finished or account.is_running:
             return None
         if account.closed:
             raise Refusal(Code.REPEATED_RUN)
         proposed = account.proposed
-        approval = self.book.unused_approval(proposed)
+        approval = self.ledger_state.unused_approval(proposed)
         if approval and self._can_use(approval):
             self.check(account, approval.data_set)
             return Reserved(run=proposed.run, data_set=approval.data_set, by_rule=False, refundable=False)
@@ -82,7 +82,7 @@ class AdmissionPolicy:
         limits, cost = self.config.data_sets[data_set], account.proposed.cost
         if cost.epsilon > limits.epsilon_per_run or cost.delta > limits.delta_per_run:
             return Code.OVER_RUN_LIMIT
-        spent = self.book.spent_on(data_set, cost.unit)
+        spent = self.ledger_state.spent_on(data_set, cost.unit)
         shares = (spent.epsilon + cost.epsilon) / limits.epsilon, (spent.delta + cost.delta) / limits.delta
         return Code.OVER_BUDGET if max(shares) > _ROUNDING else None
 
@@ -91,10 +91,10 @@ class AdmissionPolicy:
         rule, proposed, study = self.config.policy.approve_by_rule, account.proposed, account.study
         if (
             not rule
-            or self.book.rule_suspended
+            or self.ledger_state.rule_suspended
             or proposed.coordinator not in rule.coordinators
             or not is_plain(study)
-            or any(_may_repeat(study, refused) for refused in self.book.refused_studies())
+            or any(_may_repeat(study, refused) for refused in self.ledger_state.refused_studies())
         ):
             return None
         return rule.data_set if proposed.cost.epsilon <= rule.most_epsilon else None

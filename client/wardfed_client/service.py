@@ -49,7 +49,7 @@ def start_site(folder: SiteFolder) -> Site:
     folder.trust()
     site = Site(folder)
     try:
-        folder.judge(folder.ledger.read())
+        folder.admission_policy(folder.ledger.read())
         site.tidy()
     except Unsound as unsound:
         log.error("%s", unsound)

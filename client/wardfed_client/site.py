@@ -17,6 +17,7 @@ from wardfed_client.folder import SiteFolder
 from wardfed_client.ledger import entries
 from wardfed_client.ledger.state import Account
 from wardfed_client.pacing import taking
+from wardfed_client.policy import check_network
 from wardfed_client.records.data_set import Records, quoting_only_to_file
 from wardfed_client.runs.admission import decide, file_proposal, plan_of
 from wardfed_client.runs.participation import Participation
@@ -147,13 +148,15 @@ class Site:
     def _take_up(self, run: str, *, may_begin: bool = False) -> tuple[Participation, Account]:
         """Returns the run's participation and account.
 
-        The ledger is read for every call, so that a withdrawal takes effect at once.
+        The ledger is read for every call, as is the list of allowed networks, so that taking a yes back acts at once.
         """
         account = self.folder.ledger.read().running(run)
         if run in self.faulted:
             raise Refusal(Code.SITE_FAULT)
         if self._failed_checks[run] >= MOST_FAILED_CHECKS:
             raise Refusal(Code.TOO_MANY_FAILED_CHECKS)
+        if account.study.pin:
+            check_network(account.study, self.folder.config().policy)
         # The very same account, and not only its name: a ledger that was replaced gives new ones.
         if self._in_hand is None or self._in_hand[1] is not account:
             self._in_hand = None

@@ -125,6 +125,48 @@ class Branching(Plain):
         return self.middle(steps) if self.first.bias.sum() < 100 else steps
 
 
+class FillingGaps(Plain):
+    def forward(self, summaries, tokens):
+        return super().forward(summaries, torch.where(tokens == 0, tokens.mean(0), tokens))
+
+
+class Caching(Plain):
+    centre = None
+
+    def encoded(self, steps):
+        self.centre = steps.detach().mean((0, 1)) if self.centre is None else self.centre
+        return self.middle(steps - self.centre)
+
+
+class Trimming(Plain):
+    def forward(self, summaries, tokens):
+        return super().forward(summaries, tokens[:, : int(tokens.any(2).any(0).sum())])
+
+
+class GuardingAll(Plain):
+    def encoded(self, steps):
+        return self.middle(steps.nan_to_num() * steps.isfinite().all())
+
+
+class Squeezing(Plain):
+    def forward(self, summaries, tokens):
+        return super().forward(summaries, tokens).squeeze()
+
+
+class Unused(Plain):
+    def encoded(self, steps):
+        return steps
+
+
+class Table(nn.Sequential):
+    def __init__(self, summaries, **_):
+        super().__init__(nn.Linear(summaries, 4), nn.Dropout(0.1), nn.GELU())
+        self.width = 4
+
+    def forward(self, summaries, tokens):
+        return super().forward(summaries)
+
+
 class Misshapen(Plain):
     def forward(self, summaries, tokens):
         return super().forward(summaries, tokens)[:, :1]

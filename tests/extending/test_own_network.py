@@ -21,10 +21,12 @@ from wardfed.learning.plan import Plan
 from wardfed.models.backbones.packaged.installed import digest_of_installed
 from wardfed.models.inputs import summary_width, token_shape
 from wardfed.models.network import Network
+from wardfed.models.trial import try_network
 from wardfed.models.weights import get_weights, initial_weights, set_weights
 from wardfed.privacy import clipping
 from wardfed.results.model import TrainedModel
 from wardfed_client.decisions import approve
+from wardfed_client.local_work import LocalModel
 from wardfed_client.rule import is_plain
 from wardfed_coordinator import api
 from wardfed_coordinator.runs.results import run_to_end
@@ -123,7 +125,13 @@ def test_a_sound_network_is_clipped_by_patient_on_the_fastest_path(name, overrid
         ("BatchNorm", "icu-mortality", "batch normalisation mixes patients"),
         ("Centring", "icu-mortality", "one patient's input changes another's output"),
         ("CentringWhenScoring", "icu-mortality", "one patient's input changes another's output"),
-        ("MixingGradients", "icu-mortality", "cannot be told apart by patient"),
+        ("MixingGradients", "icu-mortality", "mixes patients"),
+        ("FillingGaps", "icu-mortality", "one patient's input changes another's output"),
+        ("Trimming", "icu-mortality", "one patient's input changes another's output"),
+        ("GuardingAll", "icu-mortality", "one patient's input changes another's output"),
+        ("Caching", "icu-mortality", "keeps statistics"),
+        ("Squeezing", "icu-mortality", r"shape \(4,\), and not \(1, 4\)"),
+        ("Unused", "icu-mortality", "never uses network.middle.0.weight"),
         ("Remembering", "icu-mortality", "keeps statistics"),
         ("TimeFirst", "icu-mortality", "cannot be told apart by patient"),
         ("ReusingWeights", "icu-mortality", "cannot be told apart by patient"),
@@ -137,7 +145,24 @@ def test_a_sound_network_is_clipped_by_patient_on_the_fastest_path(name, overrid
 )
 def test_an_unsound_network_has_no_plan(name, template, cause):
     with pytest.raises(UserError, match=cause):
-        Plan.of(own_study(name, template=template))
+        Plan.of(own_study(name, "model.residual_scale=1e-10", template=template))
+
+
+@pytest.mark.parametrize("template", ["diabetes", "readmission", "length-of-stay", "sepsis"])
+def test_a_sound_network_passes_whatever_the_studys_scaling_and_task(template):
+    try_network(own_study("Table", template=template))
+
+
+def test_taking_a_network_off_the_list_stops_its_use_at_once(tmp_path, events):
+    driver = Driver(Services(tmp_path, own_study("Table", "training.rounds=2"), events))
+    driver.begin()
+    driver.agree()
+    driver.sum(1)
+    driver.services.configure(FIRST, policy={"networks": {"Table": "0" * 64}})
+    with refused(Code.NETWORK_NOT_ALLOWED):
+        driver.gather(2)
+    with pytest.raises(UserError, match=r"policy\.networks"):
+        LocalModel(driver.services.site(FIRST), str(save_untrained(driver.plan.study, tmp_path / "model")), None)
 
 
 @pytest.mark.parametrize("setting", ["path='../ledger'", "width=100000", "tokens=3", "sizes=[[1]]"])

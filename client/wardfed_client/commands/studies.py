@@ -36,8 +36,8 @@ def studies(as_json: AsJson = False, folder: Folder = HERE) -> None:
     from wardfed_client.folder import SiteFolder
 
     site = SiteFolder(folder)
-    admission = site.judge(site.ledger.read())
-    rows = [_row(admission, account) for account in admission.book.accounts.values()]
+    admission = site.admission_policy(site.ledger.read())
+    rows = [_row(admission, account) for account in admission.ledger_state.accounts.values()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -78,7 +78,7 @@ def approve(
     from wardfed_client.ledger.entries import Refused
 
     site = SiteFolder(folder)
-    admission = site.judge(ledger_state := site.ledger.read())
+    admission = site.admission_policy(ledger_state := site.ledger.read())
     account, data_sets = decisions.find_study(ledger_state, wanted, shown=not yes), admission.config.data_sets
     if yes and not decisions.is_digest(wanted):
         raise UserError("A name can come to mean another study. With --yes, give the whole digest.")
@@ -135,9 +135,9 @@ def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
     site = SiteFolder(folder)
     identity, presence = site.identity(), presence_at(site.path)
     try:
-        admission, ledger = site.judge(site.ledger.read()), "sound"
-        runs = [_row(admission, account) for account in admission.book.accounts.values() if account.is_open]
-        unbounded = sorted(admission.book.unbounded)
+        admission, ledger = site.admission_policy(site.ledger.read()), "sound"
+        runs = [_row(admission, account) for account in admission.ledger_state.accounts.values() if account.is_open]
+        unbounded = sorted(admission.ledger_state.unbounded)
     except Unsound as unsound:
         ledger, runs, unbounded = str(unsound), [], None
     expiry = identity.certificate.not_valid_after_utc

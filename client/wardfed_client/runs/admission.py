@@ -105,6 +105,6 @@ def decide(folder: SiteFolder, run: str, *, reserve: bool) -> Account:
     """
     with folder.ledger.held() as ledger_state:
         account = ledger_state.account(run)
-        if (reservation := folder.judge(ledger_state).admit(account)) and reserve:
+        if (reservation := folder.admission_policy(ledger_state).admit(account)) and reserve:
             folder.ledger.append(reservation)
         return account

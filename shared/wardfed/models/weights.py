@@ -36,13 +36,13 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
     return np.concatenate([wide, network.backbone.initial_weights(study.digest) if network.backbone else [], head])
 
 
-def set_weights(network: Network, weights: NDArray[np.float64]) -> None:
+def set_weights(network: nn.Module, weights: NDArray[np.float64]) -> None:
     """Copies a flat vector into the network's parameters.
 
     Views of one vector would lack the alignment that a GPU's kernels favour.
     """
     parameters = list(network.parameters())
-    parts = torch.from_numpy(weights).to(network.centre).split([parameter.numel() for parameter in parameters])
+    parts = torch.from_numpy(weights).to(parameters[0]).split([parameter.numel() for parameter in parameters])
     for parameter, part in zip(parameters, parts, strict=True):
         parameter.detach().copy_(part.view_as(parameter))
 
