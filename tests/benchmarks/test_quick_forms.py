@@ -17,10 +17,12 @@ def benchmark(*arguments):
 
 def test_dp_step_agrees_with_opacus():
     result = benchmark("dp-step", "--quick")
-    assert result["ratio"] > 0
-    assert all(case["error"] < 1e-4 for case in result["cases"])
+    (case,) = result["cases"]
+    assert case["error"] < 1e-4
+    assert result["ratio"] == case["ratio"]
 
 
+@pytest.mark.long
 def test_ingest_agrees_with_pandas():
     assert benchmark("ingest", "--quick")["wardfed"][0]["patients"] > 1000
 

@@ -4,8 +4,8 @@ from benchmarks.scale import measure
 
 
 def test_uploads_of_several_frames_give_the_plain_sum():
-    """`measure` opens the total, and compares it."""
-    assert measure(100_000, sites=3, rounds=1)["growth_mb"] > 0
+    """`measure` opens the total, and raises if it differs."""
+    measure(100_000, sites=3, rounds=1)
 
 
 @pytest.mark.long

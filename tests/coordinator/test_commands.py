@@ -159,6 +159,7 @@ def test_no_process_and_no_record_is_left_behind(stays_folder, tmp_path, stop, s
     assert list(tmp_path.glob("wardfed-*")) == []
 
 
+@pytest.mark.long
 def test_the_demo_says_it_is_synthetic_and_ends_with_scores_and_epsilon(tmp_path):
     result = wardfed("demo", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

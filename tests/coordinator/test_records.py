@@ -100,7 +100,8 @@ def five_formats(tmp_path, real):
     }
 
 
-@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.long)], ids=["invented", "demos"])
+@pytest.mark.long
+@pytest.mark.parametrize("real", [False, True], ids=["invented", "demos"])
 def test_one_study_runs_across_five_formats(tmp_path, events, real):
     study = study_for(5, *["training.rounds=2"] * (not real))
     with Services(tmp_path / "consortium", study, events) as services:
@@ -152,15 +153,21 @@ def test_feasibility_runs_through_services_and_gives_findings_but_no_model(tmp_p
     )
 
 
-def test_sepsis_runs_through_services_and_predicts_every_hour(tmp_path):
+@pytest.mark.parametrize(
+    "where", [["--in-process"], pytest.param([], marks=pytest.mark.long)], ids=["in process", "through services"]
+)
+def test_sepsis_predicts_every_hour(tmp_path, where):
     stays = write_sepsis_stays(tmp_path / "stays", 300)
-    simulated(tmp_path, "sepsis", tmp_path / "stays", "--set", "training.rounds=10", "--set", "privacy.epsilon=20")
+    simulated(
+        tmp_path, "sepsis", tmp_path / "stays", "--set", "training.rounds=10", "--set", "privacy.epsilon=20", *where
+    )
     found = predicted(tmp_path, tmp_path / "stays")
     assert found.columns == ["id", "hour", "probability"]
     assert found.select("id", "hour").rows() == stays.select("stay", pl.int_range(pl.len()).over("stay")).rows()
     assert np.corrcoef(found["probability"].log(), stays["SepsisLabel"])[0, 1] > 0.5
 
 
+@pytest.mark.long
 def test_length_of_stay_predicts_days(tmp_path, stays_folder):
     simulated(tmp_path, "length-of-stay", stays_folder, "--no-privacy", "--split", "dirichlet:1")
     found = predicted(tmp_path, stays_folder)

@@ -51,6 +51,7 @@ def desk(tmp_path_factory, events):
             yield Desk(services, control)
 
 
+@pytest.mark.long
 def test_runs_queue_and_a_pause_is_free_and_lets_the_next_one_go(desk):
     assert desk.start("undecided", 1)["state"] == "proposed"
     desk.start("long", 100)
@@ -74,12 +75,6 @@ def test_runs_queue_and_a_pause_is_free_and_lets_the_next_one_go(desk):
     assert_mistake(desk.services.command("coordinator", "run", "pull", "long"), "earlier result")
     assert_mistake(desk.services.command("coordinator", "run", "cancel", "long"), "finished already")
 
-    signatures = json.loads((desk.services.folder("coordinator") / "runs/long/signatures.json").read_text())
-    for name, parts in signatures["by_site"].items():
-        signed = Signed(**{part: b64decode(content) for part, content in parts.items()})
-        assert desk.services.registry.trust().signer(signed, b64decode(signatures["topic"]), Role.SITE).name == name
-        assert ModelStatement.FromString(signed.body).model_digest.hex() == summary["model_digest"]
-
 
 def test_a_run_goes_without_a_site_that_declines_and_fails_if_too_many_do(desk):
     desk.start("without-one", 3)
@@ -89,6 +84,14 @@ def test_a_run_goes_without_a_site_that_declines_and_fails_if_too_many_do(desk):
     assert desk.json("coordinator", "run", "list")[-1]["sites"]["site-4"]["refusal"] == "DECLINED"
     assert len(desk.services.model_digests("without-one")) == 3
     assert desk.json("site-4", "site", "studies")[-1]["state"] == "declined"
+
+    summary = desk.json("coordinator", "run", "pull", "without-one")
+    signatures = json.loads((desk.services.folder("coordinator") / "runs/without-one/signatures.json").read_text())
+    assert list(signatures["by_site"]) == summary["signed_by"] == SITES[:3]
+    for name, parts in signatures["by_site"].items():
+        signed = Signed(**{part: b64decode(content) for part, content in parts.items()})
+        assert desk.services.registry.trust().signer(signed, b64decode(signatures["topic"]), Role.SITE).name == name
+        assert ModelStatement.FromString(signed.body).model_digest.hex() == summary["model_digest"]
 
     desk.start("without-two", 4)
     for name in SITES[2:]:

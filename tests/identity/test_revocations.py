@@ -89,7 +89,9 @@ def world(tmp_path, events):
         yield world
 
 
-@pytest.mark.parametrize("editions", [1, 2], ids=["same-edition", "later-edition"])
+@pytest.mark.parametrize(
+    "editions", [1, pytest.param(2, marks=pytest.mark.long)], ids=["same-edition", "later-edition"]
+)
 def test_a_site_keeps_a_revocation_that_a_restored_coordinator_lost(world, editions):
     # As an earlier release left the folder: the installed list is the only record.
     shutil.copy(world.revoke(), world.folder("site-1") / "installed-members.toml")
@@ -103,7 +105,7 @@ def test_a_site_keeps_a_revocation_that_a_restored_coordinator_lost(world, editi
     assert_mistake(world.command("site-1", "site", "trust", *accept), "has been revoked")
 
 
-@pytest.mark.parametrize("cause", ["installed already", "has no certificate"])
+@pytest.mark.parametrize("cause", ["installed already", pytest.param("has no certificate", marks=pytest.mark.long)])
 def test_a_site_takes_the_revocations_of_a_list_that_it_refuses_and_keeps_them_through_a_restore(world, cause):
     revoking, service = world.revoke(), world.site("site-1")
     world.restore("coordinator")
@@ -154,7 +156,7 @@ def test_lists_that_are_installed_at_once_lose_no_revocation(world):
     assert all(one in (folder / "revocations.toml").read_text() for one in fingerprints)
 
 
-@pytest.mark.parametrize("route", ["call", "file"])
+@pytest.mark.parametrize("route", ["call", pytest.param("file", marks=pytest.mark.long)])
 def test_the_aggregator_keeps_a_revocation_through_later_lists_and_a_restart(world, route):
     shutil.copy(world.revoke(), world.folder("aggregator") / "installed-members.toml")
     world.start_aggregator()
@@ -171,7 +173,10 @@ def test_the_aggregator_keeps_a_revocation_through_later_lists_and_a_restart(wor
     assert world.admits(world.site("site-1").identity())
 
 
-@pytest.mark.parametrize(("route", "editions"), [("call", 1), ("call", 2), ("file", 2)])
+@pytest.mark.parametrize(
+    ("route", "editions"),
+    [pytest.param("call", 1, marks=pytest.mark.long), pytest.param("call", 2, marks=pytest.mark.long), ("file", 2)],
+)
 def test_the_aggregator_takes_the_revocations_of_a_list_that_it_does_not_install(world, route, editions):
     revoking = world.revoke()
     world.restore("coordinator")
@@ -223,7 +228,11 @@ def test_the_coordinator_keeps_a_revocation_when_an_old_list_is_put_back(world):
     assert THIEF not in world.published().in_good_standing
 
 
-@pytest.mark.parametrize("editions", [0, 1, 2], ids=["earlier-edition", "same-edition", "later-edition"])
+@pytest.mark.parametrize(
+    "editions",
+    [pytest.param(0, marks=pytest.mark.long), 1, pytest.param(2, marks=pytest.mark.long)],
+    ids=["earlier-edition", "same-edition", "later-edition"],
+)
 def test_a_restored_coordinator_learns_from_the_aggregator_before_it_proposes(world, editions):
     world.start_aggregator()
     world.send(world.revoke().read_bytes())
