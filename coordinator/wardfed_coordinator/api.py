@@ -35,7 +35,7 @@ from wardfed_coordinator.predictions.explanation_file import explanation_table
 from wardfed_coordinator.predictions.prediction_file import headings_of
 from wardfed_coordinator.predictions.strict_records import check_strictly
 from wardfed_coordinator.runs.outputs import Outcome, check_run_folder
-from wardfed_serving.description import standing_of
+from wardfed_serving.description import summary_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,7 +148,7 @@ class Model:
 def load_model(folder: Location, *, encoder: Location | None = None) -> Model:
     """From `RUN/model`. `encoder` is a local copy of the study's text encoder."""
     predictor = Predictor(_path(folder), None if encoder is None else str(_path(encoder)))
-    for warning in standing_of(predictor.study.name, predictor.model).warnings:
+    for warning in summary_of(predictor.study.name, predictor.model).warnings:
         warnings.warn(warning, stacklevel=2)
     return Model(predictor)
 

@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
 from wardfed.history import History
 from wardfed.privacy.units import SMALLER_UNITS
@@ -66,14 +64,14 @@ def show_plan(plan: Plan) -> None:
         _show_indented(f'{meaning} Each site must list "{privacy.unit}" in policy.units, and a person must approve.')
     if caution := write.modality.unit_caution:
         _show_indented(caution)
-    table = _table("release", write.members, "count", "sample rate", "multiplier", "clip norm", "noise per site")
-    sums = {private_sum.release.name: private_sum for private_sum in plan.sums}
+    sums, rows = {private_sum.release.name: private_sum for private_sum in plan.sums}, []
     for release in privacy.releases:
         private_sum = sums[release.name]
         per_site = private_sum.quantizer(sites).share_deviation or private_sum.full_deviation
         figures = release.count, release.sample_rate, release.noise_multiplier, private_sum.clip_norm
-        table.add_row(release.name, release.population, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}")
-    Console().print(table)
+        rows.append([release.name, release.population, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}"])
+    print()
+    print_table(["release", write.members, "count", "sample rate", "multiplier", "clip norm", "noise per site"], rows)
 
 
 def show_outcome(outcome: Outcome) -> None:
@@ -133,20 +131,12 @@ def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> Non
 
 
 def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:
-    table = _table("model", "patients", "AUROC")
-    for score in scores:
-        table.add_row(score.model, f"{score.patients:,}", "too few" if score.auroc is None else f"{score.auroc:.3f}")
-    Console().print(table)
+    rows = ([one.model, f"{one.patients:,}", "too few" if one.auroc is None else f"{one.auroc:.3f}"] for one in scores)
+    print()
+    print_table(["model", "patients", "AUROC"], rows)
+    print()
     kind = "synthetic patients" if synthetic else "patients"
     print(f"Scored on {unseen:,} {kind} whom no site holds. A site alone fits a tuned logistic regression.")
-
-
-def _table(first: str, *numeric: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    table.add_column(first, no_wrap=True)
-    for heading in numeric:
-        table.add_column(heading, justify="right")
-    return table
 
 
 def _traffic(up: int, down: int) -> str:

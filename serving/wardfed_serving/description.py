@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from wardfed.dictionary.lookup import Dictionary
 from wardfed.dictionary.schema import Entry, SourceCode
+from wardfed.reporting.notation import TRAINED_WITHOUT_PRIVACY
 from wardfed.results.model import TrainedModel
 from wardfed.study.variables import Variables
 from wardfed.tasks.task import Level, Rule
@@ -25,7 +26,7 @@ class Variable(BaseModel):
     lookback_hours: int | None = Field(default=None, description="Where it differs from the model's.")
 
 
-class Standing(BaseModel):
+class ModelSummary(BaseModel):
     """What every answer says of its model."""
 
     model: str
@@ -37,7 +38,7 @@ class Standing(BaseModel):
     warnings: list[str] = Field(description="About the model. Show them with its predictions.")
 
 
-class Description(Standing):
+class Description(ModelSummary):
     description: str
     result: str | None = Field(default=None, description="What a figure is the chance of, where the study says.")
     digest: str
@@ -52,7 +53,7 @@ class Description(Standing):
     variables: list[Variable]
 
 
-def standing_of(name: str, model: TrainedModel) -> Standing:
+def summary_of(name: str, model: TrainedModel) -> ModelSummary:
     evaluation, task = model.evaluation() or {}, model.study.task
     is_better, warnings = evaluation.get("better_than_chance"), []
     if is_better is None:
@@ -62,9 +63,9 @@ def standing_of(name: str, model: TrainedModel) -> Standing:
     elif not is_better:
         warnings.append("As far as its evaluation shows, this model is no better than chance. Do not act on it.")
     if model.privacy is None:
-        warnings.append("This model was trained without privacy: no ε covers it.")
+        warnings.append(TRAINED_WITHOUT_PRIVACY)
     figures = (task.gives_risk and evaluation.get("figures")) or {}
-    return Standing(
+    return ModelSummary(
         model=name,
         outcome=f"days until {task.outcome}" if task.label == "days-until" else task.outcome,
         threshold=model.threshold,
@@ -76,11 +77,11 @@ def standing_of(name: str, model: TrainedModel) -> Standing:
 
 
 def description_of(
-    standing: Standing, model: TrainedModel, dictionary: Dictionary, supported: Mapping[str, tuple[float, float]]
+    summary: ModelSummary, model: TrainedModel, dictionary: Dictionary, supported: Mapping[str, tuple[float, float]]
 ) -> Description:
     study = model.study
     return Description(
-        **dict(standing),
+        **dict(summary),
         **study.task.model_dump(include={"kind", "examples", "index_event", "lookback_hours", "window_hours"}),
         description=study.description,
         result=study.result or None,

@@ -205,7 +205,7 @@ def _is_timed(reading: Reading) -> bool:
 
 
 def _lacks_a_time(readings: list[Reading]) -> bool:
-    return any(one.get("hour") is None and one.get("time") is None and one.get("value") is not None for one in readings)
+    return any(one.get("value") is not None and not _is_timed(one) for one in readings)
 
 
 def _microseconds(reading: Reading, start: datetime | None) -> int:

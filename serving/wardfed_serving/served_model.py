@@ -29,7 +29,7 @@ from wardfed.prediction.effect_noise import EffectNoise
 from wardfed.prediction.predictor import Predictor
 from wardfed.prediction.supported_ranges import supported_ranges
 from wardfed_serving.body import check_count, json_object, refuse_repeated_keys
-from wardfed_serving.description import Standing, description_of, standing_of
+from wardfed_serving.description import ModelSummary, description_of, summary_of
 from wardfed_serving.record import Record, RecordReader
 from wardfed_serving.refusal import Problem, Refused
 from wardfed_serving.unsupported import unsupported
@@ -38,7 +38,7 @@ MOST_NOTE_CHARACTERS = 200_000  # In the window. Encoding them holds up every ot
 _RECORD, _BUNDLE = "The record", "The bundle"
 
 
-class Answer(Standing):
+class Answer(ModelSummary):
     id: str | int | None = Field(default=None, description="The record's own, or the bundle's patient or stay.")
     patient: str | None = Field(default=None, description="The id of the bundle's Patient.")
     probability: float | None = Field(default=None, description="From a binary model.")
@@ -57,9 +57,9 @@ class ServedModel:
         self._reader = RecordReader(self.study, mapping, also_known)
         self._explainer = modality_of(predictor.study).explainer(predictor.model)
         self.reads_notes = predictor.encoder is not None
-        self._standing = standing_of(name, predictor.model)
+        self._summary = summary_of(name, predictor.model)
         self.supported = supported_ranges(predictor.model)
-        self.description = description_of(self._standing, predictor.model, mapping.dictionary, self.supported)
+        self.description = description_of(self._summary, predictor.model, mapping.dictionary, self.supported)
 
     @cached_property
     def effect_noise(self) -> EffectNoise:
@@ -87,7 +87,7 @@ class ServedModel:
         self._check_scorable(examples, tally, notes)
         explanation = self._explainer.explain(examples, [len(examples) - 1])[0] if explain else None
         return Answer(
-            **dict(self._standing),
+            **dict(self._summary),
             **self._figures(self._predictions(examples, explanation)),
             id=record.id if record else examples.ids[-1],
             patient=None if record else events["subject_id"][0],
@@ -150,7 +150,7 @@ class ServedModel:
         raise Refused([Problem(message=message) for message in (cause, *notes)])
 
     def _figures(self, predictions: NDArray[np.float32]) -> dict[str, Any]:
-        task, threshold, latest = self.study.task, self._standing.threshold, predictions[-1].tolist()
+        task, threshold, latest = self.study.task, self._summary.threshold, predictions[-1].tolist()
         hours = {"hour": len(predictions) - 1, "by_hour": predictions.tolist()} if task.is_hourly else {}
         prediction = dict(zip(task.class_names, latest, strict=True)) if task.class_levels else latest
         flag = {"flagged": None if threshold is None else latest >= threshold} if task.gives_risk else {}

@@ -19,32 +19,32 @@ from wardfed_coordinator.simulation.members import load_study_for
 
 @given(st.floats(1e-3, 1e9), st.just(0.0) | st.floats(1e-6, 1e4), st.integers(2, 128))
 def test_a_grid_keeps_the_noise_coarse_enough_and_has_room_for_all_sites_if_it_can(bound, deviation, sites):
-    grid = NoisyQuantizer.for_roster(bound=bound, deviation=deviation, sites=sites, colluders=1)
+    quantizer = NoisyQuantizer.for_roster(bound=bound, deviation=deviation, sites=sites, colluders=1)
     at_once = sites if deviation == 0 or deviation > bound / 1000 else 1
-    assert at_once * round((grid.bound + LARGEST_NORMAL * grid.share_deviation) / grid.step) < 2**31
-    assert grid.bound == bound or grid.bound > 2**27 * grid.share_deviation
-    assert math.log2(grid.step).is_integer()
-    assert grid.share_deviation == 0 or grid.share_deviation >= LEAST_STEPS_PER_SHARE * grid.step
+    assert at_once * round((quantizer.bound + LARGEST_NORMAL * quantizer.share_deviation) / quantizer.step) < 2**31
+    assert quantizer.bound == bound or quantizer.bound > 2**27 * quantizer.share_deviation
+    assert math.log2(quantizer.step).is_integer()
+    assert quantizer.share_deviation == 0 or quantizer.share_deviation >= LEAST_STEPS_PER_SHARE * quantizer.step
 
 
 @pytest.mark.parametrize(("sites", "colluders"), [(2, 1), (5, 1), (5, 3), (20, 0)])
 def test_the_honest_sites_shares_alone_make_the_whole_noise(sites, colluders):
-    grid = NoisyQuantizer.for_roster(bound=25_000, deviation=0.75, sites=sites, colluders=colluders)
-    honest = grid.decode(sum(grid.encode(np.zeros(200_000)) for _ in range(sites - colluders)))
+    quantizer = NoisyQuantizer.for_roster(bound=25_000, deviation=0.75, sites=sites, colluders=colluders)
+    honest = quantizer.decode(sum(quantizer.encode(np.zeros(200_000)) for _ in range(sites - colluders)))
     assert honest.std() == pytest.approx(0.75, rel=0.01)
     assert abs(honest.mean()) < 0.01
     assert abs(stats.kurtosis(honest)) < 0.07
 
 
 def test_clamping_comes_before_the_noise():
-    grid = NoisyQuantizer.for_roster(bound=10, deviation=1, sites=2, colluders=1)
-    values = grid.decode(grid.encode(np.full(100_000, np.inf)))
+    quantizer = NoisyQuantizer.for_roster(bound=10, deviation=1, sites=2, colluders=1)
+    values = quantizer.decode(quantizer.encode(np.full(100_000, np.inf)))
     assert (values.mean(), values.std()) == pytest.approx((10, 1), abs=0.02)
 
 
 def test_a_large_count_and_a_small_gradient_both_survive():
-    grid = NoisyQuantizer.for_roster(bound=100_000, deviation=0, sites=5, colluders=1)
-    count, gradient = grid.decode(grid.encode(np.array([5000, 0.001])))
+    quantizer = NoisyQuantizer.for_roster(bound=100_000, deviation=0, sites=5, colluders=1)
+    count, gradient = quantizer.decode(quantizer.encode(np.array([5000, 0.001])))
     assert count == 5000
     assert gradient == pytest.approx(0.001, rel=0.15)
 

@@ -37,7 +37,7 @@ def explain(
     from wardfed.prediction.predictor import Predictor
     from wardfed_coordinator.display import show_notes
     from wardfed_coordinator.predictions.explanation_file import check_replaceable, write_explanations
-    from wardfed_serving.description import standing_of
+    from wardfed_serving.description import summary_of
 
     predictor = Predictor(model_folder, encoder)
     explainer = modality_of(predictor.study).explainer(predictor.model)
@@ -47,7 +47,7 @@ def explain(
     events = read_events(data, format_name, labelled=False, mapping=Mapping.at(mapping))
     examples = predictor.examples(events, show_notes)
     rows = rows_to_explain(predictor, examples, ids or None)
-    warnings = standing_of(predictor.study.name, predictor.model).warnings
+    warnings = summary_of(predictor.study.name, predictor.model).warnings
     if out and page:
         show_notes(page.write_page(out, examples, rows, warnings, are_chosen=bool(ids)))
     elif out:

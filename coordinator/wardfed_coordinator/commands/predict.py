@@ -21,6 +21,7 @@ def predict(
     from wardfed.data.formats import read_events
     from wardfed.data.mapping import Mapping
     from wardfed.prediction.predictor import Predictor
+    from wardfed.reporting.notation import TRAINED_WITHOUT_PRIVACY
     from wardfed_coordinator.display import show_notes
     from wardfed_coordinator.predictions.prediction_file import check_replaceable, write_predictions
 
@@ -31,4 +32,4 @@ def predict(
     written = write_predictions(out, predictor.study.task, examples, predictor.predict(examples), events.findings)
     print(f"Wrote {written:,} predictions to {out}.", file=sys.stderr)
     if predictor.model.privacy is None:
-        print("This model was trained without privacy: no ε covers it.", file=sys.stderr)
+        print(TRAINED_WITHOUT_PRIVACY, file=sys.stderr)

@@ -72,9 +72,9 @@ def watch(run: RunOrLatest = None, as_json: AsJson = False, folder: Folder = HER
     from wardfed_coordinator.runs.control import Control
     from wardfed_coordinator.runs.view import RunView
 
-    commentary = _Commentary(as_json)
-    with Control(Registry(folder), math.inf, commentary.on_no_link) as control:
-        RunView(control.watch(control.find(run).run, commentary.on_status)).check_finished()
+    printer = _StatusPrinter(as_json)
+    with Control(Registry(folder), math.inf, printer.on_no_link) as control:
+        RunView(control.watch(control.find(run).run, printer.on_status)).check_finished()
 
 
 @app.command("list")
@@ -166,7 +166,7 @@ def _show(status: RunStatus, as_json: bool) -> None:
         print(f"Run {view.run} is {view.state}.")
 
 
-class _Commentary:
+class _StatusPrinter:
     """A line for each thing that changes, and for the rounds at most one a second."""
 
     def __init__(self, as_json: bool) -> None:

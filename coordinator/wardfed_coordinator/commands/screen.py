@@ -26,6 +26,7 @@ def screen(
     from wardfed.modalities.clinical.encoder import encoder_for
     from wardfed.modalities.documents.screened_files import ScreenedFile, check_replaceable, write_screened
     from wardfed.modalities.documents.screening import Screen, screening_classes
+    from wardfed.reporting.notation import TRAINED_WITHOUT_PRIVACY
     from wardfed.results.model import TrainedModel
 
     if not path.exists():
@@ -37,11 +38,11 @@ def screen(
         raise UserError(f"{path} holds no file.")
     model = TrainedModel.load(model_folder)
     classes = screening_classes(model.study)
-    reader = encoder_for(model.study, encoder)
-    assert reader is not None
-    judge, files = Screen(model, reader), []
+    text_encoder = encoder_for(model.study, encoder)
+    assert text_encoder is not None
+    classifier, files = Screen(model, text_encoder), []
     for one in paths:
-        files.append(file := ScreenedFile.of(one, judge, sentences))
+        files.append(file := ScreenedFile.of(one, classifier, sentences))
         if not (out and file.verdict):
             file.show()
     if out:
@@ -50,7 +51,7 @@ def screen(
     by_label = ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
     print(f"{escape_terminal(by_label)}.", file=sys.stderr)
     if model.privacy is None:
-        print("This model was trained without privacy: no ε covers it.", file=sys.stderr)
+        print(TRAINED_WITHOUT_PRIVACY, file=sys.stderr)
     if not any(file.verdict for file in files):
         raise UserError("No file could be judged. Give UTF-8 text files or mail.")
 

@@ -49,10 +49,9 @@ def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
     if not (figures := evaluation["figures"]) or not figures["auroc"]:
         print(f"Too few {units} were held out to say how good the model is.")
         return
-    auroc, examples, title = figures["auroc"], evaluation["examples"]["estimate"], name_of("auroc", task)
+    auroc, examples = figures["auroc"], evaluation["examples"]["estimate"]
     print(
-        f"{title[0].upper()}{title[1:]} {auroc['estimate']:.3f} (95% interval {auroc['low']:.3f} to "
-        f"{auroc['high']:.3f}), on about {examples:,.0f} held-out {write.example}s. "
+        f"{write.title('auroc')} {write.in_full('auroc', auroc)}, on about {examples:,.0f} held-out {write.example}s. "
         f"{write.weight_of_a_patient}".strip()
     )
     if not evaluation["better_than_chance"]:

@@ -34,7 +34,7 @@ def simulate_study(
         raise UserError("A comparison is made on held-out patients, and this study has none. Set evaluation.holdout.")
     secret = new_holdout_secret()
     with simulator(study, in_process=in_process, private=private, ports=ports, holdout_secret=secret) as train:
-        outcome = train(shares := _dealt(read(), study, rule))
+        outcome = train(shares := _checked_and_split(read(), study, rule))
     if not compare:
         return outcome
     from wardfed_coordinator.simulation.comparison import on_held_out
@@ -42,7 +42,7 @@ def simulate_study(
     return replace(outcome, comparison=on_held_out(outcome.model, shares, secret))
 
 
-def _dealt(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
+def _checked_and_split(events: EventStore, study: Study, rule: SplitRule) -> list[pl.DataFrame]:
     from wardfed.checking.problems import absent_outcome, censoring, problems, unmeasured_time
     from wardfed.data.cohort.tally import Tally
     from wardfed_coordinator.display import show_left_out, show_notes

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from wardfed.dictionary.lookup import built_in
 from wardfed.digests import digest_of
 from wardfed_serving.questionnaire.questions import Question
+from wardfed_serving.questionnaire.units import is_in_dictionary
 
 EDITION = "edition"
 _QUESTIONS_APART, _CHOICES_APART = "_", "x"
@@ -44,10 +45,8 @@ def carried_over(typed: Mapping[str, str], questions: Sequence[Question]) -> dic
 
 
 def _meaning(question: Question) -> str:
-    dictionary = built_in()
-    is_defined = dictionary.name_of(question.name) in dictionary.variables  # The same thing, however it is worded.
     units = sorted(unit.name for unit in question.units)
-    return _short(dictionary.key(question.name), "" if is_defined else question.wording, *units)
+    return _short(built_in().key(question.name), "" if is_in_dictionary(question.name) else question.wording, *units)
 
 
 def _short(*parts: str) -> str:

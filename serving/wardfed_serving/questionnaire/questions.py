@@ -6,10 +6,11 @@ from functools import cached_property
 
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.dictionary.titles import level_title, title_of
+from wardfed.reporting.notation import capitalised
 from wardfed.study.schema import Study
 from wardfed.study.variables import Category, Static
 from wardfed.tasks.task import Level
-from wardfed_serving.questionnaire.units import Unit, converted, entry_of, units_for
+from wardfed_serving.questionnaire.units import Unit, converted, entry_of, is_in_dictionary, units_for
 
 # Of one model. Each is tried on it for every form that is sent.
 _MOST_QUESTIONS, _MOST_LEVELS = 100, 500
@@ -40,7 +41,7 @@ class Use:
             return []
         levels = self.variable.levels
         worded = zip(self.variable.answers or [""] * len(levels), levels, strict=True)
-        return [(answer or _capitalised(level_title(self.name, level)), level) for answer, level in worded]
+        return [(answer or capitalised(level_title(self.name, level)), level) for answer, level in worded]
 
     @property
     def levels(self) -> dict[str, Level]:
@@ -98,8 +99,7 @@ class Question:
 
     def use_for(self, name: str, variable: Static | Category) -> Use | None:
         """None where an answer to this question could mean something else to that variable."""
-        dictionary = built_in()
-        is_defined = dictionary.name_of(name) in dictionary.variables  # The same thing, however it is worded.
+        dictionary, is_defined = built_in(), is_in_dictionary(name)
         wordings = {_key(wording) for wording in (self.wording, variable.question) if wording}
         if dictionary.key(name) != dictionary.key(self.name) or (len(wordings) > 1 and not is_defined):
             return None
@@ -156,7 +156,3 @@ def _variables(study: Study) -> Iterator[tuple[str, Static | Category]]:
 
 def _key(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]

@@ -1,6 +1,7 @@
 """What a model's figure is the chance of, and when, in words that follow "The chance that"."""
 
 from wardfed.dictionary.titles import title_of
+from wardfed.reporting.notation import counted
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 
@@ -27,9 +28,7 @@ def is_of_the_present(task: Task) -> bool:
 
 
 def _span(hours: int) -> str:
-    count, name = hours, "hour"
-    for longer, fewest, most in _SPANS:
+    for name, fewest, most in _SPANS:
         if (whole := hours // fewest) and hours <= whole * most:
-            count, name = whole, longer
-            break
-    return f"{count:,} {name}{'s' * (count != 1)}"
+            return counted(whole, name)
+    return counted(hours, "hour")

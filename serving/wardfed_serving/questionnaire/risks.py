@@ -66,8 +66,8 @@ class Risk:
 
 
 def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answers, advice: Sequence[Advice]) -> Risk:
-    standing, given = model.description, answers.given
-    uses = {question: question.uses[standing.model] for question in questions if standing.model in question.uses}
+    description, given = model.description, answers.given
+    uses = {question: question.uses[description.model] for question in questions if description.model in question.uses}
     read = {use.name: use.value(given[question]) for question, use in uses.items() if question in given}
     values = {name: value for name, value in read.items() if value is not None}
     risk = Risk(model, len(uses), len(values))
@@ -82,7 +82,7 @@ def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answer
         probability = model.answer(record, explain=False, skip_invalid=False, strict_ranges=True).probability
     except Refused as refusal:
         names = {problem.variable for problem in refusal.problems if problem.variable}
-        if not (outside := [one for one, use in uses.items() if use.name in (names or standing.include)]):
+        if not (outside := [one for one, use in uses.items() if use.name in (names or description.include)]):
             raise
         return replace(risk, only_for=[(one, _covered(model, one, answers)) for one in outside])
     assert probability is not None
@@ -91,8 +91,8 @@ def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answer
     wanted = sorted((one for one in reaches if one not in given), key=lambda one: -reaches[one])[:_MOST_NAMED]
     if sum(reach**2 for reach in reaches.values()) > (1 - _LEAST_ANSWERED) * sum(o.reach**2 for o in found.values()):
         return replace(risk, wanted=wanted)
-    PREDICTIONS.labels(standing.model).inc()
-    typical = standing.typical_probability if standing.trained_with_privacy else None
+    PREDICTIONS.labels(description.model).inc()
+    typical = description.typical_probability if description.trained_with_privacy else None
     risk = replace(
         risk,
         percent=Percent.of(probability),

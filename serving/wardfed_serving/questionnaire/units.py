@@ -63,6 +63,11 @@ def entry_of(name: str) -> Entry:
     return built_in().variables.get(built_in().name_of(name)) or Entry()
 
 
+def is_in_dictionary(name: str) -> bool:
+    """Says whether the dictionary defines the variable, which then means one thing however a question is worded."""
+    return built_in().name_of(name) in built_in().variables
+
+
 def converted(value: float, conversion: Conversion) -> float:
     return value * conversion.times + conversion.plus
 

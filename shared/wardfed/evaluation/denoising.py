@@ -9,13 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import brentq, isotonic_regression
 
-from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL
+from wardfed.evaluation.measurement import NOISE_IN_A_TOTAL, RECONSTRUCTION
 from wardfed.metrics.histograms import CENTRES, Floats, Part
 from wardfed.metrics.scores import auroc_of
 
 _LEAST_UNRECORDED = 2.0  # Standard deviations. Fewer than this, and everyone is taken to be in some subgroup.
 _MOST_TRIMMED = 1.0  # Standard deviations of a row's total.
-_NOISE_OF_A_TOTAL = GATHER.sum(1) @ GATHER / NOISE_IN_A_TOTAL**2  # How it is spread over the bins, on average.
+_NOISE_OF_A_TOTAL = (
+    RECONSTRUCTION.sum(1) @ RECONSTRUCTION / NOISE_IN_A_TOTAL**2
+)  # How it is spread over the bins, on average.
 
 
 def without_negatives(counts: Floats) -> Floats:

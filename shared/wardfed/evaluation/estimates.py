@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from wardfed.evaluation.denoising import Denoiser, without_negatives
 from wardfed.evaluation.intervals import WIDEST_SHARE, Interval, widest_intervals, written
-from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Measurement, Noised
+from wardfed.evaluation.measurement import NOISE_IN_A_TOTAL, RECONSTRUCTION, Measurement, NoisedHistogram
 from wardfed.evaluation.recalibration import Recalibration
 from wardfed.evaluation.subgroups import group_title
 from wardfed.metrics import scores
@@ -29,19 +29,19 @@ _LEAST_EVIDENCE = 3.72  # Standard deviations. Luck takes a useless model that f
 _WIDTH_IN_A_SUBGROUP = 0.75  # Subgroups are many and are read against each other, so their intervals must be tighter.
 
 
-def is_telling(noised: Noised) -> bool:
+def is_telling(noised: NoisedHistogram) -> bool:
     """Whether each row's total stands clear of its noise."""
     least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * NOISE_IN_A_TOTAL * noised.deviations)
     return bool((noised.histogram.counts.sum(-1) >= least).all())
 
 
-def evidence_of_skill(noised: Noised) -> float:
+def evidence_of_skill(noised: NoisedHistogram) -> float:
     """A rank-sum test that allows for the noise: by how many deviations the positives rank higher than by chance."""
     counts = noised.histogram.counts
     everyone, rate = without_negatives(counts.sum(0)), counts[1].sum() / counts.sum()
     ranks, factors = (everyone.cumsum() - everyone / 2) / everyone.sum() - 0.5, np.array([-rate, 1 - rate])
     sampling = rate * (1 - rate) * (everyone @ ranks**2) * (noised.most_per_patient @ abs(factors))
-    noise = np.sum((GATHER @ ranks) ** 2) * np.sum((factors * noised.deviations) ** 2)
+    noise = np.sum((RECONSTRUCTION @ ranks) ** 2) * np.sum((factors * noised.deviations) ** 2)
     return float(factors @ counts @ ranks / np.sqrt(sampling + noise + 1e-12))
 
 
@@ -87,7 +87,7 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
     return result
 
 
-def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[Noised]]) -> Iterator[Floats]:
+def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[NoisedHistogram]]) -> Iterator[Floats]:
     """The one estimate from which every figure follows: for each group, the counts in all rows of all parts."""
     denoiser = Denoiser(task.parts())
     yield (everyone := denoiser.of_everyone(_counts(opened[0]), _deviations(opened[0])))
@@ -108,7 +108,9 @@ def _shown(intervals: Mapping[str, Interval], widest: Mapping[str, float]) -> di
 class _Group:
     """Estimates come from the denoised counts, and intervals from drawing the noise and the patients again."""
 
-    def __init__(self, task: Task, noised: Sequence[Noised], denoised: Floats, recalibration: Recalibration | None):
+    def __init__(
+        self, task: Task, noised: Sequence[NoisedHistogram], denoised: Floats, recalibration: Recalibration | None
+    ):
         self._task, self._noised, self._recalibration = task, noised, recalibration
         self._random = np.random.default_rng(0)  # So that everyone who holds the model gets the same intervals.
         self._denoiser = Denoiser(task.parts())
@@ -189,7 +191,7 @@ class _Group:
 
     def _noise(self) -> Floats:
         deviations = _deviations(self._noised)
-        noise: Floats = self._random.normal(size=(_DRAWS, len(deviations), BINS)) @ GATHER * deviations[:, None]
+        noise: Floats = self._random.normal(size=(_DRAWS, len(deviations), BINS)) @ RECONSTRUCTION * deviations[:, None]
         return noise
 
     def _patients(self, counts: Floats, prior: float = 0.0) -> Floats:
@@ -199,11 +201,11 @@ class _Group:
         return drawn
 
 
-def _counts(parts: Sequence[Noised]) -> Floats:
+def _counts(parts: Sequence[NoisedHistogram]) -> Floats:
     return np.concatenate([part.histogram.counts for part in parts])
 
 
-def _deviations(parts: Sequence[Noised]) -> Floats:
+def _deviations(parts: Sequence[NoisedHistogram]) -> Floats:
     return np.concatenate([part.deviations for part in parts])
 
 

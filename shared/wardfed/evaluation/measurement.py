@@ -17,9 +17,10 @@ from wardfed.study.schema import Study
 _OVERALL_SHARE = 0.6  # Of the budget, where there are subgroups.
 _OVERLAP_LOGITS = 3.5  # Longer suits AUROC, and shorter the figures at a threshold.
 
-SPREAD = np.linalg.cholesky(np.exp(-abs(np.subtract.outer(CENTRES, CENTRES)) / _OVERLAP_LOGITS))  # A row for each bin.
-GATHER = np.linalg.inv(SPREAD)
-NOISE_IN_A_TOTAL = float(np.linalg.norm(GATHER.sum(1)))  # Of a row, for a deviation of 1 on each measurement.
+# The strategy of a matrix mechanism, with a row for each bin.
+_STRATEGY = np.linalg.cholesky(np.exp(-abs(np.subtract.outer(CENTRES, CENTRES)) / _OVERLAP_LOGITS))
+RECONSTRUCTION = np.linalg.inv(_STRATEGY)
+NOISE_IN_A_TOTAL = float(np.linalg.norm(RECONSTRUCTION.sum(1)))  # Of a row, for a deviation of 1 on each measurement.
 
 
 class Group(NamedTuple):
@@ -28,7 +29,7 @@ class Group(NamedTuple):
     share: float
 
 
-class Noised(NamedTuple):
+class NoisedHistogram(NamedTuple):
     """One part, for one group."""
 
     histogram: Histogram
@@ -71,15 +72,17 @@ class Measurement:
             for first_row, (rows, values) in zip(self._first_rows, places, strict=False):
                 bins = ((values + REACH) / BIN_WIDTH).clip(0, BINS - 1).astype(np.intp)
                 np.add.at(counts, (group, first_row + rows, bins), weights * inside)
-        return ((counts * self._scales[..., None]) @ SPREAD).ravel()
+        return ((counts * self._scales[..., None]) @ _STRATEGY).ravel()
 
-    def opened(self, total: Floats, deviation: float) -> list[list[Noised]]:
+    def opened(self, total: Floats, deviation: float) -> list[list[NoisedHistogram]]:
         """By group, then by part. The counts are unbiased."""
-        counts = total.reshape(*self._scales.shape, BINS) @ GATHER / self._scales[..., None]
+        counts = total.reshape(*self._scales.shape, BINS) @ RECONSTRUCTION / self._scales[..., None]
         parts = list(map(slice, self._first_rows, self._first_rows[1:]))
         return [
             [
-                Noised(Histogram(CENTRES, own[rows], BIN_WIDTH, True), deviation / scales[rows], self._caps[rows])
+                NoisedHistogram(
+                    Histogram(CENTRES, own[rows], BIN_WIDTH, True), deviation / scales[rows], self._caps[rows]
+                )
                 for rows in parts
             ]
             for own, scales in zip(counts, self._scales, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from wardfed.evaluation.denoising import trimmed, without_negatives
-from wardfed.evaluation.measurement import GATHER, NOISE_IN_A_TOTAL, Noised
+from wardfed.evaluation.measurement import NOISE_IN_A_TOTAL, RECONSTRUCTION, NoisedHistogram
 from wardfed.metrics.histograms import Floats, Histogram
 
 _STEPS, _HALVINGS = 25, 8
@@ -20,7 +20,7 @@ _LEAST_EVIDENCE = 4.0  # Standard deviations. Luck takes a calibrated model that
 # In log loss, twice the true correction is no worse than none. The rest of that margin is for a wrong direction.
 _MOST_OVERSHOOT = 1.5
 _LEAST_THRESHOLD = 0.001
-_CORRELATION = GATHER.T @ GATHER
+_CORRELATION = RECONSTRUCTION.T @ RECONSTRUCTION
 
 
 class Recalibration(NamedTuple):
@@ -29,7 +29,7 @@ class Recalibration(NamedTuple):
     threshold: float  # On the corrected risk.
 
     @classmethod
-    def from_histogram(cls, noised: Noised) -> "Recalibration":
+    def from_histogram(cls, noised: NoisedHistogram) -> "Recalibration":
         """Each site works it out alone. It is rounded, so that the last bits of a sum cannot part them."""
         fit = _Fit(noised)
         change = fit.likeliest()
@@ -49,7 +49,7 @@ class _Fit:
     A change is to the slope, and to the logit of the usual example.
     """
 
-    def __init__(self, noised: Noised) -> None:
+    def __init__(self, noised: NoisedHistogram) -> None:
         self._noised, self._logits = noised, noised.histogram.values
         self._everyone = _without_tails(noised)
         self._usual = float(self._everyone @ self._logits / self._everyone.sum())
@@ -97,7 +97,7 @@ class _Fit:
         return weighted.T @ (factors * noised.histogram.counts).sum(0), weighted.T @ slopes
 
 
-def _without_tails(noised: Noised) -> Floats:
+def _without_tails(noised: NoisedHistogram) -> Floats:
     """Everyone's counts, less what noise alone could have put at either end, where it would have most leverage."""
     tail = NOISE_IN_A_TOTAL * float(np.linalg.norm(noised.deviations))
     return trimmed(without_negatives(noised.histogram.counts.sum(0)), tail, tail)

@@ -15,6 +15,7 @@ from wardfed.tasks.task import Task
 Interval = Mapping[str, float]
 
 WITHHELD = "withheld"
+TRAINED_WITHOUT_PRIVACY = "This model was trained without privacy: no ε covers it."
 NAMES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
@@ -69,8 +70,7 @@ class Notation:
         return name_of(figure, self.task)
 
     def title(self, figure: str, of_one_class: bool = False) -> str:
-        name = NAMES[figure] if of_one_class else self.name(figure)
-        return name[0].upper() + name[1:]
+        return capitalised(NAMES[figure] if of_one_class else self.name(figure))
 
     def number(self, name: str, value: float) -> str:
         """`name` is a figure's, or `count`, `label` or a rounded `share`. Any other is a percentage."""
@@ -130,6 +130,11 @@ class Notation:
 def in_decimals(value: float) -> str:
     """With every digit, and no exponent."""
     return f"{Decimal(repr(value)).normalize():f}"
+
+
+def capitalised(text: str) -> str:
+    """Returns the text with a capital first letter. Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,1 +1,1 @@
-"""The secure sum: grid, masks, CKKS and key agreement."""
+"""Secure aggregation: quantization, masks, CKKS and key agreement."""

@@ -1,4 +1,4 @@
-"""CKKS under the sites' shared secret key, exact on words that `wide.py` joins into numbers."""
+"""CKKS under the sites' shared secret key, exact on words that `limbs.py` joins into numbers."""
 
 from collections.abc import Sequence
 
