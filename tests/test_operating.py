@@ -65,6 +65,7 @@ def test_a_simulation_ignores_the_settings_of_a_real_site(tmp_path):
     result = wardfed("demo", "--set", "training.rounds=1", env=os.environ | real)
     assert result.returncode == 0, result.stderr
     assert not (tmp_path / "head").exists()
+    assert all(shown in result.stdout for shown in ("synthetic", "site-5 alone", "all together", "Privacy spent"))
 
 
 def test_health_logs_and_a_clean_stop(services):
