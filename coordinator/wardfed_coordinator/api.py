@@ -58,11 +58,14 @@ Records: TypeAlias = "pl.DataFrame | pd.DataFrame | Location"
 
 
 class RecordsWarning(UserWarning):
-    """What a command would print as a note: a value passed over, or a patient who was not scored."""
+    """Warns of a value that was passed over, or a patient who was not scored. The commands print these as notes."""
 
 
 class OnnxInputs(NamedTuple):
-    """`session.run(None, feed)[0][places]` has one prediction for each of `rows`."""
+    """The inputs of a model's exported ONNX graph, and where to find each prediction in its output.
+
+    With an ONNX Runtime session, `session.run(None, feed)[0][places]` has one prediction for each row of `rows`.
+    """
 
     feed: dict[str, NDArray[np.float32]]
     places: tuple[NDArray[np.intp], ...]
@@ -70,10 +73,21 @@ class OnnxInputs(NamedTuple):
 
 
 class Model:
-    """A trained model. `format` and `mapping` are the commands' options of those names.
+    """A trained model, as `load_model` and `Simulation.model` return it.
 
-    With `strict`, records that have an unknown variable, a wrong unit, an impossible value or nothing measured are
-    refused. Without it they get a `RecordsWarning`. By default a data frame is read strictly, and a path is not.
+    `predict`, `explain` and `onnx_inputs` read records in the same way, and take these arguments:
+        data: A pandas or polars data frame, which is read as a long or wide table, or the path of the records. They
+            need no outcomes.
+        format: The records' format, as `--format` names it. By default it is told from the files' names.
+        mapping: The path of a TOML file with your own codes, units and spellings, as for `--mapping`.
+        strict: Whether an unknown variable, a wrong unit, an impossible value or a record with nothing measured raises
+            `UserError`. Otherwise it gives a `RecordsWarning`. By default a data frame is read strictly, and a path is
+            not.
+
+    Attributes:
+        study: The study that trained the model.
+        privacy: The `epsilon`, `delta` and `unit` that cover the model, or None if it was trained without privacy.
+        threshold: The probability from which a patient is flagged, or None if the model has none.
     """
 
     def __init__(self, predictor: Predictor) -> None:
@@ -85,13 +99,18 @@ class Model:
         return f"<Model {self.study.name}: {self.study.task.outcome}, {privacy}>"
 
     def evaluation(self) -> dict[str, Any] | None:
-        """The figures on held-out patients, as in `summary.json`."""
+        """Returns the metrics on held-out patients, as in `summary.json`, or None if the model was not evaluated."""
         return self._predictor.model.evaluation()
 
     def predict(
         self, data: Records, *, format: str | None = None, mapping: Location | None = None, strict: bool | None = None
     ) -> pl.DataFrame:
-        """The columns of `wardfed predict`. Join on `id`, since the rows need not be in the records' order."""
+        """Returns a data frame with a row for each prediction, and the columns of `wardfed predict`.
+
+        These are `id`, then `hour` for an hourly task, then `probability`, `value` or a column for each class. A
+        prediction is null where nothing that the model reads was measured. Join on `id`, which is text, since the rows
+        need not be in the records' order.
+        """
         examples = self._examples(data, format, mapping, strict)
         rows, predictions = self._rows(examples), self._predictor.predict(examples).reshape(len(examples), -1)
         names = headings_of(self.study.task)[rows.width :]
@@ -106,7 +125,11 @@ class Model:
         mapping: Location | None = None,
         strict: bool | None = None,
     ) -> list[Explanation]:
-        """Of each prediction, or of those for `ids`. `explanation_table` makes a data frame of them."""
+        """Returns an `Explanation` of each prediction, which says what each variable added to it.
+
+        `ids` limits them to one or more of the ids that `predict` gives. An id that has no prediction raises
+        `UserError`. `explanation_table` makes a data frame of the result.
+        """
         examples = self._examples(data, format, mapping, strict)
         if isinstance(ids, str | int | np.integer):
             ids = [ids]
@@ -116,13 +139,16 @@ class Model:
     def onnx_inputs(
         self, data: Records, *, format: str | None = None, mapping: Location | None = None, strict: bool | None = None
     ) -> OnnxInputs:
-        """What the exported graph takes. Records with nothing measured are left out."""
+        """Returns the records as inputs for the graph that `export` writes, without those with nothing measured."""
         examples = self._examples(data, format, mapping, strict)
         examples = examples.take(rows_to_explain(self._predictor, examples))
         return OnnxInputs(*feed_of(self.study, examples), self._rows(examples))
 
     def export(self, path: Location) -> None:
-        """As `wardfed export`."""
+        """Writes the model to `path` as an ONNX graph, as `wardfed export` does. It needs `wardfed[onnx]`.
+
+        If ONNX Runtime does not give the model's predictions, it raises `RunFailed` and writes nothing.
+        """
         export_onnx(self._predictor.model, _path(path))
 
     @cached_property
@@ -146,7 +172,12 @@ class Model:
 
 
 def load_model(folder: Location, *, encoder: Location | None = None) -> Model:
-    """From `RUN/model`. `encoder` is a local copy of the study's text encoder."""
+    """Returns the model in `folder`, which is a run's `model` folder.
+
+    `encoder` is the folder of a local copy of the study's text encoder, which otherwise comes from the model hub. It
+    warns if the model was trained without privacy, or is not known to be better than chance. A folder that is damaged,
+    or from a newer wardfed, raises `UserError`.
+    """
     predictor = Predictor(_path(folder), None if encoder is None else str(_path(encoder)))
     for warning in summary_of(predictor.study.name, predictor.model).warnings:
         warnings.warn(warning, stacklevel=2)
@@ -154,18 +185,24 @@ def load_model(folder: Location, *, encoder: Location | None = None) -> Model:
 
 
 class Simulation:
+    """A finished simulation, as `simulate` returns it. `summary` has the contents of its `summary.json`."""
+
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
         self.summary: dict[str, Any] = outcome.summary()
 
     @cached_property
     def model(self) -> Model:
+        """The trained model. For a study that trains none, such as a feasibility study, this raises `UserError`."""
         with tempfile.TemporaryDirectory(prefix="wardfed-") as folder:
             self._outcome.model.save(Path(folder))
             return load_model(folder)
 
     def save(self, folder: Location) -> None:
-        """Writes what `wardfed simulate` does, to a folder that holds no earlier result."""
+        """Writes the model, summary and report to `folder`, as `wardfed simulate` does.
+
+        A folder that holds an earlier result raises `UserError`.
+        """
         check_run_folder(_path(folder))
         self._outcome.save(_path(folder))
 
@@ -183,7 +220,28 @@ def simulate(
     private: bool = True,
     compare: bool = False,
 ) -> Simulation:
-    """As `wardfed simulate`. `study` is a file or a template's name, and an override is like "privacy.epsilon=1"."""
+    """Splits one data set among simulated sites, runs a study on them, and returns the result.
+
+    It does what `wardfed simulate` does, but keeps nothing until `Simulation.save` is called.
+
+    Args:
+        study: The path of a study file, or a template's name.
+        data: A pandas or polars data frame, or the path of the records. They must have outcomes.
+        format: The records' format, as `--format` names it. By default it is told from the files' names.
+        mapping: The path of a TOML file with your own codes, units and spellings.
+        sites: The number of sites. By default they are the study's members, or else five.
+        split: How patients are dealt to the sites: "iid", "dirichlet:ALPHA" or "by:COLUMN".
+        overrides: Changes to the study's keys, as in ["privacy.epsilon=1"].
+        in_process: Whether to train in this process, with no services and no encryption. The noise is still added.
+        private: Whether to train with differential privacy. If False, it trains in this process, and no ε covers the
+            model.
+        compare: Whether to score reference models on the held-out patients too. Those figures are exact, so no ε covers
+            them.
+
+    Raises:
+        UserError: The study, the records or an argument has a mistake.
+        RunFailed: The run did not finish.
+    """
     from wardfed_coordinator.simulation.members import load_study_for
     from wardfed_coordinator.simulation.split_rule import SplitRule
     from wardfed_coordinator.simulation.whole import simulate_study
@@ -217,5 +275,5 @@ def _mapping(location: Location | None) -> Mapping:
 
 
 def _path(location: Location) -> Path:
-    """No shell has expanded `~` here."""
+    """Returns the location as a path, with `~` expanded, since no shell has done that."""
     return Path(location).expanduser()

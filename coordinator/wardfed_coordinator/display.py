@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class Score(NamedTuple):
+    """One row of the demo's table. `patients` are those trained on, and `auroc` is None if they were too few."""
+
     model: str
     patients: int
     auroc: float | None
@@ -34,6 +36,7 @@ class Score(NamedTuple):
 
 @contextmanager
 def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
+    """Shows a bar on standard error, and yields a function that takes the number of sums done so far."""
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress:
         task = progress.add_task("Training", total=sums)
@@ -41,6 +44,7 @@ def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
 
 
 def show_plan(plan: Plan) -> None:
+    """Prints what a study would cost: its size, traffic and privacy, and the noise of each release."""
     study, privacy, sites = plan.study, plan.privacy, len(plan.study.members)
     assert privacy is not None
     blocks, write = sites * sum(plan.blocks), Notation(study)
@@ -75,6 +79,7 @@ def show_plan(plan: Plan) -> None:
 
 
 def show_outcome(outcome: Outcome) -> None:
+    """Prints who took part in a finished run, its main figures, and the privacy that it spent."""
     study, privacy = outcome.result.study, outcome.result.privacy
     how = f"{_traffic(outcome.bytes_up, outcome.bytes_down)}, encrypted" if outcome.bytes_up else "in one process"
     did = f"trained for {outcome.rounds} rounds" if study.trains else "added up their counts"
@@ -102,11 +107,13 @@ def show_outcome(outcome: Outcome) -> None:
 
 
 def show_notes(notes: Iterable[str]) -> None:
+    """Prints each note on standard error."""
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
 
 
 def show_left_out(by_reason: Mapping[str, int]) -> None:
+    """Prints a note for each reason for which examples were left out, with their number."""
     show_notes(f"{count:,} examples are left out: {reason}." for reason, count in by_reason.items())
 
 
@@ -131,6 +138,7 @@ def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> Non
 
 
 def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:
+    """Prints the demo's table of models, which were scored on `unseen` patients whom no site holds."""
     rows = ([one.model, f"{one.patients:,}", "too few" if one.auroc is None else f"{one.auroc:.3f}"] for one in scores)
     print()
     print_table(["model", "patients", "AUROC"], rows)

@@ -42,6 +42,8 @@ _PREDICTING: dict[str, Any] = {
 
 
 class Options(BaseModel):
+    """The query parameters of a request for a prediction."""
+
     model_config = ConfigDict(extra="forbid")
 
     explain: bool = True
@@ -50,6 +52,7 @@ class Options(BaseModel):
 
 
 def build_app(models: Mapping[str, ServedModel], token: str | None) -> FastAPI:
+    """Returns the application that serves these models by name. Given a token, it asks callers for it."""
     # The stock documentation pages load their scripts from a CDN.
     app = FastAPI(
         title="wardfed",
@@ -84,6 +87,7 @@ def build_app(models: Mapping[str, ServedModel], token: str | None) -> FastAPI:
 
     @app.post("/predict", **_PREDICTING)
     async def predict_by_the_only_model(request: Request, options: Annotated[Options, Query()]) -> Response:
+        """Predict without naming the model. This works only where the service has just one."""
         if len(models) > 1:
             raise Refused(f"Post to /models/NAME/predict, with one of these names: {', '.join(models)}.", 404)
         return await predict(next(iter(models)), request, options)
@@ -98,18 +102,22 @@ def build_app(models: Mapping[str, ServedModel], token: str | None) -> FastAPI:
 
     @app.get("/models", response_model_exclude_none=True)
     async def list_models() -> list[Description]:
+        """List the models, with the variables that each reads."""
         return [model.description for model in models.values()]
 
     @app.get("/models/{name}", response_model_exclude_none=True)
     async def describe_model(name: str) -> Description:
+        """Describe one model: what it predicts, for whom, and from which variables."""
         return named(name).description
 
     @app.get(HEALTH, openapi_extra={"security": [{}]})
     async def health() -> dict[str, str]:
+        """Check that the service is up. This needs no token."""
         return {"status": "serving"}
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
+        """Get counts and timings of requests, in the Prometheus text format."""
         return Response(generate_latest(METRICS.registry), media_type=CONTENT_TYPE_LATEST)
 
     _complete(app.openapi(), needs_token=bool(token))
@@ -131,7 +139,7 @@ def _answered(model: ServedModel, content: bytes, options: Options, as_fhir: boo
 
 
 def _for_history(page: Response, request: Request) -> Response:
-    """Only a browser's own navigation asks for HTML. What the page's script fetches is never cached."""
+    """Lets a browser keep a page that it navigated to. What the page's script fetches is never cached."""
     if "text/html" in request.headers.get("accept", ""):
         page.headers.update(FOR_HISTORY)
     return page

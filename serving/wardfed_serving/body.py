@@ -22,7 +22,10 @@ _MOST_CONTAINERS = 20 * MOST_VALUES  # Parsed, an empty object takes twenty time
 
 
 async def received(request: Request) -> bytes:
-    """It counts what arrives, since a chunked body states no length."""
+    """Returns the request's body, or raises Refused if it is too large, too slow or compressed.
+
+    It counts what arrives, since a chunked body states no length.
+    """
     too_large = Refused(f"The body is larger than the limit of {MOST_BYTES >> 20} MiB.", 413)
     if int(request.headers.get("content-length", 0)) > MOST_BYTES:
         raise too_large
@@ -41,6 +44,7 @@ async def received(request: Request) -> bytes:
 
 
 def json_object(content: bytes) -> dict[str, Any]:
+    """Parses a body as one JSON object. Raises Refused for anything else, or for too many or too deep containers."""
     if content.count(b"{") + content.count(b"[") > _MOST_CONTAINERS:
         raise Refused(f"The body has more than the limit of {_MOST_CONTAINERS:,} objects and arrays.", 413)
     try:
@@ -55,7 +59,7 @@ def json_object(content: bytes) -> dict[str, Any]:
 
 
 def refuse_repeated_keys(content: bytes) -> None:
-    """A parser would silently keep only the last."""
+    """Raises Refused if a JSON object has a key twice, since a parser would silently keep only the last."""
 
     def check(pairs: list[tuple[str, object]]) -> None:
         if len(dict(pairs)) < len(pairs):
@@ -66,6 +70,7 @@ def refuse_repeated_keys(content: bytes) -> None:
 
 
 def form_fields(content: bytes) -> dict[str, str]:
+    """Parses a URL-encoded form. Raises Refused if it is malformed or too large, or has a field twice."""
     if len(content) > _MOST_FORM_BYTES:
         raise Refused(f"The form is larger than the limit of {_MOST_FORM_BYTES >> 20} MiB.", 413)
     check_count(content.count(b"&"), "fields")
@@ -79,5 +84,6 @@ def form_fields(content: bytes) -> dict[str, str]:
 
 
 def check_count(count: int, what: str) -> None:
+    """Raises Refused if `count` is above `MOST_VALUES`. `what` names the things counted, for the message."""
     if count > MOST_VALUES:
         raise Refused(f"There are more than the limit of {MOST_VALUES:,} {what}.", 413)

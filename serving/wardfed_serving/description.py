@@ -14,6 +14,8 @@ from wardfed.tasks.task import Level, Rule
 
 
 class Variable(BaseModel):
+    """One input of a model, with the values that it may have."""
+
     name: str
     kind: Literal["series", "static", "category", "codes", "notes"]
     unit: str | None = Field(default=None, description="That of the ranges, and of a value that states none.")
@@ -39,6 +41,8 @@ class ModelSummary(BaseModel):
 
 
 class Description(ModelSummary):
+    """What a model predicts, for whom and from which variables, and how far to trust it."""
+
     description: str
     result: str | None = Field(default=None, description="What a figure is the chance of, where the study says.")
     digest: str
@@ -54,6 +58,7 @@ class Description(ModelSummary):
 
 
 def summary_of(name: str, model: TrainedModel) -> ModelSummary:
+    """Returns what every answer says of the model that is served as `name`, with the warnings that it needs."""
     evaluation, task = model.evaluation() or {}, model.study.task
     is_better, warnings = evaluation.get("better_than_chance"), []
     if is_better is None:
@@ -79,6 +84,7 @@ def summary_of(name: str, model: TrainedModel) -> ModelSummary:
 def description_of(
     summary: ModelSummary, model: TrainedModel, dictionary: Dictionary, supported: Mapping[str, tuple[float, float]]
 ) -> Description:
+    """Returns what `GET /models` says of a model. `supported` has the range of each number that it learnt from."""
     study = model.study
     return Description(
         **dict(summary),

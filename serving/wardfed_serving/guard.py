@@ -28,10 +28,13 @@ _SIGN_IN = {"WWW-Authenticate": 'Basic realm="wardfed"'}
 
 
 class Guard:
+    """ASGI middleware that checks the token or the origin, limits concurrent requests, and logs no patient data."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token, self._under_way = app, token and _digest(token), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answers one request, by refusing it or passing it on, and counts the response."""
         started, status = time.perf_counter(), 0
 
         async def sending(message: Message) -> None:
@@ -95,5 +98,5 @@ def _names_loopback(host: str) -> bool:
 
 
 def _digest(token: str) -> bytes:
-    """So that not even its length shows in the time taken."""
+    """Hashes a token, so that not even its length shows in the time that a comparison takes."""
     return hashlib.sha256(token.encode()).digest()

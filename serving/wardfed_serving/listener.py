@@ -19,6 +19,8 @@ _MAKE_ONE = "Make one with `openssl rand -hex 32`."
 
 @dataclass(frozen=True, repr=False)
 class Listener:
+    """A bound socket, with the token and the TLS files that go with it."""
+
     socket: socket.socket
     url: str
     token: str | None
@@ -30,6 +32,7 @@ class Listener:
     def at(
         cls, host: str, port: int, token_file: Path | None, certificate: Path | None, key: Path | None
     ) -> "Listener":
+        """Checks the token and the TLS files, and binds the address. Beyond loopback, a token is required."""
         host, token = host.strip("[]"), _token(token_file)
         written = f"[{host}]" if ":" in host else host
         try:

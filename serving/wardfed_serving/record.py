@@ -34,7 +34,7 @@ _START = (NOMINAL_ADMISSION - datetime(1970, 1, 1)) // _MICROSECOND
 
 
 def _must_be(what: str) -> GetPydanticSchema:
-    """One message for a union, in place of one for each of its members."""
+    """Gives a union one error message, in place of one for each of its members."""
     return GetPydanticSchema(
         lambda kind, schema_of: core_schema.custom_error_schema(
             schema_of(kind), "wrong_kind", custom_error_message=f"Input should be {what}"
@@ -43,7 +43,7 @@ def _must_be(what: str) -> GetPydanticSchema:
 
 
 def _time(text: Any) -> datetime:
-    """Pydantic's own would take "5" for five seconds into 1970."""
+    """Reads a time in ISO 8601. Pydantic's own parser would take "5" for five seconds into 1970."""
     try:
         return datetime.fromisoformat(text.strip())
     except (ValueError, AttributeError):
@@ -61,7 +61,7 @@ Short = Annotated[str, Field(max_length=200)]
 
 @with_config(_STRICT)
 class Reading(TypedDict, total=False):
-    """`hour` counts from the index event. Without it and without `time`, a value belongs to hour 0."""
+    """One value of a variable. `hour` counts from the index event. With no `hour` or `time`, it is at hour 0."""
 
     value: Value
     unit: Short | None
@@ -75,7 +75,7 @@ Readings = Annotated[
 
 
 class Record(BaseModel):
-    """One patient. A variable that is left out, or null, was not measured."""
+    """One patient's values, by variable. A variable that is left out, or null, was not measured."""
 
     model_config = _STRICT | ConfigDict(
         json_schema_extra={
@@ -90,6 +90,7 @@ class Record(BaseModel):
 
     @classmethod
     def checked(cls, body: dict[str, Any]) -> "Record":
+        """Returns a request's body as a record, or raises Refused with each problem in its shape."""
         given = values.values() if isinstance(values := body.get("values"), dict) else ()
         readings = [reading for one in given for reading in (one if isinstance(one, list) else [one])]
         check_count(len(readings), "values")
@@ -103,6 +104,7 @@ class Record(BaseModel):
 
 
 def problem_of(error: ErrorDetails) -> Problem:
+    """Rewords one of pydantic's errors for the caller, and names the variable at fault."""
     place = [f"{part!s:.60}" for part in error["loc"]]
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
@@ -113,6 +115,8 @@ def problem_of(error: ErrorDetails) -> Problem:
 
 
 class RecordReader:
+    """Turns records into the rows that `ingest` takes, for one study."""
+
     def __init__(self, study: Study, mapping: Mapping, also_known: Collection[str]) -> None:
         """A name among `also_known` is no mistake, though this study may not read it."""
         self._study, self._dictionary = study, mapping.dictionary
@@ -125,6 +129,7 @@ class RecordReader:
         self._amounts = {key(name) for name, number in numbers.items() if number.plausible != (0, 1)}
 
     def rows(self, record: Record, patient: str = "1") -> pl.DataFrame:
+        """Returns a row for the index event and for each value. Raises Refused for wrong names, kinds or times."""
         if problems := list(self._problems(record)):
             raise Refused(problems)
         task = self._study.task
@@ -154,6 +159,7 @@ class RecordReader:
         )
 
     def notes(self, record: Record) -> list[str]:
+        """Returns sentences on what had to be assumed about the record."""
         untimed = [
             name
             for name, readings in record.values.items()

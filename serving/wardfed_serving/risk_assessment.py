@@ -13,6 +13,7 @@ _MAIN_FACTORS = 5
 
 
 def risk_assessment(answer: Answer, model: Description) -> dict[str, Any]:
+    """Returns the answer as a FHIR resource, with its threshold, warnings and notes under `note`."""
     notes = [*answer.warnings, *answer.notes]
     if answer.hour is not None:
         notes.insert(0, f"For hour {answer.hour} from {model.index_event}.")
@@ -38,7 +39,7 @@ def _subject(answer: Answer) -> dict[str, Any]:
 
 
 def _predictions(answer: Answer) -> list[dict[str, Any]]:
-    """R4 gives a probability in percent."""
+    """Returns the resource's `prediction` list, the likeliest first. R4 gives a probability in percent."""
     why = _rationale(answer.explanation)
     if answer.value is not None:
         extension = [{"url": PREDICTED_VALUE, "valueDecimal": answer.value}]

@@ -39,6 +39,8 @@ _RECORD, _BUNDLE = "The record", "The bundle"
 
 
 class Answer(ModelSummary):
+    """The prediction for one patient, with what to bear in mind about the model and the record."""
+
     id: str | int | None = Field(default=None, description="The record's own, or the bundle's patient or stay.")
     patient: str | None = Field(default=None, description="The id of the bundle's Patient.")
     probability: float | None = Field(default=None, description="From a binary model.")
@@ -52,6 +54,8 @@ class Answer(ModelSummary):
 
 
 class ServedModel:
+    """A loaded model that answers requests. A variable in `also_known` is no mistake in a record, even if unread."""
+
     def __init__(self, name: str, predictor: Predictor, mapping: Mapping, also_known: Collection[str] = ()) -> None:
         self._predictor, self.study, self._mapping = predictor, predictor.study, mapping
         self._reader = RecordReader(self.study, mapping, also_known)
@@ -63,9 +67,15 @@ class ServedModel:
 
     @cached_property
     def effect_noise(self) -> EffectNoise:
+        """How large an answer's effect must be to stand out from this model's sampling error and noise."""
         return EffectNoise(self._predictor.model)
 
     def answer(self, content: bytes, *, explain: bool, skip_invalid: bool, strict_ranges: bool = False) -> Answer:
+        """Returns the prediction for a body that holds a record or a FHIR Bundle, or raises Refused.
+
+        With `skip_invalid`, bad values are treated as in training and named in the notes. With `strict_ranges`, a
+        number outside the range that the model learnt from counts as bad, even if the study did not ask for that.
+        """
         body, tally = json_object(content), Tally()
         try:
             record = None if "resourceType" in body else Record.checked(body)
@@ -96,7 +106,7 @@ class ServedModel:
         )
 
     def probabilities(self, records: Sequence[Record]) -> NDArray[np.float64]:
-        """Of a binary model, in one pass. NaN for a record that it does not score."""
+        """Returns a binary model's probability for each record, in one pass, or NaN for one that it does not score."""
         found = np.full(len(records), np.nan)
         rows = [self._reader.rows(record, str(at)) for at, record in enumerate(records)]
         if rows and len(examples := build_examples(self._events(pl.concat(rows)).frame(), self.study, labelled=False)):
@@ -157,7 +167,7 @@ class ServedModel:
         return hours | {task.prediction_name: prediction} | flag
 
     def _predictions(self, examples: Examples, explanation: Explanation | None) -> NDArray[np.float32]:
-        """An explanation of the only number that is wanted spares a second pass through the network."""
+        """Returns the predictions. Where the explanation holds the only one, that spares a pass through the network."""
         if explanation and not (self.study.task.is_hourly or self.study.task.class_levels):
             return np.array([explanation.prediction], np.float32)
         return self._predictor.predict(examples)

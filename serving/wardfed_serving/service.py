@@ -22,7 +22,7 @@ _GRACE_SECONDS = 10
 
 
 def load_models(arguments: Sequence[str], mapping: Mapping, encoder: str | None) -> dict[str, ServedModel]:
-    """Each argument is a folder, which is served under its study's name, or NAME=FOLDER."""
+    """Returns the models by name. Each argument is a folder, which takes its study's name, or NAME=FOLDER."""
     predictors: dict[str, Predictor] = {}
     for argument in arguments:
         named = None if Path(argument).exists() else re.fullmatch(r"([\w-][\w.-]*)=(.+)", argument, re.ASCII)
@@ -39,12 +39,13 @@ def load_models(arguments: Sequence[str], mapping: Mapping, encoder: str | None)
 
 
 def _check_servable(folder: Path) -> None:
-    """Before the predictor is made, which may first fetch a text encoder."""
+    """Refuses a model that cannot be served, before its predictor is made, which may first fetch a text encoder."""
     if reason := modality_of(TrainedModel.load(folder).study).why_not_served:
         raise UserError(f"The model in {folder} {reason}")
 
 
 def serve(listener: Listener, models: dict[str, ServedModel]) -> None:
+    """Answers requests on the listener's socket until the process is told to stop."""
     if not any(model.reads_notes for model in models.values()):
         torch.set_num_threads(1)  # One record is too little work to share.
     config = uvicorn.Config(

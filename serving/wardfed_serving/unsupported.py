@@ -11,7 +11,10 @@ _ROUNDING = 1e-4  # Of a value that is read back from its feature, as a share of
 
 
 def unsupported(study: Study, supported: Mapping[str, tuple[float, float]], examples: Examples) -> Iterator[Problem]:
-    """It reads the features, so that a bundle and a record, in any unit, are judged by what the model gets."""
+    """Yields a problem for each fixed number of the last example that lies outside its `supported` range.
+
+    It reads the features, so that a bundle and a record, in any unit, are judged by what the model gets.
+    """
     narrowed = [name for name, number in study.variables.static.items() if supported[name] != tuple(number.plausible)]
     if not (narrowed and len(examples)):
         return

@@ -4,7 +4,7 @@ import hashlib
 
 
 def digest_of(*fields: bytes | str | int) -> bytes:
-    """SHA-256 over length-prefixed fields, so that no byte can move from one field to the next."""
+    """Returns SHA-256 over length-prefixed fields, so that no byte can move from one field to the next."""
     hasher = hashlib.sha256()
     for field in fields:
         encoded = field if isinstance(field, bytes) else str(field).encode()

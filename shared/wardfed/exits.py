@@ -11,7 +11,7 @@ from wardfed.readable import keep_output_readable
 
 @contextmanager
 def clean_exit() -> Iterator[None]:
-    """Status 2 for a mistake, 1 for a failed run, 128 + N after signal N. Clean-up runs in every case."""
+    """Ends the program with status 2 for a mistake, 1 for a failed run, or 128 + N on signal N, after clean-up."""
     keep_output_readable()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.

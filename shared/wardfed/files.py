@@ -21,6 +21,7 @@ _BYTE_ORDER_MARKS = {
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:
+    """Returns a file's bytes. Raises UserError if it cannot be read, or is larger than `most_bytes`."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -32,16 +33,20 @@ def read_limited(path: Path, most_bytes: int) -> bytes:
 
 
 def too_large(source: str, most_bytes: int) -> UserError:
+    """Returns the error for a file that is over its limit."""
     return UserError(f"{source} is larger than the limit of {most_bytes >> 20} MiB for such a file.")
 
 
 def encoding_of(content: bytes, declared: str | None) -> str:
-    """The encoding that the byte-order mark names, or else the declared one, or else UTF-8."""
+    """Returns the encoding that the byte-order mark names, or else the declared one, or else UTF-8."""
     return next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), declared or "utf-8")
 
 
 def decode_text(content: bytes, source: str, declared: str | None = None) -> str:
-    """`declared` is the mapping's `encoding`, for the files that a mapping describes."""
+    """Returns the text without any byte-order mark, or raises a UserError that names `source`.
+
+    `declared` is the mapping's `encoding`, for the files that a mapping describes.
+    """
     try:
         return content.decode(encoding_of(content, declared)).removeprefix("\ufeff")
     except UnicodeError:
@@ -49,7 +54,7 @@ def decode_text(content: bytes, source: str, declared: str | None = None) -> str
 
 
 def undecodable(source: str, start: bytes, declared: str | None) -> UserError:
-    """The error for a file that begins with `start`, and is not in the encoding that it is taken to have."""
+    """Returns the error for a file that begins with `start`, and is not in the encoding that it is taken to have."""
     fault = f"{source} is not {encoding_of(start, declared).upper()} text"
     if start.startswith(tuple(_BYTE_ORDER_MARKS)):
         return UserError(f"{fault}, though its byte-order mark says so. Export it again, or restore it if damaged.")
@@ -77,7 +82,10 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def refuse_to_replace(path: Path, earlier: str, *, unless: Callable[[bytes], bool]) -> None:
-    """Writing over an output must lose nothing but an earlier one of its kind, which its first bytes show."""
+    """Raises UserError if `path` has contents, `unless` its first bytes show an earlier output of the same kind.
+
+    `earlier` names that kind, for the message.
+    """
     with _naming(path):
         if path.is_file():
             with path.open("rb") as file:
@@ -87,7 +95,7 @@ def refuse_to_replace(path: Path, earlier: str, *, unless: Callable[[bytes], boo
 
 
 def make_private_folder(path: Path) -> None:
-    """A folder that exists keeps its mode."""
+    """Creates a folder that only its owner can open. A folder that exists keeps its mode."""
     with writing_to(path):
         path.mkdir(mode=0o700, exist_ok=True)
 
@@ -99,13 +107,16 @@ def write_secret(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """Whatever fails, the path holds the old content or the new. On return, the new is on disk."""
+    """Writes a file atomically.
+
+    Whatever fails, the path holds the old content or the new. On return, the new is on disk.
+    """
     with _naming(path), _draft(path, content, mode) as draft:
         draft.replace(path)
 
 
 def link_file(path: Path, existing: Path) -> None:
-    """A second name for a file, which is on disk on return."""
+    """Makes `path` a hard link to an existing file. On return, the link is on disk."""
     with _naming(path), _descriptor_of(path.parent) as descriptor:
         path.hardlink_to(existing)
         os.fsync(descriptor)
@@ -113,7 +124,7 @@ def link_file(path: Path, existing: Path) -> None:
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """One holder at a time, across processes. Without `wait`, a second one gets BlockingIOError."""
+    """Holds an exclusive lock on a path, across processes. Without `wait`, a second holder gets BlockingIOError."""
     with _descriptor_of(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

@@ -9,7 +9,7 @@ from wardfed.settings import Settings
 
 
 class Span(Settings):
-    """Attempts `first` to `last`, all opened, and all by one roster."""
+    """The attempts `first` to `last`, whose totals were all opened, and all came from the same sites."""
 
     first: int
     last: int
@@ -17,10 +17,13 @@ class Span(Settings):
 
 
 class History(Settings):
+    """The attempts whose totals were opened, in order. An attempt that was lost leaves a gap."""
+
     spans: list[Span] = Field(default=[])
 
     @classmethod
     def whole(cls, sums: int, members: Sequence[str]) -> "History":
+        """Returns the history of a run in which every member took part in every sum."""
         return cls(spans=[Span(first=1, last=sums, roster=sorted(members))])
 
     @property
@@ -30,13 +33,16 @@ class History(Settings):
 
     @property
     def sums(self) -> int:
+        """The number of sums that were opened."""
         return sum(span.last - span.first + 1 for span in self.spans)
 
     def with_attempt(self, number: int, roster: Sequence[str]) -> "History":
+        """Returns this history with one more opened attempt at its end."""
         spans, first = list(self.spans), number
         if spans and (spans[-1].last, spans[-1].roster) == (number - 1, list(roster)):
             first = spans.pop().first
         return History(spans=[*spans, Span(first=first, last=number, roster=list(roster))])
 
     def to_bytes(self) -> bytes:
+        """Returns the history as JSON."""
         return self.model_dump_json().encode()

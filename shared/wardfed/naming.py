@@ -5,5 +5,5 @@ import unicodedata
 
 
 def plain_name(name: str) -> str:
-    """A name without its letter case, spaces and punctuation."""
+    """Returns a name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -15,7 +15,7 @@ _SIGNS = {
 
 
 def keep_output_readable() -> None:
-    """From now on, standard output and error spell out what they cannot encode. JSON should be printed as ASCII."""
+    """Makes standard output and error spell out what they cannot encode. JSON should be printed as ASCII."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             is_ascii = codecs.lookup(stream.encoding).name == "ascii"
@@ -23,7 +23,7 @@ def keep_output_readable() -> None:
 
 
 def _spelt(character: str) -> str:
-    """Any other becomes an escape, so that two names never look like one."""
+    """Spells out a known sign or a Greek letter. Any other becomes an escape, so two names never look like one."""
     match unicodedata.name(character, "").lower().split():
         case _ if character in _SIGNS:
             return _SIGNS[character]

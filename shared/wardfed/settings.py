@@ -65,6 +65,7 @@ class Settings(BaseModel):
 
     @classmethod
     def checked(cls, table: Any, source: str) -> Self:
+        """Returns the settings in a table, or raises one UserError that names `source` and every problem."""
         try:
             return cls.model_validate(table)
         except ValidationError as error:
@@ -73,11 +74,15 @@ class Settings(BaseModel):
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
+        """Reads and checks a TOML file."""
         return cls.checked(read_toml(path), str(path))
 
     @classmethod
     def from_file_and_environment(cls, path: Path, prefix: str, environment: Mapping[str, str]) -> Self:
-        """`PREFIX_POLICY__UNITS` overrides `policy.units`. An empty variable counts as unset."""
+        """Reads and checks a TOML file, after applying the environment's variables that begin with `prefix`.
+
+        `PREFIX_POLICY__UNITS` overrides `policy.units`. An empty variable counts as unset.
+        """
         table = read_toml(path)
         names = sorted(name for name in environment if name.upper().startswith(prefix) and environment[name].strip())
         for name in names:
@@ -87,9 +92,11 @@ class Settings(BaseModel):
         return cls.checked(table, f"{path}, with {', '.join(names)} from the environment," if names else str(path))
 
     def to_toml(self) -> bytes:
+        """Returns the settings as TOML, without the keys whose value is None."""
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True), multiline_strings=True).encode()
 
     def save(self, path: Path, mode: int = 0o600) -> None:
+        """Writes the settings atomically to a TOML file, which by default only its owner can read."""
         replace_file(path, self.to_toml(), mode)
 
 
@@ -109,10 +116,12 @@ def by_kind(kinds: Mapping[str, str], default: str) -> BeforeValidator:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Returns the table in a TOML file. Raises UserError if it is unreadable, too large or not TOML."""
     return parse_toml(read_limited(path, MOST_SETTINGS_BYTES), str(path))
 
 
 def parse_toml(content: bytes, source: str) -> dict[str, Any]:
+    """Returns the table in TOML bytes, or raises a UserError that names `source`."""
     try:
         return tomllib.loads(decode_text(content, source))
     except ValueError as error:
@@ -122,6 +131,7 @@ def parse_toml(content: bytes, source: str) -> dict[str, Any]:
 
 
 def override(table: dict[str, Any], keys: Sequence[str], text: str, source: str) -> None:
+    """Sets the value at the path `keys`, in place. `text` is read as a TOML value, or else taken as a string."""
     *parents, key = keys
     for parent in parents:
         table = table.setdefault(parent, {})

@@ -5,7 +5,10 @@ from typing import Any
 
 
 def parse_json(content: bytes) -> Any:
-    """Raises ValueError for what is not JSON, and for what the standard leaves to each reader."""
+    """Returns the value in JSON bytes.
+
+    Raises ValueError for what is not JSON, and for what the standard leaves to each reader, such as a repeated key.
+    """
     try:
         value = json.loads(content.decode(), object_pairs_hook=_without_repeats)
         # This fails on NaN, on a number past the range of a float, and on half of a surrogate pair.

@@ -9,7 +9,10 @@ from wardfed.identity.members import MemberList
 
 
 def merged(ours: MemberList, theirs: MemberList) -> tuple[Mapping[str, x509.Certificate], frozenset[str]]:
-    """The certificates and revocations of both. A name keeps its latest key that stands, and any other is revoked."""
+    """Returns the certificates and the revocations of both lists together.
+
+    A name keeps its latest key that is not revoked, and its other key is revoked.
+    """
     certificates, revoked = dict(ours.certificates), set(ours.revoked | theirs.revoked)
     for name, their_certificate in theirs.certificates.items():
         both = certificates.get(name, their_certificate), their_certificate

@@ -41,6 +41,8 @@ _AUTHORITY_KEY_FILE = "authority-key.pem"
 
 
 class ConsortiumConfig(Settings):
+    """The contents of `consortium.toml`: the consortium's name, its aggregator's address and who is invited."""
+
     format_version: Literal[1] = 1
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 ._-]{0,63}$")]
     aggregator: Address
@@ -66,6 +68,8 @@ class CaughtUp:
 
 
 class Registry:
+    """The coordinator's folder, through which it invites, admits and revokes members."""
+
     def __init__(self, path: Path) -> None:
         if not (path / CONFIG_FILE).exists():
             raise UserError(
@@ -75,7 +79,10 @@ class Registry:
 
     @classmethod
     def found(cls, path: Path, config: ConsortiumConfig) -> "Registry":
-        """Run again, it keeps every key and only renews the coordinator's own certificate."""
+        """Creates a consortium in `path`, and returns its registry.
+
+        Run again, it keeps every key and only renews the coordinator's own certificate.
+        """
         make_private_folder(path)
         with locked(path):
             if not (path / CONFIG_FILE).exists():
@@ -99,23 +106,31 @@ class Registry:
         return registry
 
     def config(self) -> ConsortiumConfig:
+        """Reads `consortium.toml`."""
         return ConsortiumConfig.from_file(self.path / CONFIG_FILE)
 
     def authority(self) -> Authority:
+        """Reads the certificate authority, with its private key."""
         return Authority(load_key(self.path / _AUTHORITY_KEY_FILE), load_certificate(self.path / AUTHORITY_FILE))
 
     def identity(self) -> Identity:
+        """Reads the coordinator's own key and certificate."""
         return Identity.load(self.path, Role.COORDINATOR)
 
     def members(self) -> MemberList:
+        """Reads the latest member list, with every revocation that this folder remembers."""
         return required_members(self.path)
 
     def trust(self) -> Trust:
-        """For results, which may be fetched long after they were signed."""
+        """Returns trust in every member that is not revoked, for checking results.
+
+        Expired certificates pass, since results may be fetched long after they were signed.
+        """
         fingerprints = {name: member.fingerprint for name, member in self.members().in_good_standing.items()}
         return Trust(self.identity().authority, fingerprints, allow_expired=True)
 
     def invite(self, name: str, role: Role) -> Invitation:
+        """Notes that `name` may enrol in this role, and returns the invitation to send to it."""
         check_name(name)
         with locked(self.path):
             config = self.config()
@@ -127,7 +142,10 @@ class Registry:
         return Invitation(format_version=1, name=name, role=role, aggregator=config.aggregator, authority=authority)
 
     def sign(self, requests: Sequence[Path]) -> list[Member]:
-        """All or none. A second request with the same key is a renewal."""
+        """Issues a certificate for each request file, publishes a new member list, and returns the members.
+
+        If one request is refused, none is signed. A second request with the same key is a renewal.
+        """
         with locked(self.path):
             config, authority, members = self.config(), self.authority(), self.members()
             standing, issued = members.in_good_standing, []
@@ -145,6 +163,7 @@ class Registry:
         return list(map(Member.of, issued))
 
     def revoke(self, name: str) -> Member:
+        """Publishes a member list in which this member's key is revoked, and returns the member."""
         with locked(self.path):
             members = self.members()
             if name not in members.certificates:

@@ -167,7 +167,7 @@ def _show(status: RunStatus, as_json: bool) -> None:
 
 
 class _StatusPrinter:
-    """A line for each thing that changes, and for the rounds at most one a second."""
+    """Prints a line for each thing that changes in a run, and for the rounds at most one a second."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json

@@ -22,6 +22,7 @@ _NAME = "the data frame"
 
 
 def read_frame(frame: pl.DataFrame | pd.DataFrame, *, labelled: bool, mapping: Mapping) -> EventStore:
+    """Returns the events of a data frame, which passes through a temporary Parquet file."""
     with tempfile.TemporaryDirectory(prefix="wardfed-") as folder:
         path = Path(folder) / "frame.parquet"
         _as_polars(frame).write_parquet(path)
@@ -53,7 +54,7 @@ def _as_polars(frame: pl.DataFrame | pd.DataFrame) -> pl.DataFrame:
 
 
 def _column(name: str, cells: pd.Series[Any]) -> pl.Series:
-    """`pl.from_pandas` would need pyarrow, and refuses a column that has both numbers and words."""
+    """Converts one column. `pl.from_pandas` would need pyarrow, and refuses a mix of numbers and words."""
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
         return pl.Series(name, cells.to_numpy(), nan_to_null=True)
     return pl.Series(name, [str(cell) for cell in cells], pl.String).set(pl.Series(cells.isna().to_numpy()), None)

@@ -23,7 +23,11 @@ _OPENINGS = {".csv": ",".join(_SCHEMA) + "\n", ".json": '{"format_version": 1, "
 
 
 def explanation_table(explanations: Iterable[Explanation]) -> pl.DataFrame:
-    """A row for the baseline, and one for each variable, or each of its periods or codes. They add up to the score."""
+    """Returns the explanations as one data frame, with the columns of the CSV file that `wardfed explain` writes.
+
+    Each explanation has a row for its baseline, and one for each variable, or for each of the variable's periods or
+    codes. The `contribution` of those rows adds up to `score`.
+    """
     return pl.DataFrame([row for one in explanations for row in _rows(one)], _SCHEMA, orient="row")
 
 
@@ -41,12 +45,14 @@ def _rows(explanation: Explanation) -> Iterator[tuple[object, ...]]:
 
 
 def check_replaceable(path: Path) -> None:
+    """Raises UserError unless `path` ends in .csv or .json, and is new, empty or an earlier explanation file."""
     if not (opening := _OPENINGS.get(path.suffix.lower())):
         raise UserError(f"{path} must end in .csv or .json.")
     refuse_to_replace(path, "explanation file", unless=lambda head: head.startswith(opening.encode()))
 
 
 def write_explanations(path: Path, parts: Iterable[list[Explanation]]) -> None:
+    """Writes the explanations part by part, as CSV or JSON according to the path's suffix."""
     suffix = path.suffix.lower()
     with writing_to(path), path.open("w", encoding="utf-8", newline="") as file:
         file.write(_OPENINGS[suffix])

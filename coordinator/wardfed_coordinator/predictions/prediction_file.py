@@ -15,6 +15,7 @@ from wardfed.tasks.task import Task
 
 
 def check_replaceable(path: Path, task: Task) -> None:
+    """Raises UserError unless `path` is new, empty or an earlier prediction file with this task's columns."""
     headings = pl.DataFrame(schema=headings_of(task)).write_csv().encode().strip()
     refuse_to_replace(path, "prediction file", unless=lambda head: head.partition(b"\n")[0].strip() == headings)
 
@@ -22,7 +23,7 @@ def check_replaceable(path: Path, task: Task) -> None:
 def write_predictions(
     path: Path, task: Task, examples: Examples, predictions: NDArray[np.float32], findings: Findings
 ) -> int:
-    """Gives the number of lines."""
+    """Writes the predictions as CSV, in the records' order, and returns the number of rows."""
     ids = pl.Series(examples.ids.tolist())
     hours = [examples.hours()] if task.is_hourly else []
     columns = [as_inert_text(ids), *hours, *predictions.reshape(len(examples), -1).T]
@@ -34,6 +35,7 @@ def write_predictions(
 
 
 def headings_of(task: Task) -> list[str]:
+    """Returns the column names of this task's predictions, in a form that no spreadsheet runs as a formula."""
     keys = ["id", "hour"] if task.is_hourly else ["id"]
     classes = as_inert_text(
         pl.Series([f"class {level}" if level in keys else str(level) for level in task.class_levels], dtype=pl.String)

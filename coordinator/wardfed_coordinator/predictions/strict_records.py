@@ -15,7 +15,10 @@ _MOST_NAMED = 20
 
 
 def check_strictly(predictor: Predictor, events: EventStore, mapping: Mapping) -> None:
-    """Names all faults at once. A variable that the dictionary knows and the model does not read is none."""
+    """Raises one UserError that names every fault in the records, if they have any.
+
+    A variable that the dictionary knows and the model does not read is no fault.
+    """
     study, tally, findings = predictor.study, Tally(), events.findings
     examples = build_examples(events.parts(), study, labelled=False, tally=tally)
     known = {*mapping.dictionary.variables, mapping.table.row_event, *map(str.casefold, mapping.ignore)}

@@ -8,11 +8,12 @@ FALSE_ALARMS = 0.01
 
 
 def likelihood_factor(privacy: PrivacyStatement) -> float:
+    """Returns exp(ε): the most by which one unit's records can make any result more likely, but for δ."""
     return math.ceil(100 * math.exp(privacy.epsilon)) / 100
 
 
 def best_detection(privacy: PrivacyStatement) -> float:
-    """The most power of any test for one unit's presence that errs at the rate `FALSE_ALARMS`."""
+    """Returns the highest power of any membership test whose false-positive rate is `FALSE_ALARMS`."""
     factor, delta = math.exp(privacy.epsilon), privacy.delta
     power = min(factor * FALSE_ALARMS + delta, 1 - (1 - FALSE_ALARMS - delta) / factor)
     return math.ceil(1000 * power) / 1000

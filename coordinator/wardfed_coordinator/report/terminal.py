@@ -14,7 +14,7 @@ _OF_GROUPS = ("auroc", "precision", "recall", "prevalence", "mean_absolute_error
 
 
 def classes_left_out(found: Mapping[str, Any]) -> str:
-    """A warning, if the means over classes lack any. The rare classes are usually the hard ones."""
+    """Returns a warning if the macro figures lack any class, or else "". The rare classes are usually the hard ones."""
     missing = [one["class"] for one in found.get("classes", []) if not one["figures"]]
     if not missing:
         return ""
@@ -25,6 +25,7 @@ def classes_left_out(found: Mapping[str, Any]) -> str:
 
 
 def show_exact(found: Mapping[str, Any], task: Task) -> None:
+    """Prints the result of `exact_figures`: overall, by class and by subgroup."""
     print(f"{found['examples']:,} examples, of {found['patients']:,} patients.")
     if not (figures := found["figures"]):
         print("They all have the same outcome, so there is nothing to tell apart.")
@@ -43,7 +44,7 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
 
 
 def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
-    """The main figures. The report has the rest."""
+    """Prints the main figures of a private evaluation, with their intervals. The report has the rest."""
     write = Notation(study)
     task, units = study.task, write.members
     if not (figures := evaluation["figures"]) or not figures["auroc"]:
@@ -74,6 +75,7 @@ def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
 
 
 def show_comparison(comparison: Mapping[str, Any], study: Study) -> None:
+    """Prints a simulation's table of the trained model beside its reference models."""
     names, units = [name for name in NAMES if name in comparison["rows"][0]], Notation(study).members
     rows = (
         [row["model"], f"{row['patients']:,}", *("too few" if row[one] is None else f"{row[one]:.3f}" for one in names)]
@@ -102,5 +104,5 @@ def _show_groups(
 
 
 def looks_promising(auroc: Mapping[str, float]) -> bool:
-    """For a model that is not proven: whether to call it no better than chance would mislead."""
+    """Says whether it would mislead to call an unproven model with this AUROC interval no better than chance."""
     return auroc["low"] > 0.5 or auroc["high"] > _GOOD_AUROC

@@ -14,6 +14,7 @@ _MORE_DATA = "More data, a larger evaluation.holdout or a larger ε would help, 
 
 
 def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
+    """Returns the verdict on a run that has this `summary.json`, with any cautions."""
     write = Notation(study)
     if analysis := analysis_of(study):
         return analysis.verdict(summary[study.purpose], summary["sites"], write)
@@ -89,7 +90,7 @@ def _accuracy_and_majority(evaluation: Mapping[str, Any], write: Notation) -> tu
 
 
 def _on_figures_by_chance(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
-    """Where an outcome is rare, a model that knows nothing can still show a fine accuracy."""
+    """Yields cautions for an unproven model. Where an outcome is rare, even a useless one shows a fine accuracy."""
     figures, both = evaluation["figures"], _accuracy_and_majority(evaluation, write)
     if both and figures["accuracy"]["low"] <= figures["majority_accuracy"]["high"]:
         own, majority = both

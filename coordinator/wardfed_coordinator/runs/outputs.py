@@ -31,7 +31,10 @@ REPORT = "report.html"
 
 
 def check_run_folder(folder: Path) -> None:
-    """Called before training, so that no privacy is spent on a model that cannot be kept."""
+    """Raises UserError if the folder holds an earlier result, or cannot be written to.
+
+    Call it before training, so that no privacy is spent on a model that cannot be kept.
+    """
     with writing_to(folder):
         if folder.is_file() or (folder / "model").exists() or (folder / "summary.json").exists():
             raise UserError(f"{folder} holds an earlier result. Remove it, or name another folder with --out.")
@@ -40,10 +43,13 @@ def check_run_folder(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Signatures:
+    """Each site's signed statement on a run's result, and the topic that is needed to verify them."""
+
     topic: bytes
     by_site: Mapping[str, Signed]
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the contents of `signatures.json`, with bytes in Base64."""
         by_site = {
             name: {part: b64encode(content).decode() for part, content in asdict(signed).items()}
             for name, signed in sorted(self.by_site.items())
@@ -74,21 +80,23 @@ class Outcome:
 
     @cached_property
     def evaluation(self) -> dict[str, Any] | None:
+        """The model's private evaluation, or None if it has none."""
         return self.model.evaluation()
 
     @property
     def attendance(self) -> Attendance:
+        """Which sites took part in which sums."""
         return Attendance(self.plan, list(self._participation()))
 
     @property
     def rounds(self) -> int:
-        """Those that went into the model."""
+        """The number of training rounds that went into the model."""
         numbers = (number for span in self.history.spans for number in range(span.first, span.last + 1))
         return sum(not self.plan.sums[number - 1].one_off for number in numbers)
 
     @cached_property
     def findings(self) -> Mapping[str, Any]:
-        """What an analysis found."""
+        """What an analysis found. If one of its sums was lost, this raises RunFailed."""
         from wardfed.analyses.analysis import findings_in
 
         if self.history.sums < len(self.plan.sums):
@@ -96,12 +104,14 @@ class Outcome:
         return findings_in(self.result, len(self.history.spans[-1].roster))
 
     def whereabouts(self, folder: Path) -> str:
+        """Returns text that says where the saved report and result are. The caller ends its last sentence."""
         result = f"model is in {folder / 'model'}"
         if not self.result.study.trains:
             result = f"findings are in {folder / 'summary.json'}"
         return f"Open {folder / REPORT} for the report. The {result}"
 
     def summary(self) -> dict[str, Any]:
+        """Returns the contents of `summary.json`."""
         study, attendance = self.result.study, self.attendance
         return {
             "format_version": SUMMARY_FORMAT_VERSION,
@@ -131,6 +141,7 @@ class Outcome:
         return report_html(self.result, self.summary(), self.attendance)
 
     def save(self, folder: Path) -> None:
+        """Writes the result, the summary, the report and any signatures into `folder`."""
         self.result.save(folder / "model")
         if self.signatures:
             _write_json(folder / "signatures.json", self.signatures.as_json())
@@ -144,7 +155,7 @@ class Outcome:
         return privacy.model_dump() | ({"note": meaning} if meaning else {})
 
     def _participation(self) -> Iterator[dict[str, Any]]:
-        """Each release's sums are numbered from 1."""
+        """Yields an entry for each stretch of one release's sums by one roster. A release's sums count from 1."""
         names = [private_sum.release.name for private_sum in self.plan.sums]
         for span in self.history.spans:
             for name, group in groupby(range(span.first, span.last + 1), lambda number: names[number - 1]):

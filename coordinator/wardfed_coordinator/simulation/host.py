@@ -23,6 +23,10 @@ from wardfed_proto.launch import run_service
 
 
 def main(service_module: str, scratch: str, study_file: str | None = None) -> None:
+    """Runs the module's `serve` in a child process for each folder named on standard input, until one ends.
+
+    `scratch` is deleted if standard input closes. A `study_file` is planned once, before the children start.
+    """
     gc.disable()  # Collections take a quarter of the imports' time, and would make each child copy what it shares.
     serve = importlib.import_module(service_module).serve
     if study_file:
@@ -55,7 +59,7 @@ def _run(serve: Callable[[Path], None], folder: Path) -> None:
 
 
 def _plan_for_all_sites(study: bytes) -> None:
-    """Each site then finds the plan in its cache, where all would work it out at once on this machine's cores."""
+    """Puts the plan in the cache that the sites inherit, so that they do not all work it out at once."""
     import torch
     from threadpoolctl import threadpool_limits
 

@@ -8,7 +8,10 @@ from wardfed.terminal.options import DEFAULT_SITES
 
 
 def load_study_for(name_or_path: str, overrides: Sequence[str] | None, sites: int | None) -> Study:
-    """The study's own members stay, unless another number of sites is asked for."""
+    """Returns the study with `sites` members, called site-1 and so on.
+
+    The study's own members stay, unless another number of sites is asked for.
+    """
     study = load_study(name_or_path, overrides or ())
     if study.members and sites in (None, len(study.members)):
         return study

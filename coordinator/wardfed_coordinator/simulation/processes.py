@@ -18,16 +18,19 @@ from wardfed_coordinator.simulation.service_log import closing_error
 
 @dataclass(frozen=True)
 class Host:
+    """A running host process, and the file that collects its output."""
+
     process: subprocess.Popen[bytes]
     log: IO[bytes]
 
     def start_services(self, folders: Sequence[Path]) -> None:
+        """Has the host start one service in each folder. Call it only once."""
         assert self.process.stdin is not None
         with suppress(BrokenPipeError):  # A host that has died is reported by `failure`.
             self.process.stdin.write(json.dumps(list(map(str, folders))).encode() + b"\n")
 
     def failure(self) -> Exception | None:
-        """Why the host has ended, or None while it runs."""
+        """Returns an error that says why the host has ended, or None while it runs."""
         if self.process.poll() is None:
             return None
         self.log.seek(0)
@@ -41,7 +44,10 @@ class Host:
 
 @contextmanager
 def host(service_module: str, scratch: Path, services: int, study: bytes | None = None) -> Iterator[Host]:
-    """Given the study that sites will run, their host plans it while the caller reads the records."""
+    """Starts a host process for so many services of one module, and stops it when the block ends.
+
+    Given the study that sites will run, their host plans it while the caller reads the records.
+    """
     threads = str(max(1, (os.cpu_count() or 1) // services))
     # The settings of a real site on this machine would point the simulated ones at its records and its ledger.
     inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("WARDFED_")}

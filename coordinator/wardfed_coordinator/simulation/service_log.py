@@ -13,20 +13,23 @@ _NAME = "service.log"
 
 
 def keep_log_in(folder: Path) -> None:
-    """For the service's own process."""
+    """Sends this process's standard error to the log in `folder`. A service calls it as it starts."""
     with (folder / _NAME).open("ab") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
 
 
 def cause_of_refusal(folder: Path) -> str | None:
-    """The site's first fault that its code does not explain. Of an exception, a site logs only the kind and place."""
+    """Returns the cause of the site's first refusal that its code does not explain, or None.
+
+    Of an exception, a site logs only the kind and the place.
+    """
     refusals = (message for _, message in _entries(folder) if message.startswith("Refused "))
     causes = (message.partition(": ")[2] for message in refusals)
     return next((_brief(cause) for cause in causes if all(cause != code.explained for code in Code)), None)
 
 
 def cause_of_end(folder: Path) -> str:
-    """The message that the service ended with, or else its last error. Empty if it left neither."""
+    """Returns the message that the service ended with, or else its last error, or else ""."""
     entries = _entries(folder)
     if error := closing_error("\n".join(line for level, line in entries if level is None)):
         return error
@@ -34,13 +37,13 @@ def cause_of_end(folder: Path) -> str:
 
 
 def closing_error(printed: str) -> str | None:
-    """What a program printed as it failed, which may take several lines."""
+    """Returns what follows "Error: " in a program's output, which may take several lines, or None."""
     found = re.search(r"(?ms)^Error: (.*)", printed)
     return found[1] if found else None
 
 
 def _entries(folder: Path) -> list[tuple[str | None, str]]:
-    """Levels and messages. A line that was printed, and not logged, has no level."""
+    """Returns each line's level and message. A line that was printed, and not logged, has no level."""
     lines = []
     with suppress(FileNotFoundError):  # The service was killed before it began.
         lines = (folder / _NAME).read_bytes().splitlines()
@@ -56,7 +59,7 @@ def _entry(line: str) -> tuple[str | None, str]:
 
 
 def _brief(message: str) -> str:
-    """Of a traceback, only the innermost place and what follows it."""
+    """Shortens a traceback to its innermost place and what follows it."""
     first, *frames = message.split('\n  File "')
     if not frames:
         return message

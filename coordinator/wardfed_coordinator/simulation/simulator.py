@@ -34,12 +34,13 @@ _RUN = "simulation"
 
 @dataclass(frozen=True)
 class Ports:
-    """None leaves the choice to the system."""
+    """The loopback ports of a simulation. Where one is None, the system chooses."""
 
     aggregator: int | None = None
     first_metrics: int | None = None
 
     def addresses(self, sites: int) -> Addresses:
+        """Returns free addresses for the aggregator and for each service's metrics. A busy port raises UserError."""
         from wardfed_coordinator.simulation.consortium import Addresses
 
         metrics = [self.first_metrics and self.first_metrics + offset for offset in range(sites + 1)]
@@ -57,7 +58,10 @@ def simulator(
     ports: Ports | None = None,
     holdout_secret: bytes | None = None,
 ) -> Iterator[Trainer]:
-    """Enter it before reading the records: the services then load while the caller reads."""
+    """Yields a function that takes each site's events, runs the study on them, and returns the outcome.
+
+    Enter it before reading the records: the services then load while the caller reads.
+    """
     started, secret = time.monotonic(), holdout_secret or new_holdout_secret()
     with ExitStack() as stack:
         if in_process or not private:
@@ -142,7 +146,7 @@ def _watching(hosts: Sequence[Host], on_death: Callable[[], None]) -> Iterator[N
 
 
 def _claim(port: int, held: ExitStack) -> str:
-    """Ports are held until all are chosen, so that none is chosen twice."""
+    """Binds a port and returns its address. It is held until all are chosen, so that none is chosen twice."""
     try:
         listener = held.enter_context(socket.create_server((_LOOPBACK, port)))
     except (OSError, OverflowError):

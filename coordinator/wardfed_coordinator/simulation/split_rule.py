@@ -9,12 +9,15 @@ from wardfed.errors import UserError
 
 @dataclass(frozen=True)
 class SplitRule:
+    """How patients are dealt to sites: at random, with a Dirichlet skew in their labels, or by a column's value."""
+
     kind: Literal["iid", "dirichlet", "by"]
     concentration: float = 1.0
     column: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "SplitRule":
+        """Reads "iid", "dirichlet:ALPHA" or "by:COLUMN". Anything else raises UserError."""
         kind, _, argument = (part.strip() for part in text.partition(":"))
         match kind.lower():
             case "iid" if not argument:

@@ -13,7 +13,7 @@ from wardfed_coordinator.simulation.split_rule import SplitRule
 
 
 def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) -> pl.DataFrame:
-    """Each patient of the cohort, with their highest label. Measured labels become quartiles."""
+    """Returns each patient of the cohort with their highest label. Numeric labels become quartiles."""
     cohort = modality_of(study).labels(events, tally or Tally())
     patients = cohort.group_by("subject_id", maintain_order=True).agg(pl.col("label").max())
     quartile = (pl.col("label").rank("min") - 1) * 4 // pl.len()
@@ -23,7 +23,10 @@ def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) 
 def split_events(
     events: pl.DataFrame, study: Study, rule: SplitRule, cohort: pl.DataFrame | None = None
 ) -> list[pl.DataFrame]:
-    """The same records and rule always give the same split. `cohort` is that of `patients_of`, if it is at hand."""
+    """Returns the events of each of the study's members. The same records and rule always give the same split.
+
+    `cohort` is the result of `patients_of`, if that is at hand.
+    """
     cohort = patients_of(events, study) if cohort is None else cohort
     if cohort.is_empty():
         raise UserError(
@@ -46,7 +49,7 @@ def split_events(
 def _by_label(
     labels: NDArray[np.float32], sites: int, concentration: float, random: np.random.Generator
 ) -> NDArray[np.int64]:
-    """Each outcome is dealt in its own proportions. A smaller concentration makes sites less alike."""
+    """Returns each patient's site. Each label has its own proportions, less alike at a smaller concentration."""
     site = np.empty(len(labels), dtype=np.int64)
     for label in np.unique(labels):
         proportions = random.dirichlet(np.full(sites, concentration))
@@ -55,7 +58,7 @@ def _by_label(
 
 
 def _by_column(events: pl.DataFrame, cohort: pl.DataFrame, sites: int, column: str) -> NDArray[np.int64]:
-    """By each patient's first value. Neighbouring values share a site, and the lowest takes the unknown."""
+    """Returns each patient's site, by their first value. Close values share one, and the lowest takes the unknown."""
     measured = events.filter(pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null()))
     codes = {built_in().key(code): code for code in measured["code"].unique().sort()}
     if built_in().key(column) not in codes:

@@ -29,7 +29,10 @@ def simulate_study(
     compare: bool = False,
     ports: Ports | None = None,
 ) -> Outcome:
-    """`read` is called while the services load."""
+    """Splits the records among the study's members by `rule`, runs the study, and returns the outcome.
+
+    `read` returns the records, and is called while the services load.
+    """
     if compare and not study.evaluates:
         raise UserError("A comparison is made on held-out patients, and this study has none. Set evaluation.holdout.")
     secret = new_holdout_secret()

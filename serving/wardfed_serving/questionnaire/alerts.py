@@ -25,18 +25,24 @@ _USUAL = {
 
 
 class Advice(NamedTuple):
+    """An answer that has passed the limit at which a person should see a doctor."""
+
     question: Question
     answer: str
     limit: str  # Such as "48 mmol/mol or more".
     outcomes: Collection[str]  # Those of the models that read the answer, and the condition that it is a sign of.
 
     def concerns(self, study: Study) -> bool:
-        """A model that does not read the answer could still reassure about the same condition."""
+        """Says whether this advice takes the place of the study's figure.
+
+        It goes by the outcome, since a model that does not read the answer could still reassure about the same
+        condition.
+        """
         return built_in().key(study.task.outcome) in map(built_in().key, self.outcomes)
 
 
 def advice_on(answers: Answers, studies: Collection[Study]) -> list[Advice]:
-    """Any study's alert counts, whichever model the question is asked for."""
+    """Returns advice for each answer that meets any study's alert, whichever model the question is asked for."""
     found = []
     for question, amount in answers.amounts.items():
         name = built_in().name_of(question.name)
@@ -53,7 +59,10 @@ def advice_on(answers: Answers, studies: Collection[Study]) -> list[Advice]:
 
 
 def _limits_passed(amount: Amount, name: str, number: Static) -> Iterator[str]:
-    """A limit is published in each unit after rounding: 200 mg/dL is 11.101 mmol/L, and yet 11.1 meets it."""
+    """Yields the wording of each limit that the amount meets.
+
+    A limit is published in each unit after rounding: 200 mg/dL is 11.101 mmol/L, and yet 11.1 meets it.
+    """
     alert, source, unit = number.alert, Use(name, number).unit, amount.unit
     if alert is None and name in _USUAL:
         alert, source = _USUAL[name][0], entry_of(name).unit

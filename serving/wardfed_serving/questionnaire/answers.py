@@ -20,7 +20,7 @@ _BMI_TOLERANCE = 1.0
 
 
 class BodyMass(NamedTuple):
-    """Two more fields, for those who do not know their body mass index."""
+    """The question on body mass index, with fields for height and weight for those who do not know theirs."""
 
     bmi: Question
     height: Question
@@ -28,6 +28,7 @@ class BodyMass(NamedTuple):
 
     @classmethod
     def among(cls, questions: Sequence[Question]) -> "BodyMass | None":
+        """Returns the three fields, or None unless the questions ask for the index and for neither of the others."""
         names = [built_in().key(question.name) for question in questions]
         for name, question in zip(names, questions, strict=True):
             is_index = name in _BMI_NAMES and question.bounds and plain_name(question.unit) in _BMI_UNITS
@@ -49,7 +50,7 @@ class Amount:
 
 @dataclass(repr=False)
 class Answers:
-    """Patient data, and so without a repr."""
+    """One person's form, as typed and as understood. It is patient data, and so has no repr."""
 
     typed: Mapping[str, str] = field(default_factory=dict)  # By field.
     given: dict[Question, Given] = field(default_factory=dict)
@@ -59,6 +60,7 @@ class Answers:
 
     @classmethod
     def read(cls, typed: Mapping[str, str], questions: Sequence[Question], body: BodyMass | None) -> "Answers":
+        """Reads a form's fields. A field that cannot be read gets a message in `mistakes`."""
         answers = cls(typed)
         for question in (*questions, *(body[1:] if body else ())):
             text, part = (typed.get(name, "").strip() for name in (question.id, question.part_field))
@@ -74,12 +76,12 @@ class Answers:
         return answers
 
     def written(self, question: Question) -> str:
-        """An answer as it was understood."""
+        """Returns the answer to a question as it was understood, for showing back."""
         given = self.given[question]
         return question.choices[given] if isinstance(given, str) else str(self.amounts[question])
 
     def unit_of(self, question: Question) -> Unit:
-        """The one that this person uses."""
+        """Returns the unit in which the question was answered, or else its first."""
         return self.amounts[question].unit if question in self.amounts else question.units[0]
 
     def _take(self, question: Question, amount: Amount) -> None:
@@ -111,7 +113,7 @@ def _choice(question: Question, text: str) -> str:
 
 
 def _amount(question: Question, text: str, part: str, chosen: str) -> Amount:
-    """Where no unit was chosen, the number must be possible in just one."""
+    """Reads a number and its unit. Where no unit was chosen, the number must be possible in just one."""
     units = [unit for unit in question.units if chosen in ("", unit.name)]
     if not units:
         raise UserError("Choose one of the units.")
@@ -140,7 +142,7 @@ def _number(text: str) -> float | None:
 
 
 def _is_possible(question: Question, amount: Amount) -> bool:
-    """Within the range as it is shown, which is rounded."""
+    """Says whether the amount is within the range as it is shown, which is rounded."""
     assert question.bounds
     low, high = amount.unit.ends(*question.bounds)
     return low <= amount.number <= high

@@ -15,16 +15,17 @@ _QUESTIONS_APART, _CHOICES_APART = "_", "x"
 
 
 def edition_of(questions: Sequence[Question]) -> str:
-    """Ranges and weights are no part of it, so a retrained model has the same."""
+    """Returns the digests of a form's questions. Ranges and weights are left out, so retraining changes none."""
     return _QUESTIONS_APART.join(_CHOICES_APART.join([_meaning(one), *map(_short, one.choices)]) for one in questions)
 
 
 def has_same_questions(edition: str, other: str) -> bool:
+    """Says whether two editions ask the same questions, in any order."""
     return sorted(edition.split(_QUESTIONS_APART)) == sorted(other.split(_QUESTIONS_APART))
 
 
 def carried_over(typed: Mapping[str, str], questions: Sequence[Question]) -> dict[str, str]:
-    """The fields of another edition's form that still mean the same, under their present names."""
+    """Returns the fields of another edition's form that still mean the same, under their present names."""
     earlier: dict[str, list[tuple[int, list[str]]]] = {}
     for position, part in enumerate(typed.get(EDITION, "").split(_QUESTIONS_APART), start=1):
         meaning, *choices = part.split(_CHOICES_APART)

@@ -25,7 +25,7 @@ Values = Mapping[str, float | Level]
 
 
 class Influence(NamedTuple):
-    """In log-odds."""
+    """How much one question moves one person's risk, in log-odds."""
 
     effect: float  # Of the answer, against the answers of the people that the model learnt from.
     reach: float  # From the lowest risk that any answer gives to the highest.
@@ -34,11 +34,13 @@ class Influence(NamedTuple):
 
 
 def record_of(uses: Sequence[Use], values: Values) -> dict[str, object]:
+    """Returns the values as a record in the prediction service's JSON form, each with the model's own unit."""
     units = {use.name: use.unit or None for use in uses}
     return {"values": {name: {"value": value, "unit": units[name]} for name, value in values.items()}}
 
 
 def influences(model: ServedModel, uses: Sequence[Use], values: Values, risk: float) -> list[Influence]:
+    """Returns the influence of each of `uses`, for a person with these values and this predicted risk."""
     tried = [_alternatives(model, use) for use in uses]
     changed = ({**values, use.name: other} for use, others in zip(uses, tried, strict=True) for other in others)
     scores = log_odds(model.probabilities([Record.checked(record_of(uses, one)) for one in changed]))
@@ -62,12 +64,13 @@ def influences(model: ServedModel, uses: Sequence[Use], values: Values, risk: fl
 
 
 def log_odds(risks: float | np.ndarray) -> np.ndarray:
+    """Returns the logit of risks, which are first kept 0.1% away from 0 and 1."""
     within = np.clip(risks, _LEAST_RISK, 1 - _LEAST_RISK)
     return np.asarray(np.log(within / (1 - within)))
 
 
 def _alternatives(model: ServedModel, use: Use) -> Sequence[float | Level]:
-    """Every level of a category. For a number, its mean and then values across the range that the model supports."""
+    """Returns the answers to try: every level, or a number's mean and then values across its supported range."""
     if not isinstance(number := use.variable, Static):
         return number.levels
     low, high = model.supported[use.name]

@@ -37,11 +37,13 @@ _PAGES = Pages(__package__, style=_STYLE, script=_SCRIPT, most_characters=MOST_C
 
 
 def cleared() -> RedirectResponse:
-    """Has a browser that runs no script forget the pages that it kept."""
+    """Returns a redirect to the blank form, which has a browser without scripts forget the pages that it kept."""
     return RedirectResponse("./", HTTPStatus.SEE_OTHER, {"clear-site-data": '"cache"'})
 
 
 class Questionnaire:
+    """One form for all served models that can be asked about and are known to be better than chance."""
+
     def __init__(self, models: Mapping[str, ServedModel]) -> None:
         self._models = models
         self._fitting = [name for name, model in models.items() if can_be_asked(model.study)]
@@ -57,9 +59,11 @@ class Questionnaire:
         self._titles = {name: f"{one} ({name})" if taken.count(one) > 1 else one for name, one in titles.items()}
 
     def blank(self) -> HTMLResponse:
+        """Returns the page with no answers filled in."""
         return self._page(Answers())
 
     def answered(self, content: bytes) -> HTMLResponse:
+        """Returns the page for a posted form: with the risks, or with what must be corrected first."""
         typed = form_fields(content)
         if (edition := typed.get(EDITION, "")) != self._edition:
             typed = carried_over(typed, self._questions) | {name: typed.get(name, "") for name in self._body_fields}

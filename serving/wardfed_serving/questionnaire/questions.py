@@ -20,7 +20,7 @@ Given = float | str  # A number in the question's unit, or the key of a choice.
 
 @dataclass(frozen=True)
 class Use:
-    """One model's own view of a question."""
+    """The variable that a question fills in for one model."""
 
     name: str
     variable: Static | Category
@@ -28,7 +28,7 @@ class Use:
 
     @property
     def unit(self) -> str:
-        """A study that states none means the dictionary's, if the two agree on what is normal."""
+        """The variable's unit. A study that states none means the dictionary's, if their normal ranges overlap."""
         if not isinstance(number := self.variable, Static):
             return ""
         usual = entry_of(self.name)
@@ -37,6 +37,7 @@ class Use:
 
     @property
     def choices(self) -> list[tuple[str, Level]]:
+        """The label of each of a category's levels, with the level. A number has none."""
         if isinstance(self.variable, Static):
             return []
         levels = self.variable.levels
@@ -45,18 +46,22 @@ class Use:
 
     @property
     def levels(self) -> dict[str, Level]:
-        """By what they are called, since one model's 1 may be another's "no"."""
+        """The levels by their labels in lower case, since one model's 1 may be another's "no"."""
         return {_key(label): level for label, level in self.choices}
 
     def value(self, given: Given) -> float | Level | None:
+        """Returns an answer as this model takes it, or None for a choice that the model lacks."""
         return self.levels.get(given) if isinstance(given, str) else converted(given, self.conversion)
 
     def in_asked_unit(self, value: float) -> float:
+        """Converts a value from the model's unit to the question's."""
         return converted(value, self.conversion.inverse())
 
 
 @dataclass(eq=False)
 class Question:
+    """One question of the form, which may serve several models."""
+
     id: str
     name: str
     wording: str = ""
@@ -67,6 +72,7 @@ class Question:
 
     @property
     def label(self) -> str:
+        """The wording up to its first question mark, or else the variable's title."""
         return "".join(self.wording.partition("? ")[:2]).strip() or title_of(self.name)
 
     @property
@@ -76,29 +82,32 @@ class Question:
 
     @cached_property
     def units(self) -> list[Unit]:
-        """Those in which a number may be typed. With more than one, the form asks which."""
+        """The units in which a number may be typed. With more than one, the form asks which."""
         return [] if self.choices else units_for(self.name, self.unit)
 
     @property
     def unit_field(self) -> str:
+        """The name of the form's field in which the unit is chosen."""
         return f"{self.id}-unit"
 
     @property
     def part_field(self) -> str:
-        """For the inches that go with feet, or the pounds that go with stone."""
+        """The name of the field for the inches that go with feet, or the pounds that go with stone."""
         return f"{self.id}-part"
 
     @property
     def fields(self) -> list[str]:
+        """The names of all of this question's fields in the form."""
         has_part = any(unit.part for unit in self.units)
         return [self.id] + [self.unit_field] * (len(self.units) > 1) + [self.part_field] * has_part
 
     def ranges(self, units: Sequence[Unit]) -> str:
+        """Returns the range that is allowed, written out in each of these units."""
         assert self.bounds
         return ", or ".join(unit.between(*self.bounds) for unit in units)
 
     def use_for(self, name: str, variable: Static | Category) -> Use | None:
-        """None where an answer to this question could mean something else to that variable."""
+        """Returns how this question would fill in a variable, or None if the answer could mean something else to it."""
         dictionary, is_defined = built_in(), is_in_dictionary(name)
         wordings = {_key(wording) for wording in (self.wording, variable.question) if wording}
         if dictionary.key(name) != dictionary.key(self.name) or (len(wordings) > 1 and not is_defined):
@@ -114,6 +123,7 @@ class Question:
         return conversion and Use(name, variable, conversion)
 
     def add(self, model: str, use: Use) -> None:
+        """Makes the question serve one more model, and widens its range or its choices to suit."""
         self.uses[model], self.wording = use, self.wording or use.variable.question
         if isinstance(use.variable, Static):
             ends = [*(self.bounds or ()), *map(use.in_asked_unit, use.variable.plausible)]
@@ -123,6 +133,7 @@ class Question:
 
 
 def can_be_asked(study: Study) -> bool:
+    """Says whether a form can stand in for a record: the study gives one risk, from few enough fixed facts."""
     task, variables = study.task, study.variables
     uses = [Use(name, variable) for name, variable in _variables(study)]
     return (
@@ -136,6 +147,7 @@ def can_be_asked(study: Study) -> bool:
 
 
 def questions_of(studies: Mapping[str, Study]) -> list[Question]:
+    """Returns the questions for these studies, which are given by their models' names."""
     questions: list[Question] = []
     for model, study in studies.items():
         for name, variable in _variables(study):

@@ -10,6 +10,7 @@ _SPANS = (("year", 365 * 24, 366 * 24), ("day", 24, 24))  # The fewest and the m
 
 
 def result_of(study: Study) -> str:
+    """Returns the study's own wording of its result, or else one made from its task's hours."""
     if study.result:
         return study.result.rstrip(". ")
     task = study.task
@@ -23,6 +24,7 @@ def result_of(study: Study) -> str:
 
 
 def is_of_the_present(task: Task) -> bool:
+    """Says whether the task estimates a condition that a person has now, and is no forecast."""
     is_on_the_row = task.index_event == _ROW and task.label == "value"
     return is_on_the_row or not (task.window_hours or task.gap_hours or task.horizon_hours)
 

@@ -25,13 +25,14 @@ _WORTH_ASKING = math.log(2)
 
 
 class Percent(NamedTuple):
-    """No finer than a model can tell, and never none or all."""
+    """A risk as it is shown, such as "about 15%". It is no finer than a model can tell, and never 0 or 100."""
 
     words: str
     figure: int
 
     @classmethod
     def of(cls, share: float) -> "Percent":
+        """Rounds a share to a whole percent, or from 20% to a multiple of five."""
         if share < 0.01:
             return cls("under", 1)
         if share > 0.9:
@@ -40,6 +41,8 @@ class Percent(NamedTuple):
 
 
 class Factor(NamedTuple):
+    """An answer that clearly raises or lowers a person's risk."""
+
     question: Question
     answer: str
     raises: bool
@@ -48,6 +51,8 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Risk:
+    """What the page shows for one model. Where `percent` is None, the other fields say why."""
+
     model: ServedModel
     asked: int = 0
     answered: int = 0
@@ -62,10 +67,16 @@ class Risk:
 
     @property
     def least_answers(self) -> int:
+        """The number of the model's questions that must be answered before it gives a figure."""
         return math.ceil(_LEAST_ANSWERED * self.asked)
 
 
 def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answers, advice: Sequence[Advice]) -> Risk:
+    """Returns what the model makes of the answers.
+
+    It gives no figure if `advice` concerns its outcome, if the person has that outcome already, if too little is
+    answered, or if the answers are outside what it covers.
+    """
     description, given = model.description, answers.given
     uses = {question: question.uses[description.model] for question in questions if description.model in question.uses}
     read = {use.name: use.value(given[question]) for question, use in uses.items() if question in given}
@@ -105,13 +116,13 @@ def risk_from(model: ServedModel, questions: Sequence[Question], answers: Answer
 
 
 def _without_comfort(risk: Risk) -> Risk:
-    """Beside advice to see a doctor, a model that knows nothing of the reason must not seem to speak against it."""
+    """Drops what would reassure, since a model that knows nothing of the advice must not seem to speak against it."""
     risk = replace(risk, factors=[factor for factor in risk.factors if factor.raises])
     return risk if risk.comparison == "higher" else replace(risk, typical=None, comparison="")
 
 
 def _told(task: Task, given: Mapping[Question, Given]) -> Question | None:
-    """Another model may ask for what this one estimates, unless that lies in the future."""
+    """Returns the question, perhaps another model's, by which the person has said that they have this outcome now."""
     positive = {str(level).casefold() for level in task.positive}
     for question, answer in given.items():
         is_outcome = is_of_the_present(task) and built_in().key(question.name) == built_in().key(task.outcome)

@@ -28,7 +28,10 @@ class Section(NamedTuple):
 
 
 class Analysis(Recipe):
-    """Its sums put their totals into the state. The sites sign those, and whoever holds them works out the findings."""
+    """A kind of study that gives findings and no model.
+
+    Its sums put their totals into the state. The sites sign those, and whoever holds them works out the findings.
+    """
 
     # What leaves the sites, for the person who approves it. It follows "The noised total of all sites'".
     contents: ClassVar[str]

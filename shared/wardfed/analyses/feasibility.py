@@ -45,7 +45,10 @@ class CohortCounts(PrivateSum):
 
 
 class Feasibility(Analysis):
-    """Each finding has a 95% interval for the noise. Shares are None where the cohort drowns in it."""
+    """Estimates the cohort's size, its outcome and each variable's coverage, from one private sum.
+
+    Each finding has a 95% interval for the noise. Shares are None where the cohort drowns in it.
+    """
 
     contents = "cohort sizes, outcomes and coverage"
 

@@ -15,13 +15,15 @@ from wardfed.metrics.scores import auroc_of
 
 _LEAST_UNRECORDED = 2.0  # Standard deviations. Fewer than this, and everyone is taken to be in some subgroup.
 _MOST_TRIMMED = 1.0  # Standard deviations of a row's total.
-_NOISE_OF_A_TOTAL = (
-    RECONSTRUCTION.sum(1) @ RECONSTRUCTION / NOISE_IN_A_TOTAL**2
-)  # How it is spread over the bins, on average.
+# How the noise in a row's total is spread over the bins, on average.
+_NOISE_OF_A_TOTAL = RECONSTRUCTION.sum(1) @ RECONSTRUCTION / NOISE_IN_A_TOTAL**2
 
 
 def without_negatives(counts: Floats) -> Floats:
-    """The counts whose running totals, from the top, are nearest. Cutting each at zero would add up noise."""
+    """Returns the non-negative counts whose running totals, from the top, are nearest to those of `counts`.
+
+    Cutting each count at zero would add up noise.
+    """
     totals = counts[..., ::-1].cumsum(-1)
     if (counts < 0).any():
         whole = totals[..., -1:].clip(0)  # Kept, since the fit would end on the highest of the last totals.
@@ -30,7 +32,7 @@ def without_negatives(counts: Floats) -> Floats:
 
 
 def trimmed(counts: Floats, bottom: float, top: float) -> Floats:
-    """One row, less so many examples at each end, up to a quarter, and scaled back to its total."""
+    """Returns one row less so many examples at each end, up to a quarter, and scaled back to its total."""
     running = np.append(0, counts.cumsum())
     kept = np.diff(running.clip(min(bottom, running[-1] / 4), running[-1] - min(top, running[-1] / 4)))
     scaled: Floats = kept * running[-1] / max(kept.sum(), 1e-9)
@@ -38,7 +40,11 @@ def trimmed(counts: Floats, bottom: float, top: float) -> Floats:
 
 
 class Denoiser:
-    """Its counts are … × rows × bins, with the rows of all parts one after another. Deviations are for each row."""
+    """Makes the noised counts of a task's histograms consistent with each other.
+
+    Counts are … × rows × bins, with the rows of all parts one after another. `deviations` has the standard deviation of
+    the noise for each row.
+    """
 
     def __init__(self, parts: Sequence[Part]) -> None:
         rows = [part.rows for part in parts]
@@ -47,18 +53,20 @@ class Denoiser:
         self._least_squares = np.linalg.pinv(self._strata * weights[:, None]) * weights
 
     def by_part(self, counts: Floats) -> list[Floats]:
+        """Splits the rows into one array for each part."""
         return np.split(counts, self._ends, -2)
 
     def agreed(self, counts: Floats) -> Floats:
-        """Still unbiased, but with less noise, since each stratum is counted in several parts."""
+        """Returns counts whose parts agree on each stratum's size. They are still unbiased, but have less noise."""
         return self._resized(counts, self._sizes(counts))
 
     def of_everyone(self, counts: Floats, deviations: Floats) -> Floats:
+        """Returns the denoised counts of all held-out examples together."""
         sizes = self._sizes(counts)
         return self._denoised(counts, _adding_up_to(sizes, sizes.sum()), deviations)
 
     def of_levels(self, levels: Floats, deviations: Floats, everyone: Floats) -> Floats:
-        """One variable's subgroups, from the denoised `everyone`."""
+        """Returns the denoised counts of one variable's subgroups, which fit within the denoised `everyone`."""
         unrecorded = everyone - levels.sum(0)
         noise = NOISE_IN_A_TOTAL * np.linalg.norm(self._least_squares.sum(0) * deviations) * np.sqrt(len(levels) + 1)
         has_unrecorded = self._sizes(unrecorded).sum() > _LEAST_UNRECORDED * noise
@@ -109,14 +117,14 @@ def _without_strays(part: Floats, noised: Floats, most: Floats) -> Floats:
 
 
 def _adding_up_to(sizes: Floats, total: float) -> Floats:
-    """The nearest sizes that have this total, with none below zero."""
+    """Returns the nearest sizes that have this total, with none below zero."""
     excess = (np.sort(sizes)[::-1].cumsum() - max(total, 0)) / np.arange(1, len(sizes) + 1)
     nearest: Floats = (sizes - excess.max()).clip(0)
     return nearest
 
 
 def _moved_onto(shares: Floats, whole: Floats) -> Floats:
-    """Groups × bins that add up to `whole`, which has the same total. Every example keeps its rank among them all."""
+    """Returns groups × bins that add up to `whole`, which has the same total. Every example keeps its rank."""
     ranks, own = np.append(0, shares.sum(0).cumsum()), np.pad(shares.cumsum(-1), ((0, 0), (1, 0)))
     moved: Floats = np.diff([np.interp(whole.cumsum(), ranks, one) for one in own], prepend=0).clip(0)
     return moved

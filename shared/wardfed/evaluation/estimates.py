@@ -30,13 +30,13 @@ _WIDTH_IN_A_SUBGROUP = 0.75  # Subgroups are many and are read against each othe
 
 
 def is_telling(noised: NoisedHistogram) -> bool:
-    """Whether each row's total stands clear of its noise."""
+    """Says whether each row's total stands clear of its noise."""
     least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * NOISE_IN_A_TOTAL * noised.deviations)
     return bool((noised.histogram.counts.sum(-1) >= least).all())
 
 
 def evidence_of_skill(noised: NoisedHistogram) -> float:
-    """A rank-sum test that allows for the noise: by how many deviations the positives rank higher than by chance."""
+    """Returns the z-score of a rank-sum test, allowing for the noise, that the positives rank above the negatives."""
     counts = noised.histogram.counts
     everyone, rate = without_negatives(counts.sum(0)), counts[1].sum() / counts.sum()
     ranks, factors = (everyone.cumsum() - everyone / 2) / everyone.sum() - 0.5, np.array([-rate, 1 - rate])
@@ -46,6 +46,10 @@ def evidence_of_skill(noised: NoisedHistogram) -> float:
 
 
 def estimates(study: Study, total: Floats, deviation: float, recalibration: Recalibration | None) -> dict[str, Any]:
+    """Returns the `evaluation` of `summary.json`: every metric with its interval, overall and by subgroup.
+
+    `total` is the noised sum of the sites' measurements, and `deviation` the standard deviation of its noise.
+    """
     measurement, task = Measurement(study), study.task
     opened = measurement.opened(total, deviation)
     telling = [one for one in range(task.outputs) if is_telling(opened[0][one])]
@@ -88,7 +92,7 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
 
 
 def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[NoisedHistogram]]) -> Iterator[Floats]:
-    """The one estimate from which every figure follows: for each group, the counts in all rows of all parts."""
+    """Yields each group's counts, in all rows of all parts. Every figure follows from this one estimate."""
     denoiser = Denoiser(task.parts())
     yield (everyone := denoiser.of_everyone(_counts(opened[0]), _deviations(opened[0])))
     for _, numbers in groupby(range(1, len(opened)), lambda number: measurement.groups[number].variable):
@@ -171,7 +175,7 @@ class _Group:
         }
 
     def error_from_noise(self) -> float:
-        """The calibration error that a perfectly calibrated model would show here, on average."""
+        """Returns the calibration error that a perfectly calibrated model would show here, on average."""
         return float(self._errors(without_negatives(self._if_calibrated()[:_DENOISED_DRAWS])).mean())
 
     def _if_calibrated(self) -> Floats:
@@ -195,7 +199,7 @@ class _Group:
         return noise
 
     def _patients(self, counts: Floats, prior: float = 0.0) -> Floats:
-        """A Bayesian bootstrap. A patient's examples come and go together, in lots of the most that one may have."""
+        """Draws a Bayesian bootstrap. A patient's examples come and go together, in lots of the most that one has."""
         lots = np.concatenate([part.most_per_patient for part in self._noised])[:, None]
         drawn: Floats = lots * self._random.standard_gamma(counts / lots + prior, (_DRAWS, *counts.shape))
         return drawn

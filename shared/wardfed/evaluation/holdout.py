@@ -13,7 +13,7 @@ from wardfed.study.schema import Study
 
 
 def split(examples: Examples, study: Study, secret: bytes) -> tuple[Examples, Examples]:
-    """Training, then held out: by a keyed hash of each patient's id, which finds them again later."""
+    """Returns the training and the held-out examples, by a keyed hash of each patient's id that can be repeated."""
     digests = b"".join(
         hmac.digest(secret, str(name).encode(), "sha256")[:4] for name in examples.patient_ids[examples.starts()]
     )

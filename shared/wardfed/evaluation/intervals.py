@@ -13,7 +13,10 @@ _NEAR_THE_PREVALENCE = ("prevalence", "majority_accuracy", "mean_risk", "calibra
 
 
 class Interval(NamedTuple):
-    """Its ends are not cut at what is possible. Cut, the interval of a figure that noise took to 1 would look tight."""
+    """An estimate with its 95% interval.
+
+    The ends are not cut at what is possible, or the interval of a figure that noise took to 1 would look tight.
+    """
 
     estimate: float
     low: float
@@ -21,25 +24,28 @@ class Interval(NamedTuple):
 
     @classmethod
     def around(cls, estimate: Floats, draws: Floats) -> "Interval":
-        """The middle 95% of the unbiased draws, stretched by as much as denoising moved the estimate from them."""
+        """Returns the middle 95% of the unbiased draws, stretched by as much as denoising moved the estimate."""
         low, middle, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
         moved = float(estimate) - middle
         return cls(float(estimate), low + min(moved, 0), high + max(moved, 0))
 
     @property
     def width(self) -> float:
+        """The distance between the ends, before they are cut."""
         return self.high - self.low
 
     def written(self, least: float = 0, most: float = 1) -> dict[str, float]:
+        """Returns the three numbers for JSON: rounded, and cut to lie between `least` and `most`."""
         return {name: round(min(max(end, least), most), 4) + 0.0 for name, end in self._asdict().items()}
 
 
 def written(name: str, interval: Interval) -> dict[str, float]:
+    """Returns an interval for JSON, cut to the values that the metric of this name can have."""
     return interval.written(-np.inf if name == "bias" else 0, np.inf if name in IN_LABEL_UNITS else 1)
 
 
 def widest_intervals(overall: Mapping[str, Interval]) -> dict[str, float]:
-    """For each figure, the width beyond which an interval says nothing. Some depend on the scale of the outcome."""
+    """Returns, for each metric, the width beyond which an interval says nothing. Some go by the outcome's scale."""
 
     def widest(name: str) -> float:
         if name in IN_LABEL_UNITS:

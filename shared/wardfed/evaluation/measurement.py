@@ -24,13 +24,15 @@ NOISE_IN_A_TOTAL = float(np.linalg.norm(RECONSTRUCTION.sum(1)))  # Of a row, for
 
 
 class Group(NamedTuple):
+    """Everyone, or one subgroup, with the share of the budget that its histograms get."""
+
     variable: str | None  # None for everyone.
     level: str
     share: float
 
 
 class NoisedHistogram(NamedTuple):
-    """One part, for one group."""
+    """One of a task's histograms for one group, with what is needed to judge its noise."""
 
     histogram: Histogram
     deviations: Floats  # For each row, the noise on each measurement, in examples.
@@ -38,6 +40,8 @@ class NoisedHistogram(NamedTuple):
 
 
 class Measurement:
+    """Encodes a study's evaluation histograms as one vector for the private sum, and decodes the noised total."""
+
     def __init__(self, study: Study) -> None:
         self._study, self._parts, subgroups = study, study.task.parts(), study.evaluation.subgroups
         self.groups = [Group(None, "", _OVERALL_SHARE if subgroups else 1.0)] + [
@@ -55,12 +59,16 @@ class Measurement:
 
     @property
     def work_per_row(self) -> int:
-        """In values gone through: each part is counted for each variable, and each class is set against the rest."""
+        """The values gone through for one example: each part for each variable, and each class against the rest."""
         study = self._study
         return 8 * len(self._parts) * (1 + len(study.evaluation.subgroups)) + 2 * study.task.outputs**2
 
     def of(self, examples: Examples, outputs: Floats, *, clipped: bool = True) -> Floats:
-        """An example's own vector has a norm of at most 1 over its row's cap, so their sum bounds a patient's."""
+        """Returns the vector for a site's examples and the model's outputs on them.
+
+        An example's own vector has a norm of at most 1 over its row's cap, so their sum bounds a patient's. With
+        `clipped`, a patient is scaled down until that bound is at most 1.
+        """
         usable = np.isfinite(outputs).all(1) & ~np.isnan(examples.labels)
         places = self._study.task.placed(outputs[usable], examples.labels[usable])
         _, patients = np.unique(examples.patients[usable], return_inverse=True)
@@ -75,7 +83,7 @@ class Measurement:
         return ((counts * self._scales[..., None]) @ _STRATEGY).ravel()
 
     def opened(self, total: Floats, deviation: float) -> list[list[NoisedHistogram]]:
-        """By group, then by part. The counts are unbiased."""
+        """Returns the unbiased histograms in a total whose noise has this standard deviation, by group and part."""
         counts = total.reshape(*self._scales.shape, BINS) @ RECONSTRUCTION / self._scales[..., None]
         parts = list(map(slice, self._first_rows, self._first_rows[1:]))
         return [
@@ -89,7 +97,7 @@ class Measurement:
         ]
 
     def _memberships(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For everyone and for each variable: whether each example is in one of its groups, and in which."""
+        """Yields, for everyone and each variable, whether each example is in one of its groups, and in which."""
         yield np.ones(len(examples), bool), np.zeros(len(examples), np.intp)
         variables = [group.variable for group in self.groups]
         for variable in self._study.evaluation.subgroups:

@@ -24,13 +24,18 @@ _CORRELATION = RECONSTRUCTION.T @ RECONSTRUCTION
 
 
 class Recalibration(NamedTuple):
+    """A linear correction of a binary model's logit (Platt scaling), and the threshold that goes with it."""
+
     slope: float  # On the logit.
     intercept: float
     threshold: float  # On the corrected risk.
 
     @classmethod
     def from_histogram(cls, noised: NoisedHistogram) -> "Recalibration":
-        """Each site works it out alone. It is rounded, so that the last bits of a sum cannot part them."""
+        """Fits the correction, and the threshold with the best F1, to a histogram of outcome × logit.
+
+        Each site works it out alone. It is rounded, so that the last bits of a sum cannot make them differ.
+        """
         fit = _Fit(noised)
         change = fit.likeliest()
         supported = change * min(1, _MOST_OVERSHOOT * fit.least_share(change))
@@ -39,6 +44,7 @@ class Recalibration(NamedTuple):
         return cls(slope, intercept, min(max(threshold, _LEAST_THRESHOLD), 1 - _LEAST_THRESHOLD))
 
     def applied_to(self, histogram: Histogram) -> Histogram:
+        """Returns the histogram with its bins moved to the corrected logits."""
         values, width = self.slope * histogram.values + self.intercept, self.slope * histogram.width
         return histogram._replace(values=values, width=width)
 
@@ -56,7 +62,7 @@ class _Fit:
         self._inputs = np.column_stack([self._logits - self._usual, np.ones_like(self._logits)])
 
     def line(self, change: Floats) -> tuple[float, float]:
-        """The slope and the intercept."""
+        """Returns the slope and the intercept after a change."""
         return 1 + float(change[0]), float(change[1] - change[0] * self._usual)
 
     def likeliest(self) -> Floats:
@@ -68,7 +74,7 @@ class _Fit:
         return change
 
     def least_share(self, change: Floats) -> float:
-        """The least share of the change that a score test does not reject as too small."""
+        """Returns the least share of the change that a score test does not reject as too small."""
         share = 0.0
         for step in 0.5 ** np.arange(1, _HALVINGS + 1):
             score, information = self._score((share + step) * change)
@@ -76,7 +82,7 @@ class _Fit:
         return float(share)
 
     def best_cut(self, change: Floats) -> float:
-        """The logit, as trained, with the best F1. For calibrated risks, it is where the risk is half that F1."""
+        """Returns the logit, as trained, with the best F1. For calibrated risks, the risk there is half that F1."""
         right, flagged = (self._everyone * self._risks(change))[::-1].cumsum(), self._everyone[::-1].cumsum()
         slope, intercept = self.line(change)
         return float(logit((right / (flagged + right[-1])).max()) - intercept) / slope
@@ -86,7 +92,7 @@ class _Fit:
         return risks
 
     def _score(self, change: Floats) -> tuple[Floats, Floats]:
-        """The score, and its covariance if the change is the true one."""
+        """Returns the score, and its covariance if the change is the true one."""
         noised, risks = self._noised, self._risks(change)
         factors = np.stack([-risks, 1 - risks])  # A count times its factor is what it adds to a bin's residual.
         noise = factors * noised.deviations[:, None]
@@ -98,6 +104,6 @@ class _Fit:
 
 
 def _without_tails(noised: NoisedHistogram) -> Floats:
-    """Everyone's counts, less what noise alone could have put at either end, where it would have most leverage."""
+    """Returns everyone's counts, less what noise alone could have put at the ends, where it has most leverage."""
     tail = NOISE_IN_A_TOTAL * float(np.linalg.norm(noised.deviations))
     return trimmed(without_negatives(noised.histogram.counts.sum(0)), tail, tail)

@@ -13,6 +13,7 @@ _ROUNDING = 1e-5  # A value that stands on a cut belongs above it, though its fe
 
 
 def level_names(study: Study, variable: str) -> list[str]:
+    """Returns the names of a variable's subgroups: a category's levels, or the ranges between a number's cuts."""
     if category := study.variables.categories.get(variable):
         return list(map(str, category.levels))
     cuts = study.evaluation.subgroups[variable].cuts
@@ -21,7 +22,7 @@ def level_names(study: Study, variable: str) -> list[str]:
 
 
 def group_title(study: Study, variable: str, level: str) -> str:
-    """As in "Gender: female". `level` is one of `level_names`."""
+    """Returns a subgroup's title, such as "Gender: female". `level` is one of `level_names`."""
     if category := study.variables.categories.get(variable):
         at = level_names(study, variable).index(level)
         level = (category.answers and category.answers[at]) or level_title(variable, category.levels[at])
@@ -29,7 +30,7 @@ def group_title(study: Study, variable: str, level: str) -> str:
 
 
 def levels_of(study: Study, variable: str, summaries: NDArray[np.float32]) -> NDArray[np.intp]:
-    """Each example's level, or -1 where the variable was not recorded."""
+    """Returns each example's position in `level_names`, or -1 where the variable was not recorded."""
     layout, static = FeatureLayout(study), study.variables.static
     if variable not in static:
         one_hot = summaries[:, layout.levels[variable]] > 0

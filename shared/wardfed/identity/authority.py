@@ -21,18 +21,21 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 
 def signing_request(key: ec.EllipticCurvePrivateKey, name: str) -> x509.CertificateSigningRequest:
-    """Proof of holding a key. The name only says which invitation it answers."""
+    """Returns a request that proves possession of the key. The name only says which invitation it answers."""
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     return x509.CertificateSigningRequestBuilder(subject).sign(key, SHA256())
 
 
 @dataclass(frozen=True)
 class Authority:
+    """The key and the self-signed certificate with which a consortium issues its members' certificates."""
+
     key: ec.EllipticCurvePrivateKey = field(repr=False)
     certificate: x509.Certificate
 
     @classmethod
     def create(cls, consortium: str, key: ec.EllipticCurvePrivateKey | None = None) -> "Authority":
+        """Returns a new authority that is valid for ten years. It makes a key unless it is given one."""
         key = key or new_key()
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, consortium)])
         builder = _builder(subject, subject, key.public_key(), _AUTHORITY_LIFETIME)
@@ -47,7 +50,10 @@ class Authority:
         hosts: Sequence[str] = (),
         lifetime: timedelta = _MEMBER_LIFETIME,
     ) -> x509.Certificate:
-        """Only an aggregator's certificate can serve TLS, so no other member can stand in for it."""
+        """Returns a certificate for the request's key, under this name and role.
+
+        Only an aggregator's certificate can serve TLS, at `hosts`, so no other member can stand in for it.
+        """
         check_name(name)
         if not request.is_signature_valid:
             raise UserError(f"The signing request for {name} is damaged. Ask for a new one.")
@@ -69,7 +75,7 @@ class Authority:
         return builder.sign(self.key, SHA256())
 
     def enrol(self, name: str, role: Role, hosts: Sequence[str] = ()) -> Identity:
-        """Both sides of an enrolment in one place, for a consortium that lives on one machine."""
+        """Returns a new member's key and certificate in one step, for a consortium that lives on one machine."""
         key = new_key()
         return Identity(key, self.issue(signing_request(key, name), name, role, hosts), self.certificate)
 

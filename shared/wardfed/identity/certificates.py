@@ -32,6 +32,8 @@ CERTIFICATE_ERRORS = (ValueError, TypeError, KeyError, InvalidSignature, Unsuppo
 
 
 class Role(StrEnum):
+    """What a member may do in the consortium. Its certificate states it."""
+
     SITE = "site"
     COORDINATOR = "coordinator"
     AGGREGATOR = "aggregator"
@@ -39,13 +41,15 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Member:
+    """The name, role and public key that a certificate binds together."""
+
     name: str
     role: Role
     public_key: ec.EllipticCurvePublicKey
 
     @classmethod
     def of(cls, certificate: x509.Certificate) -> "Member":
-        """Raises ValueError for a certificate that is not a member's. It does not check the issuer."""
+        """Returns the member that a certificate names, or raises ValueError. It does not check the issuer."""
         (name,) = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
         (role,) = certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
         key = certificate.public_key()
@@ -55,20 +59,23 @@ class Member:
 
     @property
     def fingerprint(self) -> str:
-        """Of the key and role alone: it outlives a renewal, but the authority cannot promote a member."""
+        """A digest of the key and role alone, so it outlives a renewal, but the authority cannot promote a member."""
         encoded = self.public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         return digest_of("member", self.role, encoded).hex()
 
 
 def is_current(certificate: x509.Certificate) -> bool:
+    """Says whether the present time is within the certificate's period of validity."""
     return certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
+    """Returns a random private key on the curve P-256."""
     return ec.generate_private_key(ec.SECP256R1())
 
 
 def load_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Reads a private key from a PEM file. Raises UserError if it is missing or damaged."""
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = load_pem_private_key(read_limited(path, MOST_SETTINGS_BYTES), password=None)
         if isinstance(key, ec.EllipticCurvePrivateKey):
@@ -77,12 +84,14 @@ def load_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def load_or_make_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Returns the key at `path`, after writing a new one there if there is none."""
     if not path.exists():
         write_secret(path, _key_pem(new_key()))
     return load_key(path)
 
 
 def load_certificate(path: Path) -> x509.Certificate:
+    """Reads a certificate from a PEM file, without verifying it. Raises UserError if it is missing or damaged."""
     try:
         return x509.load_pem_x509_certificate(read_limited(path, MOST_SETTINGS_BYTES))
     except CERTIFICATE_ERRORS:
@@ -90,6 +99,7 @@ def load_certificate(path: Path) -> x509.Certificate:
 
 
 def save_certificate(path: Path, certificate: x509.Certificate) -> None:
+    """Writes a certificate to a PEM file that anyone may read."""
     replace_file(path, certificate.public_bytes(Encoding.PEM), 0o644)
 
 
@@ -99,36 +109,45 @@ def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
 
 @dataclass(frozen=True)
 class Identity:
+    """A member's own credentials: its private key, its certificate, and the authority's certificate."""
+
     key: ec.EllipticCurvePrivateKey = field(repr=False)
     certificate: x509.Certificate
     authority: x509.Certificate
 
     @cached_property
     def member(self) -> Member:
+        """The member as the others see it."""
         return Member.of(self.certificate)
 
     @property
     def name(self) -> str:
+        """The name in the member's certificate."""
         return self.member.name
 
     @property
     def key_pem(self) -> bytes:
+        """The unencrypted private key in PEM, for TLS."""
         return _key_pem(self.key)
 
     @property
     def certificate_pem(self) -> bytes:
+        """The member's certificate in PEM, for TLS."""
         return self.certificate.public_bytes(Encoding.PEM)
 
     @property
     def certificate_der(self) -> bytes:
+        """The member's certificate in DER, as signed statements carry it."""
         return self.certificate.public_bytes(Encoding.DER)
 
     @property
     def authority_pem(self) -> bytes:
+        """The authority's certificate in PEM, for TLS."""
         return self.authority.public_bytes(Encoding.PEM)
 
     @classmethod
     def load(cls, folder: Path, role: Role) -> "Identity":
+        """Reads a folder's credentials. Raises UserError unless the certificate is for its key and for this role."""
         key = load_key(folder / KEY_FILE)
         if not (folder / CERTIFICATE_FILE).exists():
             raise UserError(

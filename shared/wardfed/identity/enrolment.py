@@ -34,6 +34,8 @@ INSTALLED_MEMBERS = "installed-members.toml"
 
 
 class Invitation(Settings):
+    """What the coordinator sends a new member: its name and role, the aggregator's address and the authority."""
+
     format_version: Literal[1]
     name: MemberName
     role: Annotated[Role, Field(strict=False)]
@@ -42,6 +44,7 @@ class Invitation(Settings):
 
 
 def read_invitation(path: Path, role: Role) -> Invitation:
+    """Returns the invitation in a file. Raises UserError if it is damaged, or for another role."""
     invitation = Invitation.from_file(path)
     if invitation.role != role:
         raise UserError(f"{path} is an invitation for the role {invitation.role}, not {role}.")
@@ -50,7 +53,7 @@ def read_invitation(path: Path, role: Role) -> Invitation:
 
 
 def accept_invitation(folder: Path, invitation: Invitation) -> None:
-    """Makes the key, unless the folder has one from the same invitation."""
+    """Makes `folder` the invited member's, with a new key unless it has one from the same invitation."""
     kept = folder / _KEPT_INVITATION
     if kept.exists():
         earlier = Invitation.from_file(kept)
@@ -65,6 +68,7 @@ def accept_invitation(folder: Path, invitation: Invitation) -> None:
 
 
 def own_member(folder: Path) -> Member:
+    """Returns the member to whom the folder belongs, even before it has a certificate."""
     if not (folder / _KEPT_INVITATION).exists():
         raise UserError(f"{folder} is not a member's folder. Give --dir, or run the `init` command first.")
     invitation = Invitation.from_file(folder / _KEPT_INVITATION)
@@ -72,6 +76,7 @@ def own_member(folder: Path) -> Member:
 
 
 def write_request(folder: Path) -> Path:
+    """Writes the member's certificate signing request into its folder, and returns the file's path."""
     name = own_member(folder).name
     path = folder / f"{name}.request"
     replace_file(path, signing_request(load_key(folder / KEY_FILE), name).public_bytes(Encoding.PEM), 0o644)
@@ -104,7 +109,7 @@ def install_members(folder: Path, path: Path, *lasting: Path) -> MemberList:
 
 
 def kept_members(folder: Path, *lasting: Path) -> MemberList | None:
-    """The installed list, with every revocation that is remembered in these folders."""
+    """Returns the installed list, with every revocation remembered in these folders, or None if there is no list."""
     path = folder / INSTALLED_MEMBERS
     if not path.exists():
         return None
@@ -116,6 +121,7 @@ def kept_members(folder: Path, *lasting: Path) -> MemberList | None:
 
 
 def required_members(folder: Path) -> MemberList:
+    """Returns the installed list as `kept_members` does, but raises UserError if there is none."""
     if members := kept_members(folder):
         return members
     raise UserError(f"{folder / INSTALLED_MEMBERS} is missing. Copy the latest {MEMBERS_FILE} there.")

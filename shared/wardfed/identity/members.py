@@ -33,6 +33,8 @@ class _Stored(Settings):
 
 @dataclass(frozen=True)
 class MemberList:
+    """One edition of the member list, whose signature has been verified. `content` is the file's bytes."""
+
     edition: int  # Rises with each change, but a coordinator that is restored from a backup repeats numbers.
     certificates: Mapping[str, x509.Certificate]  # The latest for each name, revoked or not.
     revoked: frozenset[str]  # Fingerprints, which cover every certificate ever issued for a key.
@@ -43,6 +45,7 @@ class MemberList:
     def signed(
         cls, authority: Authority, edition: int, certificates: Iterable[x509.Certificate], revoked: Collection[str]
     ) -> "MemberList":
+        """Returns a new edition with these certificates and revoked fingerprints, signed by the authority."""
         listed = list(certificates)
         stored = _Stored(
             format_version=1,
@@ -55,6 +58,7 @@ class MemberList:
 
     @classmethod
     def parse(cls, content: bytes, authority: x509.Certificate, source: str) -> "MemberList":
+        """Returns the list in `content`. Raises a UserError that names `source` unless this authority signed it."""
         stored = _Stored.checked(parse_toml(content, source), f"The member list {source}")
         key = authority.public_key()
         assert isinstance(key, ec.EllipticCurvePublicKey)
@@ -72,17 +76,20 @@ class MemberList:
 
     @classmethod
     def load(cls, path: Path, authority: x509.Certificate) -> "MemberList":
+        """Reads a list from a file, and verifies it as `parse` does."""
         return cls.parse(read_limited(path, MOST_SETTINGS_BYTES), authority, str(path))
 
     def save(self, path: Path) -> None:
+        """Writes the list as it was signed, and so without the revocations in `omitted`."""
         replace_file(path, self.content, 0o644)
 
     def also_revoking(self, fingerprints: frozenset[str]) -> "MemberList":
+        """Returns this list with more fingerprints revoked, which are known from other lists."""
         return replace(self, revoked=self.revoked | fingerprints, omitted=self.omitted | (fingerprints - self.revoked))
 
     @property
     def warning(self) -> str | None:
-        """For a person, if this list presents a key as good that another list revoked."""
+        """A message for the operator if this list presents a key as good that another list revoked, or else None."""
         names = sorted(name for name, one in self.certificates.items() if Member.of(one).fingerprint in self.omitted)
         if not names:
             return None
@@ -93,6 +100,7 @@ class MemberList:
 
     @property
     def in_good_standing(self) -> dict[str, Member]:
+        """The members whose keys are not revoked, by name."""
         members = map(Member.of, self.certificates.values())
         return {member.name: member for member in members if member.fingerprint not in self.revoked}
 

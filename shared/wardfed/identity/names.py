@@ -13,5 +13,6 @@ Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 def check_name(name: str) -> None:
+    """Raises UserError unless a member may have this name."""
     if not re.fullmatch(MEMBER_NAME_PATTERN, name):
         raise UserError(f"{name!r} cannot name a member. Use lower-case letters, digits, '.', '_' or '-'.")

@@ -18,6 +18,7 @@ class _Stored(Settings):
 
 
 def remembered_in(*folders: Path) -> frozenset[str]:
+    """Returns every revoked fingerprint that any of the folders records. A damaged record raises UserError."""
     paths = [folder / REVOCATIONS_FILE for folder in folders]
     try:
         return frozenset(one for path in paths if path.exists() for one in _Stored.from_file(path).revoked)

@@ -9,6 +9,7 @@ from wardfed.errors import Code, Refusal
 
 
 def seal(content: bytes, recipient: X25519PublicKey | EllipticCurvePublicKey, topic: bytes) -> bytes:
+    """Encrypts `content` for the recipient, bound to `topic`. An unusable key raises Refusal."""
     try:
         return _suite(recipient).encrypt(content, recipient, topic)
     except ValueError:
@@ -16,6 +17,7 @@ def seal(content: bytes, recipient: X25519PublicKey | EllipticCurvePublicKey, to
 
 
 def unseal(sealed: bytes, key: X25519PrivateKey | EllipticCurvePrivateKey, topic: bytes) -> bytes:
+    """Returns what was sealed. Raises Refusal if it was changed, or is for another key or topic."""
     try:
         return _suite(key.public_key()).decrypt(sealed, key, topic)
     except (InvalidTag, ValueError):

@@ -15,28 +15,34 @@ from wardfed.identity.certificates import CERTIFICATE_ERRORS, Identity, Member, 
 
 @dataclass(frozen=True)
 class Signed:
+    """A statement with its signature and its signer's certificate. It is unverified until `Trust.signer` passes it."""
+
     certificate: bytes
     body: bytes
     signature: bytes
 
 
 def sign(identity: Identity, topic: bytes, body: bytes) -> Signed:
+    """Returns `body` as this member's signed statement on `topic`."""
     return Signed(identity.certificate_der, body, signature_on(identity.key, topic, body))
 
 
 def signature_on(key: ec.EllipticCurvePrivateKey, topic: bytes, body: bytes) -> bytes:
-    """The topic is not sent. The checker supplies it, so a statement is valid in one context only."""
+    """Returns an ECDSA signature over the topic and the body.
+
+    The topic is not sent. The checker supplies it, so a statement is valid in one context only.
+    """
     return key.sign(_statement(topic, body), ec.ECDSA(SHA256()))
 
 
 def verify(key: ec.EllipticCurvePublicKey, signature: bytes, topic: bytes, body: bytes) -> None:
-    """Raises InvalidSignature."""
+    """Raises InvalidSignature unless the key's owner signed this topic and body."""
     key.verify(signature, _statement(topic, body), ec.ECDSA(SHA256()))
 
 
 @dataclass(frozen=True)
 class Trust:
-    """Whom a member believes. The authority's word is not enough: it could invent peers."""
+    """The fingerprints that a member has accepted, by name. The authority is not enough: it could invent peers."""
 
     authority: x509.Certificate
     fingerprints: Mapping[str, str]
@@ -44,10 +50,12 @@ class Trust:
     allow_expired: bool = False  # For statements that were made long ago.
 
     def accepted(self, name: str) -> str | None:
+        """Returns the fingerprint that is trusted for this name, or None if there is none or it is revoked."""
         fingerprint = self.fingerprints.get(name)
         return None if fingerprint in self.revoked else fingerprint
 
     def member(self, encoded_certificate: bytes) -> Member:
+        """Returns the member in a DER certificate. Raises Refusal unless it is valid and its key is accepted."""
         try:
             certificate = x509.load_der_x509_certificate(encoded_certificate)
             certificate.verify_directly_issued_by(self.authority)
@@ -60,6 +68,7 @@ class Trust:
         return member
 
     def signer(self, signed: Signed, topic: bytes, role: Role) -> Member:
+        """Returns who signed a statement. Raises Refusal unless a trusted member of this role did, on this topic."""
         member = self.member(signed.certificate)
         try:
             verify(member.public_key, signed.signature, topic, signed.body)

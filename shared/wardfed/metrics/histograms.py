@@ -17,15 +17,20 @@ PER_WIDTH = REACH / MOST_WIDTHS  # Stretches a regression's values over the bins
 
 
 class Part(NamedTuple):
+    """The layout of one of a task's histograms: what each row counts, and its share of the privacy budget."""
+
     strata: Floats  # Rows × strata: 1 where a row counts that stratum. A stratum is an outcome, a class or a side.
     share: float  # Of the budget.
 
     @property
     def rows(self) -> int:
+        """The number of rows in the histogram."""
         return len(self.strata)
 
 
 class Histogram(NamedTuple):
+    """Counts of examples by row and value. Leading axes may hold several draws of it."""
+
     values: Floats  # Rising.
     counts: Floats  # … × rows × values.
     width: float = 0.0  # Of a bin, or 0 where the values are exact.
@@ -33,5 +38,5 @@ class Histogram(NamedTuple):
 
 
 def class_values(classes: int) -> Floats:
-    """Far apart, since close bins are hard to tell apart under noise."""
+    """Returns the bin centre that stands for each class. They are far apart, since noise blurs close bins."""
     return CENTRES[np.linspace(0, BINS - 1, classes).round().astype(np.intp)]

@@ -30,6 +30,7 @@ def macro_figures(parts: Sequence[Histogram], classes: Sequence[int]) -> Figures
 
 
 def figures_of_class(parts: Sequence[Histogram], one: int) -> Figures:
+    """Returns the figures of the class at position `one`, against the rest."""
     confusion = _confusion(parts)
     right, actual = confusion[..., one, one], confusion[..., one, :].sum(-1)
     return {
@@ -40,19 +41,22 @@ def figures_of_class(parts: Sequence[Histogram], one: int) -> Figures:
 
 
 def auroc_of(negatives: Floats, positives: Floats) -> Floats:
-    """From counts at rising scores. A tie counts half."""
+    """Returns the AUROC from counts at rising scores. A tie counts half."""
     ordered_pairs = (positives * (negatives.cumsum(-1) - negatives / 2)).sum(-1)
     return _share(ordered_pairs, positives.sum(-1) * negatives.sum(-1))
 
 
 def flagged_from_top(histogram: Histogram) -> tuple[Floats, Floats]:
-    """The negatives and the positives at or above each value, from the highest down."""
+    """Returns the negatives and the positives at or above each value, from the highest down."""
     totals = histogram.counts[..., ::-1].cumsum(-1)
     return totals[..., 0, :], totals[..., 1, :]
 
 
 def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
-    """Examples, expected positives and observed positives, in bands of risk that hold equal numbers of `like`."""
+    """Returns the examples, expected positives and observed positives in each band of risk.
+
+    The bands hold about equal numbers of the examples in `like`, which by default is the histogram itself.
+    """
     usual = (like or histogram).counts.reshape(-1, len(histogram.values)).sum(0)
     count = _BINNED_BANDS if histogram.width else _EXACT_BANDS
     band = (count * _share(usual.cumsum() - usual / 2, usual.sum())).astype(int).clip(0, count - 1)
@@ -113,7 +117,7 @@ def _ranking(histogram: Histogram) -> Figures:
 
 
 def _precisions(histogram: Histogram) -> Floats:
-    """At each value, from the highest down."""
+    """Returns the precision at each value, from the highest down."""
     wrong, right = flagged_from_top(histogram)
     flagged = right + wrong
     if not histogram.width:
@@ -149,6 +153,6 @@ def _confusion(parts: Sequence[Histogram]) -> Floats:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    """0 of nothing."""
+    """Returns part / whole, or 0 where the whole is 0."""
     is_something = abs(whole) > 1e-9
     return np.where(is_something, part / np.where(is_something, whole, 1), 0)

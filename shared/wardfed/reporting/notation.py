@@ -52,14 +52,18 @@ def name_of(figure: str, task: Task) -> str:
 
 @dataclass(frozen=True)
 class Notation:
+    """Writes one study's metrics, and knows its words for an example and for a member of the cohort."""
+
     study: Study
 
     @property
     def task(self) -> Task:
+        """The study's task, which decides how its metrics are named."""
         return self.study.task
 
     @cached_property
     def modality(self) -> Modality:
+        """The study's modality, which has its nouns and cautions."""
         return modality_of(self.study)
 
     def is_share(self, figure: str) -> bool:
@@ -67,13 +71,18 @@ class Notation:
         return figure not in (*IN_LABEL_UNITS, "label", "count")
 
     def name(self, figure: str) -> str:
+        """Returns a figure's name as it stands inside a sentence."""
         return name_of(figure, self.task)
 
     def title(self, figure: str, of_one_class: bool = False) -> str:
+        """Returns a figure's name as a heading. For one class, it has no "macro"."""
         return capitalised(NAMES[figure] if of_one_class else self.name(figure))
 
     def number(self, name: str, value: float) -> str:
-        """`name` is a figure's, or `count`, `label` or a rounded `share`. Any other is a percentage."""
+        """Returns a value as text, in the form that suits its name.
+
+        `name` is a figure's, or `count`, `label` or a rounded `share`. Any other gives a percentage.
+        """
         if name in IN_LABEL_UNITS and self.task.errors_are_factors:
             return f"×{math.exp(min(value, 100)):,.2f}"
         if name in (*IN_LABEL_UNITS, "label"):
@@ -81,16 +90,20 @@ class Notation:
         return format(value, _FORMS.get(name, ".1%"))
 
     def estimate(self, name: str, interval: Interval | None) -> str:
+        """Returns an interval's estimate as text, or "withheld" if there is no interval."""
         return self.number(name, interval["estimate"]) if interval else WITHHELD
 
     def ends(self, name: str, interval: Interval) -> str:
+        """Returns an interval's ends, as in "0.812 to 0.874"."""
         return f"{self.number(name, interval['low'])} to {self.number(name, interval['high'])}"
 
     def in_full(self, name: str, interval: Interval) -> str:
+        """Returns an estimate with its interval, as in "0.843 (95% interval 0.812 to 0.874)"."""
         return f"{self.estimate(name, interval)} (95% interval {self.ends(name, interval)})"
 
     @property
     def example(self) -> str:
+        """The noun for what gets one prediction."""
         return self.modality.example_noun
 
     @property
@@ -105,19 +118,22 @@ class Notation:
 
     @property
     def member(self) -> str:
-        """Of the cohort: what is sampled and clipped as one."""
+        """The noun for a member of the cohort, which is what is sampled and clipped as one."""
         return self.modality.unit_noun
 
     @property
     def held_out(self) -> str:
+        """The noun for what is held out of training as one."""
         return self.modality.held_out_noun
 
     @property
     def members(self) -> str:
+        """The plural of `member`."""
         return f"{self.member}s"
 
     @property
     def unit(self) -> str:
+        """The unit of a numeric label, in words."""
         return "days" if self.task.label == "days-until" else f"the unit of {self.task.outcome}"
 
     @property
@@ -128,7 +144,7 @@ class Notation:
 
 
 def in_decimals(value: float) -> str:
-    """With every digit, and no exponent."""
+    """Returns a number with every digit, and no exponent."""
     return f"{Decimal(repr(value)).normalize():f}"
 
 
@@ -138,4 +154,5 @@ def capitalised(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in "1 site" or "1,200 sites"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -17,7 +17,10 @@ class EncryptedSum:
         self._blocks: list[Any] = []
 
     def add(self, blocks: Sequence[bytes], first: int = 0) -> None:
-        """An upload may come in parts, in order. `first` is the number of its blocks that came before."""
+        """Adds one site's ciphertexts to the total. A malformed one raises Refusal.
+
+        An upload may come in parts, in order. `first` is the number of its blocks that came before.
+        """
         with seal_file() as file:
             for index, block in enumerate(map(file.load_ciphertext, blocks), first):
                 if index == len(self._blocks):
@@ -29,5 +32,6 @@ class EncryptedSum:
                     raise Refusal(Code.MALFORMED_MESSAGE) from None
 
     def to_blocks(self) -> list[bytes]:
+        """Returns the encrypted total, in the form in which it is sent to the sites."""
         with seal_file() as file:
             return [file.dump_ciphertext(block) for block in self._blocks]

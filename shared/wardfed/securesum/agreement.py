@@ -36,7 +36,7 @@ class KeyAgreement:
         self.offer = sign(identity, self._topic, b"".join(public))
 
     def deal(self, offers: Sequence[Signed]) -> dict[str, Signed]:
-        """A new CKKS key and group secret, sealed for each member."""
+        """Returns a new CKKS key and group secret, sealed for each member. Only the first member by name may deal."""
         if self._identity.name != self._members[0]:
             raise Refusal(Code.OUT_OF_ORDER)
         public_keys, epoch_digest = self._verified(offers)
@@ -49,6 +49,7 @@ class KeyAgreement:
         return shares
 
     def join(self, offers: Sequence[Signed], share: Signed) -> EpochKeys:
+        """Verifies every member's offer and the dealer's share for this site, and returns the epoch's keys."""
         site = self._identity.name
         public_keys, epoch_digest = self._verified(offers)
         topic = digest_of("key share", epoch_digest, site)
@@ -66,7 +67,7 @@ class KeyAgreement:
         return EpochKeys(site, epoch_digest, WordCipher(dealt[_KEY_BYTES:]), dealt[:_KEY_BYTES], peer_secrets)
 
     def _verified(self, offers: Sequence[Signed]) -> tuple[dict[str, bytes], bytes]:
-        """Each member's public keys, and a digest of them all that names the epoch."""
+        """Returns each member's public keys, and a digest of them all that names the epoch."""
         if len(offers) != len(self._members):
             raise Refusal(Code.BAD_ROSTER)
         keys = {self._trust.signer(offer, self._topic, Role.SITE).name: offer.body for offer in offers}

@@ -17,11 +17,15 @@ VALUES_PER_BLOCK = BLOCK_WORDS - CHECK_WORDS
 
 
 def block_count(length: int) -> int:
+    """Returns the number of ciphertexts that a vector of this length needs."""
     return -(-length // VALUES_PER_BLOCK)
 
 
 def with_checks(values: NDArray[np.int32], key: bytes, *, add_offsets: bool) -> NDArray[np.uint32]:
-    """Rows of values, then their checks, which lie where words may wrap. One site of a roster adds the offsets."""
+    """Returns the values as blocks, each ending in its checks, which lie where words may wrap.
+
+    Exactly one site of a roster must add the offsets.
+    """
     blocks = np.zeros((block_count(len(values)), BLOCK_WORDS), dtype=np.uint32)
     rows, words = blocks[:, :VALUES_PER_BLOCK], values.view(np.uint32)
     for row, start in zip(rows, range(0, len(words), VALUES_PER_BLOCK), strict=True):
@@ -31,6 +35,7 @@ def with_checks(values: NDArray[np.int32], key: bytes, *, add_offsets: bool) -> 
 
 
 def verified(blocks: NDArray[np.uint32], key: bytes, length: int) -> NDArray[np.int32]:
+    """Returns the first `length` values of a decrypted total. Raises Refusal if any block fails its checks."""
     rows, checks = blocks[:, :VALUES_PER_BLOCK], blocks[:, VALUES_PER_BLOCK:]
     if not np.array_equal(checks, _checks(rows, key, add_offsets=True)):
         raise Refusal(Code.FAILED_CHECK)

@@ -15,11 +15,14 @@ _MOST_RESIDUAL = 0.3
 
 
 def new_secret_key() -> bytes:
+    """Returns a random CKKS secret key, as SEAL saves it."""
     with seal_file() as file:
         return file.dump(sealapi.KeyGenerator(context()).secret_key())
 
 
 class WordCipher:
+    """Encrypts and decrypts blocks of 32-bit words under one CKKS secret key."""
+
     def __init__(self, secret_key: bytes) -> None:
         with seal_file() as file:
             key = file.load(sealapi.SecretKey(), secret_key)
@@ -28,6 +31,7 @@ class WordCipher:
         self._decryptor = sealapi.Decryptor(context(), key)
 
     def encrypt(self, blocks: NDArray[np.uint32]) -> list[bytes]:
+        """Returns one packed ciphertext for each row of `blocks`."""
         plaintext = sealapi.Plaintext()
         encrypted = []
         with seal_file() as file:
@@ -37,7 +41,10 @@ class WordCipher:
         return encrypted
 
     def decrypt(self, encrypted: Sequence[bytes]) -> NDArray[np.uint32]:
-        """Returns the reduced words. The unrounded values would reveal the key, and stay in here."""
+        """Returns a row of words for each ciphertext, or raises Refusal if a slot is far from a whole number.
+
+        The unrounded values would reveal the key, so they stay in here.
+        """
         plaintext = sealapi.Plaintext()
         blocks = np.empty((len(encrypted), BLOCK_WORDS), dtype=np.uint32)
         with seal_file() as file:

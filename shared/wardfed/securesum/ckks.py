@@ -36,6 +36,7 @@ _MFD_CLOEXEC = 1
 
 @functools.cache
 def context() -> Any:
+    """Returns the SEAL context that every party uses, which SEAL checks for 128-bit security."""
     parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.CKKS)
     parameters.set_poly_modulus_degree(DEGREE)
     parameters.set_coeff_modulus(sealapi.CoeffModulus.Create(DEGREE, [PRIME_BITS]))
@@ -43,7 +44,7 @@ def context() -> Any:
 
 
 class SealFile:
-    """SEAL saves and loads only by path, so bytes pass through one scratch file."""
+    """Turns SEAL objects into bytes and back. SEAL saves and loads only by path, so they pass through one file."""
 
     def __init__(self, descriptor: int, path: str) -> None:
         self._descriptor = descriptor
@@ -51,11 +52,12 @@ class SealFile:
         self._decompressor = zstandard.ZstdDecompressor()
 
     def dump(self, item: Any) -> bytes:
+        """Returns a SEAL object as SEAL saves it."""
         item.save(self._path)
         return os.pread(self._descriptor, _MOST_OBJECT_BYTES, 0)
 
     def load(self, item: Any, content: bytes) -> Any:
-        """Fills `item`. SEAL validates what it reads here, which `ts.ckks_vector_from` does not."""
+        """Fills `item` from bytes and returns it. SEAL validates them here, which `ts.ckks_vector_from` does not."""
         if len(content) > _MOST_OBJECT_BYTES:
             raise Refusal(Code.MALFORMED_MESSAGE)
         os.pwrite(self._descriptor, content, 0)
@@ -67,9 +69,11 @@ class SealFile:
         return item
 
     def dump_ciphertext(self, ciphertext: Any) -> bytes:
+        """Returns a ciphertext in its packed form for the wire."""
         return packed(self.dump(ciphertext), self._decompressor)
 
     def load_ciphertext(self, block: bytes) -> Any:
+        """Returns the ciphertext in a packed block. Raises Refusal unless it has our parameters and is encrypted."""
         if len(block) not in _COEFFICIENTS_BY_SIZE:
             raise Refusal(Code.MALFORMED_MESSAGE)
         ciphertext = self.load(sealapi.Ciphertext(), unpacked(block, _COEFFICIENTS_BY_SIZE[len(block)]))
@@ -80,7 +84,7 @@ class SealFile:
 
 
 def _file_in_memory() -> int:
-    """By the C library, since a Python that was built for old systems, such as conda's, lacks `os.memfd_create`."""
+    """Calls the C library, since a Python built for old systems, such as conda's, lacks `os.memfd_create`."""
     descriptor: int = _LIBC.memfd_create(b"seal", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -89,6 +93,7 @@ def _file_in_memory() -> int:
 
 @contextmanager
 def seal_file() -> Iterator[SealFile]:
+    """Yields a `SealFile` that lasts for the block. On Linux it is in memory, so that no key reaches the disk."""
     if sys.platform == "linux":
         with os.fdopen(_file_in_memory(), "rb") as file:
             yield SealFile(file.fileno(), f"/proc/self/fd/{file.fileno()}")

@@ -17,6 +17,8 @@ from wardfed.securesum.view import View
 
 @dataclass(frozen=True)
 class EpochKeys:
+    """What one site holds after a key agreement: the CKKS key, the group's secret and a secret with each peer."""
+
     site: str
     epoch_digest: bytes
     cipher: WordCipher = field(repr=False)
@@ -25,10 +27,14 @@ class EpochKeys:
 
     @property
     def roster(self) -> tuple[str, ...]:
+        """The names of all sites in this epoch, in order."""
         return tuple(sorted([self.site, *self.peer_secrets]))
 
     def seal(self, values: NDArray[np.int32], view: View) -> list[bytes]:
-        """Checks, masks and encryption. Two different vectors must never be sealed under one view."""
+        """Returns a site's upload: its values with checks and masks added, encrypted.
+
+        Two different vectors must never be sealed under one view.
+        """
         peers = set(view.roster) - {self.site}
         if not peers or len(peers) != len(view.roster) - 1 or not peers <= self.peer_secrets.keys():
             raise Refusal(Code.BAD_ROSTER)
@@ -38,13 +44,14 @@ class EpochKeys:
         return self.cipher.encrypt(masked(blocks, self.site, secrets, view_digest))
 
     def open(self, total: Sequence[bytes], view: View) -> NDArray[np.int32]:
+        """Decrypts the sum of the roster's uploads, and returns its values. Raises Refusal if a check fails."""
         if len(total) != block_count(view.length):
             raise Refusal(Code.FAILED_CHECK)
         check_key = self._keyed("checks", view.digest(self.epoch_digest))
         return verified(self.cipher.decrypt(total), check_key, view.length)
 
     def blind(self, digest: bytes) -> bytes:
-        """A form of a digest that the aggregator can compare across sites but cannot test guesses on."""
+        """Returns a keyed form of a digest, which the aggregator can compare across sites but not test guesses on."""
         return self._keyed("state", digest)
 
     def _keyed(self, purpose: str, content: bytes) -> bytes:

@@ -13,7 +13,7 @@ _CUTS = 2.0 ** _SHIFTS[1:]
 
 
 def carried(sums: NDArray[np.int64]) -> NDArray[np.uint32]:
-    """Blocks whose digits have outgrown a word, as words again. It overwrites `sums`."""
+    """Returns blocks whose digits have outgrown a word as words again, by carrying. It overwrites `sums`."""
     rows = sums.reshape(len(sums), DIGITS, -1)
     for digit in range(DIGITS - 1):
         rows[:, digit + 1] += (rows[:, digit] + 2**31) >> 32
@@ -21,7 +21,7 @@ def carried(sums: NDArray[np.int64]) -> NDArray[np.uint32]:
 
 
 def to_limbs(blocks: NDArray[np.uint32]) -> NDArray[np.float64]:
-    """Whole numbers of 40 bits, centred on zero."""
+    """Returns each block as limbs, which are whole numbers of 40 bits, centred on zero."""
     digits = blocks.view(np.int32).reshape(len(blocks), DIGITS, -1).astype(np.float64)
     limbs, cut = digits[:, :LIMBS].copy(), digits[:, 1:LIMBS]
     np.rint(cut / _CUTS, out=limbs[:, 1:])
@@ -31,7 +31,7 @@ def to_limbs(blocks: NDArray[np.uint32]) -> NDArray[np.float64]:
 
 
 def from_limbs(totals: NDArray[np.int64]) -> NDArray[np.uint32]:
-    """`totals` are sums of limbs. The last one may overflow 64 bits, which is a multiple of 2^160."""
+    """Returns the blocks for sums of limbs. The last limb may overflow 64 bits, which is a multiple of 2^160."""
     limbs = totals.reshape(len(totals), LIMBS, -1)
     sums = np.zeros((len(totals), DIGITS, limbs.shape[2]), dtype=np.int64)
     np.left_shift(limbs, _SHIFTS, out=sums[:, :LIMBS])

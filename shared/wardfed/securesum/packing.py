@@ -15,11 +15,12 @@ _SEED_BYTES = 81
 
 
 def packed_size(coefficients: int, *, seeded: bool) -> int:
+    """Returns the bytes in a packed ciphertext. A `seeded` one has a seed in place of its second polynomial."""
     return _FIRST_COEFFICIENT + _USED_BYTES * coefficients + _SEED_BYTES * seeded
 
 
 def packed(saved: bytes, decompressor: zstandard.ZstdDecompressor) -> bytes:
-    """Only for what SEAL has just saved, never for bytes from the network."""
+    """Returns the wire form of a ciphertext that SEAL has just saved. Never give it bytes from the network."""
     fields = decompressor.decompress(saved[_HEADER_BYTES:])
     count = int.from_bytes(fields[_FIRST_COEFFICIENT - 8 : _FIRST_COEFFICIENT], "little")
     words = np.frombuffer(fields, _WORD, count, _FIRST_COEFFICIENT)
@@ -27,7 +28,7 @@ def packed(saved: bytes, decompressor: zstandard.ZstdDecompressor) -> bytes:
 
 
 def unpacked(block: bytes, coefficients: int) -> bytes:
-    """What SEAL would have saved without compression. It is SEAL that checks the fields."""
+    """Returns a packed block as SEAL would have saved it without compression. It is SEAL that checks the fields."""
     # Each word is read with the byte before it, which the shift drops.
     words = np.ndarray(coefficients, "<u8", block, _FIRST_COEFFICIENT - 1, (_USED_BYTES,)) >> 8
     fields = block[:_FIRST_COEFFICIENT], words.data, block[packed_size(coefficients, seeded=False) :]

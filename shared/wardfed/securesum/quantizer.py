@@ -15,13 +15,18 @@ LEAST_STEPS_PER_SHARE = 4
 
 @dataclass(frozen=True)
 class NoisyQuantizer:
+    """Clamps values to ±`bound`, adds one site's share of the Gaussian noise, and rounds to multiples of `step`."""
+
     bound: float
     share_deviation: float
     step: float
 
     @classmethod
     def for_roster(cls, *, bound: float, deviation: float, sites: int, colluders: int) -> "NoisyQuantizer":
-        """Sized from public numbers alone. Any `sites - colluders` shares add up to `deviation`."""
+        """Returns the quantizer for a sum over so many sites, sized from public numbers alone.
+
+        The noise shares of any `sites - colluders` of them add up to the standard deviation `deviation`.
+        """
         if sites <= colluders:
             raise UserError(f"{sites} sites cannot hide anything from {colluders} colluders. Add sites.")
         share = deviation / math.sqrt(sites - colluders)
@@ -43,6 +48,7 @@ class NoisyQuantizer:
         return np.rint(noised, out=noised).astype(np.int32)
 
     def decode(self, total: NDArray[np.int32]) -> NDArray[np.float64]:
+        """Returns a sum of encoded vectors in the vectors' own units."""
         return np.multiply(total, self.step, dtype=np.float64)
 
 

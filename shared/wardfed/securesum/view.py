@@ -7,6 +7,8 @@ from wardfed.digests import digest_of
 
 @dataclass(frozen=True)
 class View:
+    """One site's account of an attempt at a sum. Its masks and check keys are derived from it."""
+
     study_digest: bytes
     run: str
     attempt: int
@@ -16,6 +18,7 @@ class View:
     length: int
 
     def digest(self, epoch: bytes) -> bytes:
+        """Returns a digest of all fields, within this key epoch."""
         return digest_of(
             "view",
             epoch,

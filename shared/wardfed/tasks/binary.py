@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Binary(Task):
-    """The label is 1 for a value in `positive`, and 0 for one in `negative`."""
+    """A task with two outcomes. The label is 1 for a value in `positive`, and 0 for one in `negative`."""
 
     label_sources = ("value", "occurs")
     prediction_name = "probability"
@@ -37,7 +37,7 @@ class Binary(Task):
         return outputs[..., 0].sigmoid()
 
     def parts(self) -> list[Part]:
-        """There is one, of outcome × logit."""
+        """Returns one histogram, of outcome × logit."""
         return [Part(np.eye(2), 1.0)]
 
     def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
@@ -49,7 +49,7 @@ class Binary(Task):
         return figures_of_risks(parts[0], threshold)
 
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
-        """It is 1 for a patient who ever has the outcome, and otherwise −1."""
+        """Returns 1 for a patient who ever has the outcome, and otherwise −1."""
         return 2.0 * np.logical_or.reduceat(labels[:, None] == 1, starts) - 1
 
     def mean_outcome(self, mean: float) -> float:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class MultiClass(Task):
-    """The label is a class's position in `classes`."""
+    """A task with several outcomes. The label is a class's position in `classes`."""
 
     classes: Annotated[Levels, Field(min_length=2)]
     class_weights: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(default=[], max_length=1000)
@@ -64,7 +64,7 @@ class MultiClass(Task):
         return outputs.softmax(-1)
 
     def parts(self) -> list[Part]:
-        """For each class, whether it is that × its logit against the rest. Then true class × predicted class."""
+        """Returns, for each class, membership × its logit against the rest, and then true class × predicted class."""
         classes = np.eye(self.outputs)
         return [*(Part(np.stack([1 - one, one]), 0.5 / self.outputs) for one in classes), Part(classes, 0.5)]
 
@@ -81,7 +81,7 @@ class MultiClass(Task):
         return macro_figures(parts, classes)
 
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
-        """It is the share of the patient's examples in each class."""
+        """Returns the share of each patient's examples that are in each class."""
         return labelled_means(labels[:, None] == np.arange(self.outputs), labels, starts)
 
     def mean_outcome(self, mean: float) -> float:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Regression(Task):
-    """The label is a number, whose usual range is `typical`. With `log`, its logarithm is learnt."""
+    """A task whose label is a number, with the usual range `typical`. With `log`, its logarithm is learnt."""
 
     typical: Range
     log: bool = False
@@ -58,7 +58,7 @@ class Regression(Task):
         return self._scaled(torch.from_numpy(labels)).numpy()
 
     def parts(self) -> list[Part]:
-        """They are: whether the label is above the middle × the prediction; the error; and the label."""
+        """Returns three histograms: the label's side of the middle × the prediction; the error; and the label."""
         return [Part(np.eye(2), 0.35), Part(np.ones((1, 2)), 0.4), Part(np.ones((1, 2)), 0.25)]
 
     def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
@@ -72,7 +72,7 @@ class Regression(Task):
         return figures_of_values(self._middle_and_width[1], *parts)
 
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
-        """It is the patient's mean label, scaled to lie within ±1."""
+        """Returns each patient's mean label, scaled to lie within ±1."""
         return labelled_means(self.targets(labels)[:, None] / MOST_WIDTHS, labels, starts)
 
     def mean_outcome(self, mean: float) -> float:

@@ -30,9 +30,10 @@ Starts = NDArray[np.intp]  # Each patient's first example.
 
 
 class Rule(Settings):
-    """On a variable's first value in the window or, for codes, on the beginning of any up to the window's end.
+    """A condition on one variable that a patient must meet to be included.
 
-    Only `none_of` lets in a patient who has no value.
+    It is tested on the variable's first value in the window or, for codes, on the beginning of any code up to the
+    window's end. Only `none_of` lets in a patient who has no value.
     """
 
     between: Range | None = None
@@ -155,23 +156,27 @@ class Task(Settings, ABC):
 
     @property
     def is_hourly(self) -> bool:
+        """Whether every hour of a stay is an example with its own prediction."""
         return self.examples == "hourly"
 
     @property
     def span_hours(self) -> int:
+        """The hours of events that an example may see: the lookback and the window."""
         return self.lookback_hours + self.window_hours
 
     @property
     def tokens(self) -> int:
-        """Of one example. An hourly example is one token of its patient's sequence."""
+        """The number of tokens in one example. An hourly example is one token of its patient's sequence."""
         return self.span_hours // self.token_hours if self.token_hours and not self.is_hourly else 1
 
     @property
     def examples_per_patient(self) -> int:
+        """The most examples that one patient can have."""
         return {"first": 1, "each": self.most_examples, "hourly": self.window_hours + 1}[self.examples]
 
     @property
     def outputs(self) -> int:
+        """The number of values that the network gives for one example."""
         return len(self.class_levels) or 1
 
     @model_validator(mode="after")

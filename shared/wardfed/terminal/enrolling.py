@@ -11,6 +11,7 @@ InvitationFile = Annotated[Path, typer.Argument(metavar="NAME.invitation", help=
 
 
 def request_certificate(folder: Path) -> None:
+    """Writes the member's signing request, and prints where to send it and the fingerprint for others to check."""
     from wardfed.identity.enrolment import own_member, write_request
 
     member = own_member(folder)

@@ -37,10 +37,12 @@ HERE = Path()
 
 
 def command_group(summary: str) -> typer.Typer:
+    """Returns a group of subcommands with plain help, which it shows when it is given no arguments."""
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
 
 
 def confirmed(question: str, instead: str) -> bool:
+    """Asks a question, and says whether the answer was yes. With no input, the error names the option `instead`."""
     try:
         return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:
@@ -48,7 +50,7 @@ def confirmed(question: str, instead: str) -> bool:
 
 
 def user_name() -> str:
-    """For the audit log. A container's user often has only a number."""
+    """Returns the operator's name for the audit log, or their number, which is often all that a container has."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):

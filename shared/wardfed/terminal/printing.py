@@ -10,11 +10,12 @@ def escape_terminal(text: str) -> str:
 
 
 def print_json(value: object) -> None:
+    """Prints a value as one line of ASCII JSON, at once."""
     print(json.dumps(value), flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never cut or wrapped, so that a name can be copied from them."""
+    """Prints plain columns that are never cut or wrapped, so that a name can be copied from them."""
     lines = [list(headings), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -22,5 +23,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def grouped(fingerprint: str) -> str:
-    """In a form that can be read out over the telephone."""
+    """Returns a fingerprint in groups of eight, so that it can be read out over the telephone."""
     return " ".join(fingerprint[start : start + 8] for start in range(0, len(fingerprint), 8))
