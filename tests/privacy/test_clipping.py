@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -190,3 +192,15 @@ def test_one_patient_does_not_change_how_the_others_sum_is_rounded():
 
     first = (torch.arange(512) == 0).float()
     assert (total(torch.ones(512)) - total(1 - first) - total(first)).norm() < 1e-6
+
+
+@pytest.mark.parametrize("middle", [torch.nn.ReLU(), torch.nn.LayerNorm(3)], ids=["fast path", "Opacus"])
+def test_a_pass_frees_its_graph(middle):
+    network, made = torch.nn.Sequential(torch.nn.Linear(2, 3), middle, torch.nn.Linear(3, 1)), []
+
+    def losses():
+        made.append(weakref.ref(found := network(torch.ones(4, 2))[:, 0]))
+        return found
+
+    clipped_gradient_sum(network, losses, 1.0)
+    assert [one() for one in made] == [None]

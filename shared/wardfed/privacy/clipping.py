@@ -71,7 +71,7 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
         """Each rule runs as its gradient passes by, while that is in the cache, and need not keep it."""
         passed[layer].append((inputs, backprops))
         if len(passed[layer]) == calls[layer]:
-            factors = (_as_tokens(part, len(of_patients)) for part in zip(*passed.pop(layer), strict=True))
+            factors = (_as_tokens(part, patients) for part in zip(*passed.pop(layer), strict=True))
             found = RULES[type(layer)](layer, *factors)
             gradients.update((parameter, _measured(part)) for parameter, part in found)
 
@@ -87,6 +87,7 @@ def _in_one_pass(network: nn.Module, losses: PatientLosses) -> dict[Tensor, _Mea
     finally:
         for hook in hooks:
             hook.remove()
+    patients = len(of_patients)  # A hook that held the losses would keep their graph alive for good.
     # Reaching the first layers' outputs passes through all the others, and computes no weight gradient.
     torch.autograd.grad(of_patients.sum(), first_outputs, allow_unused=True)
     return gradients if len(gradients) == len(owned) else None
