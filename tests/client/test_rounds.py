@@ -252,7 +252,7 @@ def test_a_site_cannot_be_readmitted_again_and_again_but_a_roster_may_always_shr
 
 def test_a_bad_row_is_quoted_in_a_private_file_and_not_in_the_error(idle):
     folder = idle.services.site(FIRST)
-    (folder.path / "7.txt").write_text("Time,Parameter,Value\n00:00,HR,MARKED\n")
+    (folder.path / "7.txt").write_text("Time,Parameter,Value\n00:00,RecordID,MARKED\n")
     idle.services.configure(FIRST, data_sets={"records": {"path": "7.txt", "format": "physionet-2012"}})
     with pytest.raises(UserError, match=r"records-problem\.txt") as caught:
         start_site(folder)

@@ -28,7 +28,9 @@ def outcome_with(*rosters, purpose="model"):
     for number, roster in enumerate(rosters, start=1):
         if roster:
             history = history.with_attempt(number, [f"site-{digit}" for digit in roster])
-    state = initial_state(plan.study).updated(weights=np.full(plan.parameters, 0.0 if plan.study.trains else 1e4))
+    state = initial_state(plan.study)
+    if not plan.study.trains:
+        state = plan.sums[0].advance(state, np.full(plan.parameters, 1e4))
     return Outcome(plan.result_from(state, history), plan, history, seconds=1, bytes_up=1, bytes_down=1)
 
 
