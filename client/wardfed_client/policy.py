@@ -125,4 +125,4 @@ def _may_repeat(study: Study, refused: Study | None) -> bool:
         return True
     key, task = built_in().key, refused.task
     refused_keys = set(map(key, [*refused.variables.names, *task.include, task.index_event, task.outcome]))
-    return not refused_keys.isdisjoint(map(key, study.codes))
+    return not refused_keys.union(map(key, task.time_columns)).isdisjoint(map(key, study.codes))

@@ -13,6 +13,7 @@ TASKS = {
     "binary": "wardfed.tasks.binary:Binary",
     "multi-class": "wardfed.tasks.multi_class:MultiClass",
     "regression": "wardfed.tasks.regression:Regression",
+    "survival": "wardfed.tasks.survival:Survival",
 }
 
 # `model.kind`: subclasses of `wardfed.study.model.Model`.

@@ -43,6 +43,7 @@ TASK_SAMPLES = {
     "binary": ({}, [0, 1]),
     "multi-class": ({"classes": ["a", "b", "c"]}, [0, 1, 2]),
     "regression": ({"typical": [2, 8], "log": True}, [1, 3, 5, 9]),
+    "survival": ({"time": "days", "horizon": 30}, [0.1, 0.6, -0.8, -1]),
     "count": ({}, [1, 3, 7, 9]),
 }
 # The template that a backbone goes with, if not icu-mortality.
@@ -87,8 +88,8 @@ class TestTask:
             )
             outputs = outputs - 0.1 * gradient
         found = outputs.detach()[:, 0]
-        assert figures_for(task, found.double().numpy(), labels)["auroc"] == 1
-        assert figures_for(task, -found.double().numpy(), labels)["auroc"] == 0
+        assert figures_for(task, found.double().numpy(), labels)[task.ranking_metric] == 1
+        assert figures_for(task, -found.double().numpy(), labels)[task.ranking_metric] == 0
         assert task.predictions(found).shape == (len(labels), *[task.outputs] * bool(task.class_levels))
 
     def test_a_loss_depends_on_the_patients_own_labelled_examples(self, kind):

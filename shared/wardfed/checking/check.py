@@ -39,17 +39,13 @@ class Check:
             0
         )
         patients = len(examples.starts())
-        if task.is_numeric:
-            outcome = {"median": float(np.median(labels))} if len(labels) else {}
-        else:
-            outcome = {level: int((labels == at).sum()) for at, level in enumerate(task.label_levels)}
         return {
             "study": self.study.name,
             "patients_in_records": tally.patients,
             "patients_without_index_event": tally.without_index,
             "patients": len(set(examples.patient_ids)),
             "examples": len(labels),
-            "outcome": outcome,
+            "outcome": task.outcome_counts(labels),
             "excluded": dict(tally.excluded.most_common()),
             "variables": {
                 name: {

@@ -6,6 +6,7 @@ Those of a noised histogram are not cut at 0 or 1, so that their spread shows ho
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from wardfed.metrics.histograms import PER_WIDTH, Floats, Histogram, class_values
@@ -24,8 +25,8 @@ def macro_figures(parts: Sequence[Histogram], classes: Sequence[int]) -> Figures
     everyone = confusion.sum((-2, -1))
     return {
         **{name: np.mean([one[name] for one in by_class], 0) for name in by_class[0] if name != "prevalence"},
-        "accuracy": _share(np.trace(confusion, axis1=-2, axis2=-1), everyone),
-        "majority_accuracy": _share(confusion.sum(-1).max(-1), everyone),
+        "accuracy": share_of(np.trace(confusion, axis1=-2, axis2=-1), everyone),
+        "majority_accuracy": share_of(confusion.sum(-1).max(-1), everyone),
     }
 
 
@@ -36,14 +37,14 @@ def figures_of_class(parts: Sequence[Histogram], one: int) -> Figures:
     return {
         **_ranking(parts[one]),
         **_decisions(right, confusion[..., :, one].sum(-1), actual),
-        "prevalence": _share(actual, confusion.sum((-2, -1))),
+        "prevalence": share_of(actual, confusion.sum((-2, -1))),
     }
 
 
 def auroc_of(negatives: Floats, positives: Floats) -> Floats:
     """Returns the AUROC from counts at rising scores. A tie counts half."""
     ordered_pairs = (positives * (negatives.cumsum(-1) - negatives / 2)).sum(-1)
-    return _share(ordered_pairs, positives.sum(-1) * negatives.sum(-1))
+    return share_of(ordered_pairs, positives.sum(-1) * negatives.sum(-1))
 
 
 def flagged_from_top(histogram: Histogram) -> tuple[Floats, Floats]:
@@ -52,15 +53,19 @@ def flagged_from_top(histogram: Histogram) -> tuple[Floats, Floats]:
     return totals[..., 0, :], totals[..., 1, :]
 
 
+def band_starts(histogram: Histogram, count: int) -> NDArray[np.intp]:
+    """Returns the first column of each of up to `count` bands that hold about equal numbers of examples."""
+    usual = histogram.counts.reshape(-1, len(histogram.values)).sum(0)
+    band = (count * share_of(usual.cumsum() - usual / 2, usual.sum())).astype(int).clip(0, count - 1)
+    return np.flatnonzero(np.diff(np.maximum.accumulate(band), prepend=-1))
+
+
 def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
     """Returns the examples, expected positives and observed positives in each band of risk.
 
     The bands hold about equal numbers of the examples in `like`, which by default is the histogram itself.
     """
-    usual = (like or histogram).counts.reshape(-1, len(histogram.values)).sum(0)
-    count = _BINNED_BANDS if histogram.width else _EXACT_BANDS
-    band = (count * _share(usual.cumsum() - usual / 2, usual.sum())).astype(int).clip(0, count - 1)
-    starts = np.flatnonzero(np.diff(np.maximum.accumulate(band), prepend=-1))
+    starts = band_starts(like or histogram, _BINNED_BANDS if histogram.width else _EXACT_BANDS)
     everyone = histogram.counts.sum(-2)
     parts = everyone, everyone * expit(histogram.values), histogram.counts[..., 1, :]
     examples, expected, observed = (np.add.reduceat(part, starts, -1) for part in parts)
@@ -80,11 +85,11 @@ def figures_of_risks(histogram: Histogram, threshold: float) -> Figures:
     return {
         **_ranking(histogram),
         **_decisions(right, right + wrong, positives),
-        "accuracy": _share(right + negatives - wrong, everyone),
-        "majority_accuracy": _share(np.maximum(negatives, positives), everyone),
-        "prevalence": _share(positives, everyone),
-        "mean_risk": _share(expected.sum(-1), everyone),
-        "calibration_error": _share(abs(expected - observed).sum(-1), everyone),
+        "accuracy": share_of(right + negatives - wrong, everyone),
+        "majority_accuracy": share_of(np.maximum(negatives, positives), everyone),
+        "prevalence": share_of(positives, everyone),
+        "mean_risk": share_of(expected.sum(-1), everyone),
+        "calibration_error": share_of(abs(expected - observed).sum(-1), everyone),
     }
 
 
@@ -93,7 +98,7 @@ def figures_of_values(width: float, sides: Histogram, errors: Histogram, labels:
 
     def mean(histogram: Histogram, values: Floats) -> Floats:
         counts = histogram.counts[..., 0, :]
-        return _share((counts * values).sum(-1), counts.sum(-1))
+        return share_of((counts * values).sum(-1), counts.sum(-1))
 
     running = labels.counts[..., 0, :].cumsum(-1)
     median = labels.values[(running >= running[..., -1:] / 2).argmax(-1), None]
@@ -112,7 +117,7 @@ def _ranking(histogram: Histogram) -> Figures:
     negatives, positives = np.moveaxis(histogram.counts, -2, 0)
     return {
         "auroc": auroc_of(negatives, positives),
-        "auprc": _share((positives[..., ::-1] * _precisions(histogram)).sum(-1), positives.sum(-1)),
+        "auprc": share_of((positives[..., ::-1] * _precisions(histogram)).sum(-1), positives.sum(-1)),
     }
 
 
@@ -121,10 +126,10 @@ def _precisions(histogram: Histogram) -> Floats:
     wrong, right = flagged_from_top(histogram)
     flagged = right + wrong
     if not histogram.width:
-        return _share(right, flagged)
+        return share_of(right, flagged)
     if not histogram.is_noised:  # A bin's examples are flagged one by one, so this is halfway through it.
         own = histogram.counts[..., ::-1]
-        return _share(right - own[..., 1, :] / 2, flagged - own.sum(-2) / 2)
+        return share_of(right - own[..., 1, :] / 2, flagged - own.sum(-2) / 2)
     # At the very top there is more noise than patients, so it takes the first precision that can be trusted.
     precisions = right / flagged.clip(1)
     is_thin = flagged < np.maximum(_LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE * right[..., -1:])
@@ -137,9 +142,9 @@ def _precisions(histogram: Histogram) -> Floats:
 
 def _decisions(right: Floats, flagged: Floats, actual: Floats) -> Figures:
     return {
-        "precision": _share(right, flagged),
-        "recall": _share(right, actual),
-        "f1": _share(2 * right, flagged + actual),
+        "precision": share_of(right, flagged),
+        "recall": share_of(right, actual),
+        "f1": share_of(2 * right, flagged + actual),
     }
 
 
@@ -152,7 +157,7 @@ def _confusion(parts: Sequence[Histogram]) -> Floats:
     return confusion
 
 
-def _share(part: Floats, whole: Floats) -> Floats:
+def share_of(part: Floats, whole: Floats) -> Floats:
     """Returns part / whole, or 0 where the whole is 0."""
     is_something = abs(whole) > 1e-9
     return np.where(is_something, part / np.where(is_something, whole, 1), 0)

@@ -48,6 +48,8 @@ def exact_figures(model: TrainedModel, examples: Examples) -> dict[str, Any]:
 
 def figures_for(task: Task, outputs: Floats, labels: np.ndarray, threshold: float = 0.5) -> dict[str, float] | None:
     """Returns the task's exact metrics for these outputs, or None unless there are two outcomes to tell apart."""
+    if (own := task.exact_metrics(outputs, labels)) is not None:
+        return _plain(own) or None
     parts = _histograms(task, outputs, labels)
     with_both = [one for one in range(task.outputs) if parts[one].counts.sum(-1).all()]
     return _plain(task.metrics(parts, threshold, with_both)) if with_both else None

@@ -157,6 +157,9 @@ class Study(Settings):
     def _parts_agree(self) -> Self:
         if self.task.outcome in self.variables.names:
             raise ValueError(f"variables: the outcome {self.task.outcome!r} cannot also be an input")
+        taken = map(built_in().key, [*self.variables.names, *self.task.include, self.task.outcome])
+        if not set(map(built_in().key, self.task.time_columns)).isdisjoint(taken):
+            raise ValueError("task.time is part of the outcome, so it cannot also be an input, a rule or the status")
         self.model.check(self.task, self.variables)
         if len(set(self.members)) < len(self.members):
             raise ValueError("members: a site is named twice")
@@ -272,7 +275,8 @@ class Study(Settings):
         """The codes of all the events that the study reads."""
         task = self.task
         competing = task.competing_events * (task.label != "value")
-        return [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, task.outcome]
+        of_label = [task.outcome, *task.time_columns]
+        return [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, *of_label]
 
     def is_code_set(self, name: str) -> bool:
         """Says whether a patient has many values of this variable side by side, as of diagnoses."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,14 @@ class Rule(Settings):
         return self
 
 
+class FollowUp(NamedTuple):
+    """Where a time to an event comes from, and how far it is followed."""
+
+    column: str | None  # None where the events' own times give it.
+    horizon: float  # In the column's unit, or else in hours.
+    horizon_in_words: str
+
+
 class Task(Settings, ABC):
     """One kind of outcome: its label, loss, prediction and metrics, beside the cohort's keys that all kinds share."""
 
@@ -73,6 +81,7 @@ class Task(Settings, ABC):
     label_sources: ClassVar[tuple[str, ...]] = ("value",)  # What `label` may be.
     prediction_name: ClassVar[str]  # Its column in `predict`, its output in ONNX and its key in `serve`.
     score_scale: ClassVar[str]  # What an explanation's contributions are measured in.
+    ranking_metric: ClassVar[str] = "auroc"  # The chief figure: the share of pairs that the model ranks correctly.
     # Whether the one output is the logit of a label of 1. It then gets a recalibration and a threshold, and may
     # have boosted trees and a questionnaire.
     gives_risk: ClassVar[bool] = False
@@ -89,7 +98,7 @@ class Task(Settings, ABC):
     def parts(self) -> list[Part]:
         """Returns the histograms that the evaluation counts. Their shares of its budget add up to at most 1.
 
-        The first `outputs` of them have two rows, which a good model tells apart.
+        The first `outputs` of them have rows that a good model tells apart: two, unless `row_scores` says otherwise.
         """
 
     @abstractmethod
@@ -98,7 +107,7 @@ class Task(Settings, ABC):
 
     @abstractmethod
     def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
-        """Returns the figures that follow from the histograms, `auroc` among them.
+        """Returns the figures that follow from the histograms, `ranking_metric` among them.
 
         A risk of `threshold` is flagged, and `classes` are those that have enough examples to be judged.
         """
@@ -115,6 +124,16 @@ class Task(Settings, ABC):
     def label_levels(self) -> dict[str, Levels]:
         """The name of each label from 0 up, with the outcome's values that mean it. Empty if the label is a number."""
         return {}
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """How long patients are followed, if the label is a time to an event that may be censored."""
+        return None
+
+    @property
+    def time_columns(self) -> list[str]:
+        """The column that the label reads beside the outcome, if any. Like the outcome, it may not be an input."""
+        return [self.follow_up.column] if self.follow_up and self.follow_up.column else []
 
     @property
     def class_levels(self) -> Levels:
@@ -139,6 +158,26 @@ class Task(Settings, ABC):
     def targets(self, labels: Labels) -> Labels:
         """Returns the labels on the scale on which the outputs are learnt."""
         return labels
+
+    def row_scores(self, totals: Floats) -> Floats:
+        """Scores the rows of one of the first `outputs` parts, from their totals. A good model ranks them so."""
+        return np.array([0.0, 1.0])
+
+    def calibration_bands(self, histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
+        """Returns the examples, and their expected and observed outcomes, in each band of risk that `like` has."""
+        from wardfed.metrics.scores import calibration_bands
+
+        return calibration_bands(histogram, like)
+
+    def exact_metrics(self, outputs: Floats, labels: Labels) -> Figures | None:
+        """Returns figures for records at hand, if `metrics` would not be exact even on histograms without bins."""
+        return None
+
+    def outcome_counts(self, labels: Labels) -> dict[str, float]:
+        """Describes some known labels for `site check`."""
+        if self.is_numeric:
+            return {"median": float(np.median(labels))} if len(labels) else {}
+        return {level: int((labels == at).sum()) for at, level in enumerate(self.label_levels)}
 
     def patient_losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Returns each patient's loss: the sum over those of their examples that have a label."""

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from wardfed.data.cohort.chronology import impossible_orders
+from wardfed.data.cohort.follow_up import with_times
 from wardfed.data.cohort.inclusion import eligible_windows
 from wardfed.data.cohort.labels import occurrences, with_labels, with_next
 from wardfed.data.cohort.study_events import StudyEvents
@@ -52,6 +53,8 @@ def select_cohort(
         examples = windows.hstack([pl.Series("hour", np.full(len(windows), task.window_hours))])
     if labelled:
         examples = with_labels(examples, events, study)
+        if task.follow_up:
+            examples = with_times(examples, events, task.follow_up)
         tally.labelled += examples["label"].count()
         tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
         examples = examples.filter(pl.col("problem").is_null().any().over("window"))

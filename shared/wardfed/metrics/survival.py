@@ -1,0 +1,128 @@
+"""Concordance and Kaplan-Meier risks, exactly from labels and approximately from a histogram.
+
+A label is the time of follow-up as a share of the horizon: positive if it ended in the event, and otherwise negative.
+A score is the log of the cumulative hazard at the horizon.
+
+For n intervals of time, a histogram has 2n + 1 rows: each interval's events and then its censorings, and last those who
+reached the horizon. Functions of histograms take any number of them at once, on leading axes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardfed.metrics.histograms import Floats, Histogram
+from wardfed.metrics.scores import Figures, band_starts, share_of
+
+_BANDS = 4
+_HIGHEST_SCORE = 30.0
+_MOST_EXTRA_WEIGHT = 0.5
+
+
+def risks_of(scores: Floats) -> Floats:
+    """Returns the risk by the horizon that each score stands for."""
+    risks: Floats = -np.expm1(-np.exp(scores.clip(max=_HIGHEST_SCORE)))
+    return risks
+
+
+def rows_of(labels: NDArray[np.floating], inner_edges: Sequence[float]) -> NDArray[np.intp]:
+    """Returns each label's row, for intervals that meet at these shares of the horizon."""
+    rows = 2 * np.searchsorted(inner_edges, abs(labels)) + (labels <= 0)
+    return np.where(labels <= -1, 2 * len(inner_edges) + 2, rows)
+
+
+def survival_curve(totals: Floats, least_at_risk: float = 1.0) -> Floats:
+    """Returns the share without the event at the end of each interval, from each row's total.
+
+    This is Kaplan-Meier for grouped times: the censored are at risk for half of their interval. It adds in a fixed
+    order, so every CPU gets the same bits.
+    """
+    remaining = totals[..., ::-1].cumsum(-1)[..., ::-1]
+    at_risk = (remaining[..., :-1:2] - totals[..., 1::2] / 2).clip(least_at_risk)
+    curve: Floats = (1 - (totals[..., :-1:2] / at_risk).clip(-1, 1)).cumprod(-1)
+    return curve
+
+
+def gehan_scores(totals: Floats) -> Floats:
+    """Returns, for each row, how many are known to outlast one of its examples, less how many it outlasts."""
+    order = _comparable(len(totals))
+    scores: Floats = (order - order.T) @ totals
+    return scores
+
+
+def figures_of_times(histogram: Histogram) -> Figures:
+    """Returns the concordance, and the mean predicted risk beside the Kaplan-Meier risk."""
+    everyone = histogram.counts.sum(-2)
+    predicted = share_of(everyone @ risks_of(histogram.values), everyone.sum(-1))
+    observed = 1 - survival_curve(histogram.counts.sum(-1))[..., -1]
+    return {"concordance": _concordance(histogram.counts), **_calibration(predicted, observed)}
+
+
+def bands_of_times(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
+    """Returns the examples in each band of risk, and their events as predicted and by Kaplan-Meier.
+
+    The bands hold about equal numbers of the examples in `like`, which by default is the histogram itself.
+    """
+    starts = band_starts(like or histogram, _BANDS)
+    totals = np.add.reduceat(histogram.counts, starts, -1).swapaxes(-1, -2)
+    expected = np.add.reduceat(histogram.counts.sum(-2) * risks_of(histogram.values), starts, -1)
+    return totals.sum(-1), expected, totals.sum(-1) * (1 - survival_curve(totals)[..., -1])
+
+
+def exact_figures_of_times(scores: Floats, labels: NDArray[np.floating]) -> Figures:
+    """Returns the same figures as `figures_of_times` from ungrouped times, or none if no pair can be compared.
+
+    The concordance is Harrell's. There is no observed risk if follow-up stops short of the horizon.
+    """
+    times, turn = np.unique(abs(labels), return_inverse=True)
+    is_event = labels > 0
+    ahead, pairs = _ordered_pairs(2 * turn + ~is_event, is_event, np.unique(scores, return_inverse=True)[1])
+    if not pairs:
+        return {}
+    at_risk = np.bincount(turn)[::-1].cumsum()[::-1]
+    surviving, predicted = np.prod(1 - np.bincount(turn, is_event) / at_risk), risks_of(scores).mean()
+    is_known = times[-1] >= 1 or surviving == 0
+    risks = _calibration(predicted, 1 - surviving) if is_known else {"mean_risk": predicted}
+    return {"concordance": np.array(ahead / pairs), **risks}
+
+
+def _calibration(predicted: Floats, observed: Floats) -> Figures:
+    return {"mean_risk": predicted, "observed_risk": observed, "excess_risk": predicted - observed}
+
+
+def _comparable(rows: int) -> Floats:
+    """Returns the share of pairs, from two different rows, in which the first row's example has the event first."""
+    order = np.triu(np.ones((rows, rows)), 1) - np.eye(rows, k=1) / 2
+    order[1::2] = 0
+    return order
+
+
+def _concordance(counts: Floats) -> Floats:
+    totals, order = counts.sum(-1), _comparable(counts.shape[-2])
+    ranks = counts.cumsum(-1) - counts / 2 - totals[..., None] / 2
+    leads = counts @ ranks.swapaxes(-1, -2)  # Row × row: the pairs with the first scored higher, less half of all.
+    # Two events in one interval have an order that is not counted. They lie a third as far apart as those of
+    # neighbouring intervals, so they are taken to be told apart a third as well.
+    events = totals[..., :-1:2]
+    within, across = (events**2).sum(-1) / 2, (events[..., :-1] * events[..., 1:]).sum(-1)
+    neighbours = np.diagonal(leads[..., :-1:2, :-1:2], 1, -2, -1).sum(-1)
+    lead = (leads * order).sum((-2, -1)) + neighbours * share_of(within / 3, across).clip(0, _MOST_EXTRA_WEIGHT)
+    return 0.5 + share_of(lead, ((totals @ order) * totals).sum(-1) + within)
+
+
+def _ordered_pairs(turns: NDArray[np.intp], is_event: NDArray[np.bool_], ranks: NDArray[np.intp]) -> tuple[float, int]:
+    """Counts the pairs of an event and a later turn: those in which the event ranks higher, and all. A tie counts half.
+
+    Each pair is counted at the highest bit in which its turns differ, which takes one sort for each bit.
+    """
+    ahead, pairs, span = 0.0, 0, len(ranks)
+    for bit in range(int(turns.max(initial=0)).bit_length()):
+        block, is_later = (turns >> (bit + 1)) * span, (turns >> bit) % 2 == 1
+        later, is_first = np.sort((block + ranks)[is_later]), is_event & ~is_later
+        start, below, up_to, end = (
+            later.searchsorted((block + offset)[is_first]) for offset in (0, ranks, ranks + 1, span)
+        )
+        ahead += float(((below + up_to) / 2 - start).sum())
+        pairs += int((end - start).sum())
+    return ahead, pairs

@@ -1,0 +1,118 @@
+"""When an outcome happens, where some patients are followed for less than the horizon: proportional hazards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from wardfed.dictionary.schema import EventCode
+from wardfed.metrics.histograms import Floats, Histogram, Part, Places
+from wardfed.tasks.task import FollowUp, Labels, Levels, Starts, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wardfed.metrics.scores import Figures
+
+_SCORED_EDGES = (1 / 3, 2 / 3)  # Every further interval adds two rows of noise.
+_HIGHEST_OUTPUT = 30.0
+_STEEPEST_OUTPUT = 3.0  # Beyond it the loss is a straight line, so that no gradient overflows.
+
+
+class Survival(Task):
+    """A task whose label is a time to an event, which may be censored.
+
+    The label is that time as a share of the horizon: positive for an event, and negative if follow-up ended without
+    one. So −1 is a patient who reached the horizon. The output is the log of the cumulative hazard at the horizon.
+    """
+
+    time: EventCode | None = None  # A table's column of follow-up time. Without it, events give the time.
+    horizon: float | None = Field(default=None, ge=1e-6, le=1e12)  # In the unit of that column.
+
+    label_sources = ("value", "occurs")
+    prediction_name = "probability"
+    score_scale = "log hazard"
+    ranking_metric = "concordance"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _label_follows_time(cls, table: Any) -> Any:
+        return {"label": "value" if table.get("time") else "occurs"} | table if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _has_one_clock(self) -> Self:
+        if not self.time:
+            if self.horizon or not self.horizon_hours or self.label != "occurs":
+                raise ValueError(
+                    "for a table, give time, the column of follow-up time, and horizon, in that column's unit. For "
+                    'events, give neither, but horizon_hours above 0 and label = "occurs"'
+                )
+        elif not self.horizon:
+            raise ValueError(f"give horizon: the time by which the risk is predicted, in the unit of {self.time!r}")
+        elif self.label != "value" or self.is_hourly:
+            raise ValueError('with a time column, label is "value", and examples is "first" or "each"')
+        return self
+
+    @property
+    def follow_up(self) -> FollowUp:
+        if self.time and self.horizon:
+            return FollowUp(self.time, self.horizon, f"{self.time} = {self.horizon:,.10g}")
+        days, hours = divmod(self.horizon_hours, 24)
+        count, unit = (self.horizon_hours, "hour") if hours or days < 4 else (days, "day")
+        return FollowUp(None, self.horizon_hours, f"{count:,} {unit}{'s' * (count != 1)}")
+
+    @property
+    def label_levels(self) -> dict[str, Levels]:
+        return {"negative": self.negative, "positive": self.positive}
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Returns the Poisson form of the likelihood. Unlike Cox's, it compares no patient with another."""
+        scores = outputs[..., 0]
+        capped = scores.clamp(max=_STEEPEST_OUTPUT)
+        return capped.exp() * (1 + (scores - capped)) * labels.abs() - scores * (labels > 0)
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return 1 - (-outputs[..., 0].clamp(max=_HIGHEST_OUTPUT).exp()).exp()
+
+    def parts(self) -> list[Part]:
+        """Returns one histogram, of when and how follow-up ended × the output."""
+        return [Part(np.eye(2 * len(_SCORED_EDGES) + 3), 1.0)]
+
+    def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
+        from wardfed.metrics.survival import rows_of
+
+        return [(rows_of(labels, _SCORED_EDGES), outputs[:, 0])]
+
+    def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
+        from wardfed.metrics.survival import figures_of_times
+
+        return figures_of_times(parts[0])
+
+    def row_scores(self, totals: Floats) -> Floats:
+        from wardfed.metrics.survival import gehan_scores
+
+        return gehan_scores(totals)
+
+    def calibration_bands(self, histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
+        from wardfed.metrics.survival import bands_of_times
+
+        return bands_of_times(histogram, like)
+
+    def exact_metrics(self, outputs: Floats, labels: Labels) -> Figures:
+        from wardfed.metrics.survival import exact_figures_of_times
+
+        return exact_figures_of_times(outputs[:, 0], labels)
+
+    def outcome_counts(self, labels: Labels) -> dict[str, float]:
+        kinds = {"events": labels > 0, "censored": (labels < 0) & (labels > -1), "reached the horizon": labels <= -1}
+        return {name: int(has.sum()) for name, has in kinds.items()}
+
+    def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
+        """Returns 1 for a patient who is seen to have the event by the horizon, and otherwise −1."""
+        return 2.0 * np.logical_or.reduceat(labels[:, None] > 0, starts) - 1
+
+    def mean_outcome(self, mean: float) -> float:
+        return min(max((1 + mean) / 2, 0), 1)
