@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed.files import writing_to
-from wardfed.terminal.options import Overrides, Sites, StudyName, command_group
+from wardfed.terminal.options import MappingFile, Overrides, Sites, StudyName, command_group
 from wardfed.terminal.printing import print_table
 
 app = command_group("Write a study, and see what it will cost.")
@@ -25,18 +24,56 @@ def list_templates() -> None:
 
 @app.command()
 def new(
-    template: Annotated[str, typer.Argument(help="A name from `wardfed study list`.")],
-    out: Annotated[Path | None, typer.Option(help="The file to write. [default: TEMPLATE.toml]")] = None,
+    template: Annotated[str | None, typer.Argument(help="A name from `wardfed study list`.")] = None,
+    table: Annotated[
+        str | None, typer.Option("--from", metavar="TABLE", help="Draft the study from this table instead.")
+    ] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
+    positive: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="A value of the outcome that means yes. Repeatable.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="binary, multi-class or regression. [default: by the outcome's values]")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="For survival: the time to the outcome, or to censoring.")
+    ] = None,
+    horizon: Annotated[
+        float | None, typer.Option(metavar="T", help="For survival: predict the risk by this time, in the same unit.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column that is no input. Repeatable.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Keep a column that looks like a leak. Repeatable.")
+    ] = None,
+    mapping: MappingFile = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The file to write. [default: TEMPLATE.toml, or study.toml]")
+    ] = None,
 ) -> None:
-    """Copy a template into a study file to edit."""
+    """Copy a template into a study file to edit, or draft a study from a table."""
     from wardfed.study_files.loading import template_path
+    from wardfed_coordinator.drafting.study_file import refuse_existing, write_new_study
 
-    content = template_path(template).read_bytes()
-    out = out or Path(f"{template}.toml")
-    if out.exists():
-        raise UserError(f"{out} exists already. Move it, or name another file with --out.")
-    with writing_to(out):
-        out.write_bytes(content)
+    if template and not any((table, outcome, positive, kind, time, horizon, ignore, keep, mapping)):
+        write_new_study(out := out or Path(f"{template}.toml"), template_path(template).read_bytes())
+    elif table and outcome and not template:
+        from wardfed.data.formats import read_events
+        from wardfed.data.mapping import Mapping
+        from wardfed_coordinator.drafting.draft import Request, draft_study
+        from wardfed_coordinator.drafting.view import account_of
+
+        request = Request(outcome, time, horizon, positive or (), kind, ignore or (), keep or ())
+        refuse_existing(out := out or Path("study.toml"))
+        spellings = Mapping.at(mapping)
+        draft = draft_study(read_events(table, "table", mapping=spellings), spellings, request)
+        draft.save(out)
+        print(account_of(draft), end="\n\n")
+    else:
+        raise UserError(
+            "Give either a template's name from `wardfed study list` alone, or --from TABLE and --outcome COLUMN."
+        )
     print(f"Wrote {out}. See its cost with: wardfed study plan {out}")
 
 

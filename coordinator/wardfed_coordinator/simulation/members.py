@@ -1,18 +1,19 @@
 """Names for the sites of a study that is only simulated or planned."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from wardfed.study.schema import Study
 from wardfed.study_files.loading import load_study
 from wardfed.terminal.options import DEFAULT_SITES
 
 
-def load_study_for(name_or_path: str, overrides: Sequence[str] | None, sites: int | None) -> Study:
+def load_study_for(source: str | dict[str, Any], overrides: Sequence[str] | None, sites: int | None) -> Study:
     """Returns the study with `sites` members, called site-1 and so on.
 
     The study's own members stay, unless another number of sites is asked for.
     """
-    study = load_study(name_or_path, overrides or ())
+    study = load_study(source, overrides or ())
     if study.members and sites in (None, len(study.members)):
         return study
     return study.with_members([f"site-{number}" for number in range(1, (sites or DEFAULT_SITES) + 1)])

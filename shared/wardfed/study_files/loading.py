@@ -1,5 +1,6 @@
 """Finds a study by file or template name, and applies `--set` overrides."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,13 @@ def template_path(name: str) -> Path:
     return TEMPLATES[name]
 
 
-def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
-    """Returns the checked study from a file or template, with `KEY=VALUE` overrides applied and defaults filled in."""
-    path = _path_of(name_or_path, Path())
-    table = read_toml(path)
+def load_study(source: str | dict[str, Any], overrides: Sequence[str] = ()) -> Study:
+    """Returns the checked study from a file, a template or a file's keys, with defaults filled in.
+
+    Each of the `overrides` is a `KEY=VALUE`.
+    """
+    path = _path_of(source, Path()) if isinstance(source, str) else Path()
+    table = read_toml(path) if isinstance(source, str) else copy.deepcopy(source)
     is_format_1 = table.get("format_version") == 1
     for pair in overrides:
         _apply(pair, table)
@@ -43,7 +47,7 @@ def load_study(name_or_path: str, overrides: Sequence[str] = ()) -> Study:
     training = table.get("training")
     named = training.pop("init") if isinstance(training, dict) and _names_a_model(training.get("init")) else None
     fill_in(table)
-    study = Study.checked(table, f"The study {name_or_path}")
+    study = Study.checked(table, f"The study {source}" if isinstance(source, str) else "The study")
     check_against_dictionary(study)
     return _started(study, named, folder_for("training.init")) if named and study.trains else study
 

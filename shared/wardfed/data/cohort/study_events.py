@@ -39,12 +39,12 @@ def level_position(levels: Sequence[Level]) -> pl.Expr:
 @functools.lru_cache(4096)
 def _level_position(*levels: Level) -> pl.Expr:
     places = other_spellings(levels) | {level: at for at, level in enumerate(levels)}
-    spelt = pl.select(_word(pl.lit(pl.Series([str(level) for level in places], dtype=pl.String)))).to_series()
+    spelt = pl.select(level_word(pl.lit(pl.Series([str(level) for level in places], dtype=pl.String)))).to_series()
     words = dict(zip(spelt, places.values(), strict=True))
     # Most cells are spelt as the study spells them, and to look them up is far less work than to normalise them.
     text, written = pl.col("text_value"), dict(zip(map(str, places), map(words.__getitem__, spelt), strict=True))
     as_written = _looked_up(text, written)
-    by_word = as_written.fill_null(_looked_up(_word(pl.when(as_written.is_null()).then(text)), words))
+    by_word = as_written.fill_null(_looked_up(level_word(pl.when(as_written.is_null()).then(text)), words))
     numbers = dict(sorted({float(level): at for level, at in places.items() if isinstance(level, int)}.items()))
     if not numbers:
         return by_word
@@ -61,7 +61,8 @@ def _looked_up(text: pl.Expr, places: dict[str, int]) -> pl.Expr:
     return pl.lit(pl.Series(list(places.values()), dtype=pl.Int64)).gather(at)
 
 
-def _word(text: pl.Expr) -> pl.Expr:
+def level_word(text: pl.Expr) -> pl.Expr:
+    """Normalises a text, so that all spellings that match one level are equal."""
     return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]", "")
 
 

@@ -58,6 +58,8 @@ class Findings:
     )
     recordings_stand_for_patients: bool = False  # The same for ECG records, where only a study per patient minds.
     ids_are_row_numbers: bool = False
+    # The code that each heading of a wide table gives. None for one that gives no values, such as the patient's id.
+    columns: dict[str, str | None] = field(default_factory=dict)
     nominal_event: str | None = None  # The event of a table's rows, where those have no real time.
     dated_columns: set[str] = field(default_factory=set)  # The keys of wide tables' columns that were read as times.
     dates_as_words: set[str] = field(default_factory=set)  # The keys of those that hold dates, and were not.

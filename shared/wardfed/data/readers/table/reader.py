@@ -233,6 +233,8 @@ class _Reading:
         if not names:
             raise UserError("It has no column with a name and plain values.")
         wide = WideCells(self.source, self.table.headings, roles.time, self.any_is_timed)
+        for heading in () if roles.code else self.table.headings:
+            self.source.findings.columns[heading] = wide.code_and_unit(heading)[0] if CELL + heading in cells else None
         for batch, repeats in self._batches_of(names):
             rows = pl.DataFrame({role: batch[name] for role, name in columns.items()}).with_columns(**absent)
             if repeats is not None:

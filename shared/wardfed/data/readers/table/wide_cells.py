@@ -75,7 +75,7 @@ class WideCells:
         """Yields a batch's cells as rows for ingestion. The outcomes of stays are held back for `stay_outcomes`."""
         columns, moments = [], dict[str, pl.Series]()
         for cells in (cells for cells in rows if cells.name.startswith(CELL)):
-            code, unit = self._code_and_unit(cells.name.removeprefix(CELL))
+            code, unit = self.code_and_unit(cells.name.removeprefix(CELL))
             if has_sentinels(code, self._mapping):
                 rows = rows.with_columns(replace_sentinels(cells, code, self._mapping))
             name, times = self._dictionary.name_of(code), None
@@ -118,7 +118,7 @@ class WideCells:
 
     def is_measured(self, heading: str) -> bool:
         """Says whether the column's variable has a unit in the dictionary."""
-        return bool(self._entry(self._code_and_unit(heading)[0]).unit)
+        return bool(self._entry(self.code_and_unit(heading)[0]).unit)
 
     def _entry(self, code: str) -> Entry:
         return self._dictionary.variables.get(self._dictionary.name_of(code), _NO_ENTRY)
@@ -233,7 +233,7 @@ class WideCells:
         usual = [_FLAG] * self._any_is_timed
         return self._dictionary.key(code) in map(self._dictionary.key, [*self._mapping.table.outcomes, *usual])
 
-    def _code_and_unit(self, heading: str) -> tuple[str, str | None]:
+    def code_and_unit(self, heading: str) -> tuple[str, str | None]:
         """Splits a heading such as `Glucose (mmol/L)` into its code and its unit."""
         match = re.fullmatch(r"(.+?)\s*[(\[](.+)[)\]]", unicodedata.normalize("NFKC", heading[:200]))
         if match and (self._dictionary.knows_unit(match[2]) or self._entry(match[1]).unit):
