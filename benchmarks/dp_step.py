@@ -97,7 +97,7 @@ def _sides(examples: Examples, width: int, layers: int) -> Sides:
     set_weights(local.network, weights)
     local.network.centre.copy_(torch.from_numpy(examples.summaries.mean(0)))
     parts = (torch.from_numpy(part).to(device) for part in (examples.summaries, examples.tokens, examples.labels))
-    return Sides(local, study.training.clip_norm, TensorDataset(*parts))
+    return Sides(local, study.training.clip_norm or 1.0, TensorDataset(*parts))
 
 
 def _distance(sums: list[Tensor], expected: Tensor) -> float:

@@ -78,7 +78,7 @@ class Folds:
 
     def _central(self) -> Result:
         """Without privacy, a sum over one site with all stays and one with none is plain pooled training."""
-        rate, folds = self.study(Setting()).training.learning_rate, []
+        rate, folds = self.study(Setting()).training.rate_in(0), []
         settings = (
             Setting(2, (f"training.learning_rate={rate * factor}", "evaluation.holdout=0")) for factor in _CENTRAL_RATES
         )

@@ -17,6 +17,7 @@ from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.data.readers.physionet2012 import CODES, OUTCOME
 from wardfed.errors import Refusal
 from wardfed.models.weights import initial_weights
+from wardfed.study.format_1 import FIXED_DEFAULTS
 from wardfed.study.schema import Study
 from wardfed_coordinator.simulation.members import load_study_for
 
@@ -29,10 +30,13 @@ def study_for(sites, *overrides):
     return load_study_for("icu-mortality", overrides, sites)
 
 
-def study_of(task, variables, sites=3, **tables):
-    """A small study, written out."""
+def study_of(task, variables, sites=3, *, sets_itself=False, **tables):
+    """A small study, written out. Its settings are fixed, unless it is to set itself."""
     table = {"name": "test", "task": {"index_event": "start", "outcome": "outcome"} | task, "variables": variables}
-    return Study.checked(table | tables, "The study").with_members([f"site-{n}" for n in range(1, sites + 1)])
+    table |= tables
+    if not sets_itself:
+        table |= {name: fixed | table.get(name, {}) for name, fixed in FIXED_DEFAULTS.items()}
+    return Study.checked(table, "The study").with_members([f"site-{n}" for n in range(1, sites + 1)])
 
 
 def events_of(*rows):

@@ -20,7 +20,7 @@ from wardfed.learning.model_state import load_state
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.recipe import initial_state
 from wardfed.learning.state import State, Vector
-from wardfed.learning.statistics import MeanOfSummaries
+from wardfed.learning.statistics import MeanOfSummaries, mean_norm
 from wardfed.models.inputs import Examples, summary_width
 from wardfed.privacy.releases import Release
 from wardfed.study.schema import Study
@@ -39,9 +39,9 @@ class Site:
         statistics, gradient = (Release(**job.settings[release]) for release in ("statistics", "gradient"))
         parameters, training = job.settings["parameters"], study.training
         self._sums: list[PrivateSum] = [
-            MeanOfSummaries(study, statistics, summary_width(study) + 1, study.privacy.statistics_norm),
+            MeanOfSummaries(study, statistics, summary_width(study) + 1, mean_norm(study)),
             *(
-                GradientSum(study, gradient, parameters, training.clip_norm, training.rate_in(done))
+                GradientSum(study, gradient, parameters, training.clip_norm or 1.0, training.rate_in(done))
                 for done in range(job.sums - 1)
             ),
         ]

@@ -32,7 +32,8 @@ class Use:
         if not isinstance(number := self.variable, Static):
             return ""
         usual = entry_of(self.name)
-        agree = usual.normal and max(usual.normal[0], number.normal[0]) < min(usual.normal[1], number.normal[1])
+        own = number.normal or number.plausible
+        agree = usual.normal and max(usual.normal[0], own[0]) < min(usual.normal[1], own[1])
         return number.unit or (usual.unit if agree else "")
 
     @property

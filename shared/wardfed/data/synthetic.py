@@ -76,6 +76,7 @@ def synthetic_icu_events(patients: int) -> pl.DataFrame:
         habit = 0.3 * random.normal(size=patients)[patient]
         widths = sign.shift * state + habit + 0.25 * random.normal(size=len(patient))
         variable = study.variables.series[code]
+        assert variable.normal is not None
         low, high = np.log(variable.normal) if variable.log else variable.normal
         value = (low + high) / 2 + widths * (high - low)
         value = np.clip(np.exp(value) if variable.log else value, *variable.plausible).round(2)

@@ -5,6 +5,7 @@ and a binary model's link then scales them all alike.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,8 @@ class Attributor:
     def __init__(self, model: TrainedModel) -> None:
         self._study, network = model.study, model.network().requires_grad_(False)
         self._reads_earlier_rows = model.study.task.is_hourly and token_width(model.study) > 0
+        # Shares are of the features that the curves give. What follows those is affine, or smooth enough to integrate.
+        self._curves, network.curves = network.curves, None
         with torch.inference_mode(False):
             slopes = torch.autograd.functional.jacobian(
                 lambda summaries: network.wide(network.inputs(summaries)), torch.zeros_like(network.centre)
@@ -62,6 +65,10 @@ class Attributor:
 
     def shares(self, examples: Examples, rows: NDArray[np.intp]) -> Iterator[Shares]:
         """Yields the shares for these rows of the examples, in parts of bounded size and in no set order."""
+        if curves := self._curves:
+            summaries, tokens = torch.from_numpy(examples.summaries), torch.from_numpy(examples.tokens)
+            tokens = curves.of_tokens(tokens) if token_width(self._study) else tokens
+            examples = replace(examples, summaries=curves.of_summaries(summaries).numpy(), tokens=tokens.numpy())
         hours = examples.hours()[rows] if self._reads_earlier_rows else np.zeros_like(rows)
         lengths = (hours // _HOURS_TOGETHER + 1) * _HOURS_TOGETHER if self._reads_earlier_rows else hours + 1
         for length in np.unique(lengths).tolist():

@@ -88,6 +88,7 @@ class Grouping:
         numbers = study.variables.series | study.variables.static
         self._scales = {name: Scale(number) for name, number in numbers.items()}
         self._weights = np.array([number.weight for number in study.variables.series.values()])
+        self._is_totalled = ~np.isin(list(study.variables.series), study.variables.curved)
         self._levels = {
             name: [level_title(name, level) for level in category.levels]
             for name, category in study.variables.categories.items()
@@ -102,7 +103,7 @@ class Grouping:
             terms = self._terms_of_totals(features)
             for name, share in zip(TOTALLED_SUMMARIES, shares[:, layout.totals].T, strict=True):
                 # A total is a plain sum, so each series has the part of its share that it has of the sum.
-                own = terms.get(name, np.zeros((rows, series)))
+                own = terms.get(name, np.zeros((rows, series))) * self._is_totalled
                 total = own.sum(1)
                 parts.append((name, own * (share / total.clip(1e-30))[:, None]))
                 untraced += share * (total == 0)
@@ -172,7 +173,7 @@ class Grouping:
         for at, (name, number) in enumerate(self._variables.static.items()):
             first, measured = layout.static["first"].start + at, layout.static["measured"].start + at
             if features[measured]:
-                curve = shares[layout.knots[name]].sum() if number.knots else 0
+                curve = sum(shares[blocks.get(name, slice(0))].sum() for blocks in (layout.knots, layout.curves))
                 yield Contribution(
                     name,
                     self._titles[name],

@@ -82,7 +82,7 @@ class AveragedUpdate(SumOfGradients):
         anchors = [parameter.detach().clone() for parameter in parameters]
         for _ in range(self.release.count):
             optimizer.zero_grad()
-            parts = self.gradient_sum(local).split([parameter.numel() for parameter in parameters])
+            parts = self.gradient_sum(state, local).split([parameter.numel() for parameter in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.grad = part.view_as(parameter).to(parameter)
             optimizer.pre_step()
@@ -111,7 +111,7 @@ class AveragedUpdate(SumOfGradients):
         training = self.study.training
         batch = self.release.sample_rate * noisy_count(local)
         betas, epsilon = (training.momentum, BETA2), adam_epsilon(self.full_deviation / batch)
-        adam = torch.optim.Adam(local.network.parameters(), training.learning_rate, betas, epsilon)
+        adam = torch.optim.Adam(local.network.parameters(), training.rate_in(0), betas, epsilon)
         return SecureNoiseOptimizer(
             adam,
             noise_multiplier=self.release.noise_multiplier,

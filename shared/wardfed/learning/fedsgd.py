@@ -25,7 +25,7 @@ class GradientSum(SumOfGradients):
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         load_state(state, local.network)
-        return self.gradient_sum(local).cpu().numpy()
+        return self.gradient_sum(state, local).cpu().numpy()
 
     def advance(self, state: State, total: Vector) -> State:
         # Adam ignores the gradient's scale, so the sum needs no division by a number of patients.

@@ -93,7 +93,7 @@ class LocalData:
     def gradient_seconds(self) -> float:
         """The time that one `sampled_gradient_sum` takes on this device, when nothing else is running."""
         training, passes = self.study.training, Passes(self.batches, self.workloads["train"])
-        return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm))
+        return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm or 1.0))
 
     def _clipped_sum(self, clip_norm: float, batch: Batch) -> Tensor:
         return clipped_gradient_sum(self.network, partial(self.losses, batch), clip_norm)
@@ -104,7 +104,10 @@ class LocalData:
         By default the trees are left out: the network learns on its own, so that its vote is a second opinion.
         """
         outputs = self.network(batch.summaries, batch.tokens, with_trees=with_trees)
-        return self.study.task.patient_losses(outputs, batch.labels)
+        task, baseline = self.study.task, self.network.baseline
+        return task.patient_losses(
+            outputs, batch.labels if baseline is None else task.on_baseline(batch.labels, baseline)
+        )
 
     def inputs(self, state: State) -> Tensor:
         """Returns the training patients' summaries as the state's model sees them, on the CPU."""

@@ -18,6 +18,13 @@ def load_state(state: State, network: Network) -> Network:
     set_weights(network, state["weights"])
     network.scaling.scales.copy_(torch.from_numpy(state["scales"]))
     network.centre.copy_(torch.from_numpy(state["centre"]))
+    if network.curves:
+        for name in ("knots", "heights"):
+            (stored := network.curves.get_buffer(name)).copy_(torch.from_numpy(state[name]).view_as(stored))
+    if network.baseline is not None:
+        network.baseline.copy_(torch.from_numpy(state["baseline"]))
+    if network.settings is not None:
+        network.settings.copy_(torch.tensor([state["clip_norm"][0], state["step"][0]]))
     if network.ranges is not None:
         network.ranges.copy_(torch.from_numpy(state["ranges"]).view_as(network.ranges))
     if network.selected is not None:
@@ -51,7 +58,7 @@ def tree_splits(study: Study, state: State) -> tuple[NDArray[np.intp], Vector]:
 
 def statistics_of(state: State) -> bytes:
     """Returns all that the network's inputs and the trees' splits depend on."""
-    names = "scales", "centre", "spreads", "correlations", "cliffs"
+    names = "scales", "centre", "spreads", "correlations", "cliffs", "knots", "heights"
     return np.concatenate([state.get(name, NOTHING) for name in names]).tobytes()
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wardfed.learning.local import LocalData
 from wardfed.learning.state import State, Vector
+from wardfed.models.curves import CURVES, STEPS_TO_A_VALUE
 from wardfed.models.inputs import summary_width
 from wardfed.privacy.clipping import GRADIENT_ROUNDING
 from wardfed.privacy.releases import Release
@@ -58,7 +59,8 @@ class PrivateSum(ABC):
 
     def seconds(self, state: State, local: LocalData) -> float:
         """Returns the time that `contribute` is given. It must follow from the workload, never from the patients."""
-        return seconds_for(local.workloads[self.release.population].rows * (summary_width(self.study) + ROW_VALUES))
+        values = summary_width(self.study) + ROW_VALUES + STEPS_TO_A_VALUE * CURVES * len(self.study.variables.curved)
+        return seconds_for(local.workloads[self.release.population].rows * values)
 
     @property
     def bound(self) -> float:
@@ -113,9 +115,14 @@ class SumOfGradients(PrivateSum):
     def heaviest(self) -> float:
         return self.gradient_norm * GRADIENT_ROUNDING
 
-    def gradient_sum(self, local: LocalData) -> Tensor:
+    def unit(self, state: State) -> float:
+        """Returns what 1 in a contribution stands for: the clip norm, if the run sets it. `clip_norm` is then 1."""
+        return 1.0 if self.study.training.clip_norm else float(state["clip_norm"][0])
+
+    def gradient_sum(self, state: State, local: LocalData) -> Tensor:
         """Returns the sum of clipped gradients over a fresh Poisson sample, without noise."""
-        return local.sampled_gradient_sum(self.release.sample_rate, self.gradient_norm)
+        unit = self.unit(state)
+        return local.sampled_gradient_sum(self.release.sample_rate, self.gradient_norm * unit) / unit
 
     def seconds(self, state: State, local: LocalData) -> float:
         """Returns the rehearsed time, with leeway for what equal work can differ by, as through the caches."""

@@ -24,8 +24,14 @@ _LEAST_COUNT_DEVIATIONS = 10
 _LEAST_BIN_DEVIATIONS = 6  # The opened total holds more noise than is accounted, and one stray bin would be a maximum.
 _LEAST_END_DEVIATIONS = 4  # Of all the noise that the total can hold. An empty bin passes it once in 30,000 times.
 _HIDDEN_DEVIATIONS = 2
+_USUAL_NORM = 20.0
 _TAIL_BINS = 3
 _STEPS_TO_A_BIN = 4
+
+
+def mean_norm(study: Study) -> float:
+    """Returns the norm to which `MeanOfSummaries` clips a patient."""
+    return study.privacy.statistics_norm or _USUAL_NORM
 
 
 class MeanOfSummaries(PrivateSum):
@@ -39,13 +45,16 @@ class MeanOfSummaries(PrivateSum):
 
     @property
     def _constant(self) -> float:
-        return self.study.privacy.statistics_norm / 4
+        return mean_norm(self.study) / 4
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         scaling = Scaling(self.study)
         scaling.scales.copy_(torch.from_numpy(state["scales"]))
         examples = local.examples
-        means = scaling.of_summaries(torch.from_numpy(examples.patient_means(examples.summaries))).numpy()
+        if self.study.variables.curved:
+            means = examples.patient_means(local.inputs(state).numpy())
+        else:  # The scaling is affine, so only one row of each patient need go through it.
+            means = scaling.of_summaries(torch.from_numpy(examples.patient_means(examples.summaries))).numpy()
         return clipped_row_sum(np.column_stack([means, np.full(len(means), self._constant)]), self.clip_norm)
 
     def advance(self, state: State, total: Vector) -> State:

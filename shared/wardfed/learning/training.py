@@ -7,6 +7,7 @@ from itertools import cycle, islice
 
 from wardfed.errors import UserError
 from wardfed.evaluation.measurement import Measurement
+from wardfed.learning import quantiles
 from wardfed.learning.boosting import LeafSums
 from wardfed.learning.cliffs import CLIFF_BINS, OutcomeHistograms
 from wardfed.learning.correlations import Correlations, norm_for
@@ -14,10 +15,13 @@ from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
 from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.model_state import load_state
 from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.profile import Profile, profile_length, profile_share
+from wardfed.learning.quantiles import Locations, Quantiles
 from wardfed.learning.recipe import Recipe
 from wardfed.learning.scoring import ScoreHistograms, evaluated_model
+from wardfed.learning.self_set_steps import SelfSetStep
 from wardfed.learning.state import NOTHING, State, Vector
-from wardfed.learning.statistics import BINS, Histograms, MeanOfSummaries
+from wardfed.learning.statistics import BINS, Histograms, MeanOfSummaries, mean_norm
 from wardfed.models.directions import Directions
 from wardfed.models.inputs import summary_width
 from wardfed.models.network import Network
@@ -29,6 +33,7 @@ from wardfed.results.model import TrainedModel
 # A count needs far less precision than a mean of hundreds of summaries.
 _COUNT_SHARE_OF_STATISTICS = 0.1
 _MOST_FIXED_SHARES = 0.99
+_OF_CURVES = {"locations": 0.04, "quantiles": 0.05}
 
 
 class Training(Recipe):
@@ -45,6 +50,7 @@ class Training(Recipe):
         trees, of_statistics = self.study.trees, self.study.privacy.statistics_share
         shares = dict.fromkeys(["scales", "statistics", "correlations", "cliffs"], of_statistics)
         shares["count"] = of_statistics * _COUNT_SHARE_OF_STATISTICS
+        shares |= _OF_CURVES | ({"statistics": profile_share(self.study)} if self.study.sets_itself else {})
         if not trees:
             return shares
         if trees.share + (statistics := 4 if trees.cliffs else 3) * of_statistics > _MOST_FIXED_SHARES:
@@ -66,7 +72,13 @@ class Training(Recipe):
         sums: list[PrivateSum] = []
         if study.variables.statistics == "private" or study.variables.supported_ranges:
             sums.append(Histograms(study, named("scales"), numbers * BINS, math.sqrt(numbers)))
-        sums.append(MeanOfSummaries(study, named("statistics"), width + 1, norm(study.privacy.statistics_norm)))
+        if curved := len(study.variables.curved):
+            sums.append(Locations(study, named("locations"), curved * quantiles.BINS, math.sqrt(curved)))
+            sums.append(Quantiles(study, named("quantiles"), 2 * curved * quantiles.BINS, math.sqrt(curved)))
+        if study.sets_itself:
+            sums.append(Profile(study, named("statistics"), profile_length(study), 1.0, chief))
+        else:
+            sums.append(MeanOfSummaries(study, named("statistics"), width + 1, norm(mean_norm(study))))
         if study.correlates:
             sums.append(Correlations(study, named("correlations"), 2 * (width + 1), norm(norm_for(study))))
         if trees := study.trees:
@@ -81,11 +93,19 @@ class Training(Recipe):
         release = Release(
             name="gradient", noise_multiplier=chief, sample_rate=training.sample_rate, count=training.steps_per_round
         )
+        clip_norm, rounds_done = norm(training.clip_norm or 1.0), range(training.rounds)
+        if training.learning_rate is None:
+            return [
+                *sums,
+                *(SelfSetStep(study, release, parameters, clip_norm, training.cooling(n)) for n in rounds_done),
+            ]
         if training.algorithm == "fedsgd":
-            rates = map(training.rate_in, range(training.rounds))
-            return [*sums, *(GradientSum(study, release, parameters, norm(training.clip_norm), rate) for rate in rates)]
+            return [
+                *sums,
+                *(GradientSum(study, release, parameters, clip_norm, training.rate_in(n)) for n in rounds_done),
+            ]
         sums.append(NoisyCount(study, named("count"), 1, 1.0))
-        return [*sums, *[AveragedUpdate(study, release, parameters + 1, norm(training.clip_norm))] * training.rounds]
+        return [*sums, *[AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds]
 
     def held_out_sums(self, multiplier: float) -> list[PrivateSum]:
         if not self.study.evaluates:

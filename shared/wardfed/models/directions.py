@@ -4,11 +4,10 @@ Such a variable acts only through the linear path and the trees. Both are projec
 after each noised step, which is post-processing and costs no privacy.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
+from wardfed import portable
 from wardfed.models.inputs import FeatureLayout
 from wardfed.study.schema import Study
 
@@ -25,7 +24,8 @@ class Directions:
         self._orders: list[tuple[slice, int]] = []
         for at, (name, number) in enumerate(variables.static.items()):
             if number.direction:
-                columns = np.r_[layout.static["first"].start + at, layout.knots.get(name, slice(0))]
+                further = (blocks.get(name, slice(0)) for blocks in (layout.knots, layout.curves))
+                columns = np.r_[layout.static["first"].start + at, *further]
                 self.signs[columns] = _SIGNS[number.direction]
         self._of_numbers = self.signs.copy()
         self.is_declared: NDArray[np.bool_] = self.signs != 0
@@ -50,19 +50,5 @@ class Directions:
         linear = weights[: len(self.signs)]
         linear[linear * self._of_numbers < 0] = 0
         for levels, sign in self._orders:
-            linear[levels] = sign * np.array(_isotonic((sign * linear[levels]).tolist()))
+            linear[levels] = sign * portable.isotonic(sign * linear[levels])
         return weights
-
-
-def _isotonic(values: list[float]) -> list[float]:
-    """Returns the nearest values that never fall, by pooling adjacent violators. `fsum` is the same on every CPU."""
-
-    def mean(pool: list[float]) -> float:
-        return math.fsum(pool) / len(pool)
-
-    pools: list[list[float]] = []
-    for value in values:
-        pools.append([value])
-        while len(pools) > 1 and mean(pools[-2]) > mean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    return [level for pool in pools for level in [mean(pool)] * len(pool)]

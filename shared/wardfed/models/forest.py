@@ -17,7 +17,7 @@ class Forest(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         assert study.trees is not None
-        trees, self.logit_offset = study.trees, study.model.logit_offset
+        trees, self.logit_offset = study.trees, study.model.offset
         self.register_buffer("columns", torch.zeros(trees.count, trees.levels, dtype=torch.int64))
         self.register_buffer("thresholds", torch.zeros(trees.count, trees.levels))
         self.register_buffer("leaves", torch.zeros(trees.count, trees.leaves))

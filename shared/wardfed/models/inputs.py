@@ -46,6 +46,8 @@ class FeatureLayout:
         self.signal = self._next(len(variables.signal.summary_names) if variables.signal else 0)
         self.elapsed = self._next(len(ELAPSED_HOURS) - 1 if study.task.is_hourly else 0)
         self.earlier = self._next(1 if study.task.examples == "each" and variables.count_earlier else 0)
+        # A curved static number's second and third features. They are zero until the network fills them.
+        self.curves = {name: self._next(2) for name in variables.curved if name in variables.static}
 
     def _next(self, columns: int) -> slice:
         self.width += columns

@@ -13,7 +13,7 @@ class Link(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._damping, self._knee = model.damping, model.logit_offset + 1
+        self._damping, self._knee = model.damping, model.offset + 1
         self.register_buffer("recalibration", torch.tensor([1.0, 0.0]))
 
     def forward(self, scores: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from wardfed.models.curves import Curves
 from wardfed.models.directions import Directions
 from wardfed.models.forest import Forest
 from wardfed.models.imputation import Imputation
@@ -22,15 +23,16 @@ class Network(nn.Module):
     selected: Tensor | None  # 1 for each summary that is used, and otherwise 0.
     undirected: Tensor | None  # 1 for each summary that the deep path may read: it could go against a direction.
     ranges: Tensor | None  # Numbers × 2: how far the training patients' values reach, in widths. No score reads it.
+    baseline: Tensor | None  # What the task's loss needs of the cohort.
+    settings: Tensor | None  # The clip norm and the last step, if the run set them. No score reads them.
 
     def __init__(self, study: Study) -> None:
         super().__init__()
         model, summaries, outputs = study.model, summary_width(study), study.task.outputs
-        self.register_buffer(
-            "logit_offset", model.logit_offset + torch.tensor(study.task.output_offsets), persistent=False
-        )
+        self.register_buffer("logit_offset", model.offset + torch.tensor(study.task.output_offsets), persistent=False)
         self.residual_scale = model.residual_scale
         self.study = study
+        self.curves = Curves(study) if study.variables.curved else None
         self.scaling = Scaling(study)
         self.imputation = Imputation(study) if study.variables.imputation == "mean" else None
         self.wide = nn.Linear(summaries, outputs)
@@ -46,6 +48,9 @@ class Network(nn.Module):
         self.register_buffer("undirected", undirected, persistent=False)
         numbers = len(study.variables.numbers)
         self.register_buffer("ranges", torch.zeros(numbers, 2) if study.variables.supported_ranges else None)
+        baseline = study.task.guessed_start.baseline
+        self.register_buffer("baseline", torch.tensor(baseline, dtype=torch.float32) if len(baseline) else None)
+        self.register_buffer("settings", torch.zeros(2) if study.sets_itself else None)
 
     def forward(self, summaries: Tensor, tokens: Tensor, *, with_trees: bool = True) -> Tensor:
         """Returns the outputs, patients × examples × outputs. No example sees a later one."""
@@ -57,7 +62,8 @@ class Network(nn.Module):
         return outputs
 
     def inputs(self, summaries: Tensor) -> Tensor:
-        """Returns the summaries scaled, centred and selected. Explanations rely on this being an affine map."""
+        """Returns the summaries scaled, centred and selected. Explanations need it to be affine after the curves."""
+        summaries = self.curves.of_summaries(summaries) if self.curves else summaries
         centre = self.centre * self.imputation(summaries) if self.imputation else self.centre
         centred: Tensor = self.scaling.of_summaries(summaries) - centre
         return centred if self.selected is None else centred * self.selected
@@ -81,6 +87,8 @@ class Network(nn.Module):
             return outputs
         if not self.backbone.reads_raw_summaries:
             summaries = inputs if self.undirected is None else inputs * self.undirected
-        features = self.backbone(summaries, self.scaling.of_tokens(tokens) if self._has_series_tokens else tokens)
+        if self._has_series_tokens:
+            tokens = self.scaling.of_tokens(self.curves.of_tokens(tokens) if self.curves else tokens)
+        features = self.backbone(summaries, tokens)
         # Scaled down, or the head's gradient would take most of each patient's clip norm.
         return outputs.add(self.head(self.residual_scale * features))

@@ -51,7 +51,7 @@ class Scaling(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         self._layout, self._series = FeatureLayout(study), len(study.variables.series)
-        self._changes_nothing = study.variables.scaling == "reference"
+        self._changes_nothing = study.variables.scaling in ("quantile", "reference")
         self.register_buffer("scales", torch.zeros(2 * len(study.variables.numbers)))
 
     def of_summaries(self, summaries: Tensor) -> Tensor:

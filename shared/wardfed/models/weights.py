@@ -7,6 +7,7 @@ from torch import nn
 
 from wardfed.errors import UserError
 from wardfed.limits import MOST_PARAMETERS
+from wardfed.models.inputs import summary_width
 from wardfed.models.network import Network
 from wardfed.study.schema import Study
 
@@ -34,6 +35,12 @@ def initial_weights(study: Study) -> NDArray[np.float64]:
     network = Network(study)
     wide, head = (np.zeros(len(get_weights(layer)) if layer else 0) for layer in (network.wide, network.head))
     return np.concatenate([wide, network.backbone.initial_weights(study.digest) if network.backbone else [], head])
+
+
+def intercepts_of(study: Study) -> slice:
+    """Returns where the linear path's intercepts stand among the weights."""
+    first = summary_width(study) * study.task.outputs
+    return slice(first, first + study.task.outputs)
 
 
 def set_weights(network: nn.Module, weights: NDArray[np.float64]) -> None:

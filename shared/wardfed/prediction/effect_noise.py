@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.limits import MOST_WIDTHS
+from wardfed.models.curves import SCORE, SCORE_SCALE
 from wardfed.models.imputation import means_of_recorded
 from wardfed.models.inputs import FeatureLayout
 from wardfed.results.model import TrainedModel
@@ -34,7 +35,8 @@ class EffectNoise:
         self._scales = network.scaling.scales.double().view(2, -1).T[len(study.variables.series) :].tolist()
         self._information, self._gradient_noise = _information(model), _gradient_noise(model)
         training = study.training
-        self._steps, self._learning_rate = training.rounds * training.steps_per_round, training.learning_rate
+        self._steps, self._training = training.rounds * training.steps_per_round, training
+        self._network = network
         self._slope = float(network.link.recalibration[0]) if network.link else 1.0
 
     def mean(self, name: str) -> float:
@@ -60,6 +62,7 @@ class EffectNoise:
             (widths,) = number.scaled([max(float(answer), 1e-300) if number.log else float(answer)])
             deviations = abs(min(max(widths, -MOST_WIDTHS), MOST_WIDTHS) - mean) / deviation
             spread = number.weight * deviation / self._scales[list(self._variables.static).index(name)][1]
+            spread = number.weight * SCORE_SCALE if name in self._variables.curved else spread
         of_sampling, of_privacy = self._information**-0.5, self._gradient_noise / (spread * self._information)
         return _DEVIATIONS * deviations * math.hypot(of_sampling, of_privacy) * self._learnt(spread) * self._slope
 
@@ -67,11 +70,18 @@ class EffectNoise:
         """Returns how far training gets towards a feature's best weight. Short steps shrink effect and noise alike."""
         if not self._gradient_noise:
             return 1.0
+        if not self._training.learning_rate and (settings := self._network.settings) is not None:
+            pull = spread * spread * self._information * self._training.sample_rate
+            return -math.expm1(-self._steps * float(settings[1]) * pull / 2)  # The model is the iterates' mean.
         pull = spread * spread * self._information / (_ADAM_DEVIATIONS * self._gradient_noise * math.sqrt(self._steps))
-        return -math.expm1(-self._steps * self._learning_rate * pull)
+        return -math.expm1(-self._steps * self._training.rate_in(0) * pull)
 
     def _mean_and_deviation(self, name: str) -> tuple[float, float]:
-        """Returns a static number's mean and standard deviation, in widths of normal."""
+        """Returns a static number's mean and standard deviation, in widths. A curved one's mean is its median."""
+        if (curves := self._network.curves) and name in (curved := self._variables.curved):
+            scores, knots = curves.heights[curved.index(name), SCORE] / SCORE_SCALE, curves.knots[curved.index(name)]
+            low, median, high = np.interp([-1, 0, 1], scores, knots).tolist()
+            return median, max((high - low) / 2, 1e-6)
         at = list(self._variables.static).index(name)
         (shift, spread), feature = self._scales[at], float(self._means[self._layout.static["first"]][at])
         mean = shift + spread * feature / self._variables.static[name].weight
@@ -94,4 +104,6 @@ def _gradient_noise(model: TrainedModel) -> float:
     release = next(one for one in model.privacy.releases if one.name == "gradient")
     training, sites = model.study.training, len(model.study.members)
     shares = sites if training.algorithm == "fedavg" else sites / (sites - model.privacy.colluders)
-    return release.noise_multiplier * training.clip_norm * math.sqrt(shares / release.count) / release.sample_rate
+    settings = model.scorer.settings
+    clip_norm = training.clip_norm or float(0 if settings is None else settings[0])
+    return release.noise_multiplier * clip_norm * math.sqrt(shares / release.count) / release.sample_rate

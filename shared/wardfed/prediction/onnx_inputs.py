@@ -51,6 +51,7 @@ def column_names(study: Study) -> dict[str, list[str]]:
         (layout.signal, variables.signal.summary_names if variables.signal else [], "{}"),
         (layout.elapsed, ELAPSED_HOURS[1:], "elapsed.up_to.{}"),
         (layout.earlier, ["examples"], "earlier.{}"),
+        *((block, (1, 2), f"{name}.zero.{{}}") for name, block in layout.curves.items()),
     ]
     summaries = [""] * layout.width
     for block, parts, pattern in blocks:

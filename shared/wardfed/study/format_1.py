@@ -1,4 +1,4 @@
-"""Studies of format 1, in which `[task]` and `[model]` had the keys of every kind."""
+"""Studies of format 1, in which `[task]` and `[model]` had the keys of every kind, and no key set itself."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,7 +6,20 @@ from typing import Any
 from wardfed.kinds import BACKBONES, TASKS, class_of
 
 _TASK_KEYS_AS_UNSET: dict[str, object] = {"classes": [], "class_weights": [], "typical": None, "log": False}
+FIXED_DEFAULTS: dict[str, dict[str, object]] = {
+    "variables": {"scaling": "reference"},
+    "model": {"logit_offset": 0.0},
+    "training": {"clip_norm": 6.0, "learning_rate": 0.05},
+    "privacy": {"statistics_norm": 20.0},
+}
 _MODEL_KEYS = ("width", "layers", "heads", "fusion", "hidden", "danin", "mtsan")
+
+
+def as_it_was_meant(table: dict[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+    """Returns the table without other kinds' keys, and with the values that keys had where it left them out."""
+    table = without_foreign_keys(table, kept)
+    parts = {name: table.get(name, {}) for name in FIXED_DEFAULTS}
+    return table | {name: FIXED_DEFAULTS[name] | part for name, part in parts.items() if isinstance(part, dict)}
 
 
 def without_foreign_keys(table: dict[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:

@@ -30,11 +30,16 @@ class Model(Settings, ABC):
 
     kind: str
     residual_scale: float = Field(default=0.3, gt=0, le=1)
-    logit_offset: float = Field(default=0.0, ge=-20, le=20)
+    logit_offset: float | None = Field(default=None, ge=-20, le=20)  # Without it, training starts at the cohort's mean.
     damping: float = Field(default=0.0, ge=0, le=0.9)
 
     # Whether features can be selected for it, and boosted trees vote with it.
     allows_selection: ClassVar[bool] = True
+
+    @property
+    def offset(self) -> float:
+        """What is added to every output, beside the weights."""
+        return self.logit_offset or 0.0
 
     @property
     def title(self) -> str:

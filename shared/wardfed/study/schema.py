@@ -24,7 +24,7 @@ from wardfed.limits import MOST_ROUNDS, MOST_SITES
 from wardfed.privacy.units import PATIENT, Unit
 from wardfed.settings import AnyCase, Settings, by_kind
 from wardfed.strict_json import parse_json
-from wardfed.study.format_1 import without_foreign_keys
+from wardfed.study.format_1 import as_it_was_meant
 from wardfed.study.model import Model, Pin
 from wardfed.study.trees import Trees
 from wardfed.study.variables import Notes, Variables, Wording
@@ -35,31 +35,53 @@ FORMAT_VERSION: Literal[2] = 2
 MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
 _USUAL_STAYS = 8
+_ADAM_RATE = 0.05
 _LEAST_GROWING_ROUNDS, _FITS_OF_A_TREE = 10, 5
 
 
 class Training(Settings):
-    """The `[training]` table: the federated algorithm, with its sampling, clipping and optimizer."""
+    """The `[training]` table: the federated algorithm, with its sampling, clipping and optimizer.
+
+    Without a `clip_norm` or a `learning_rate`, the run works one out from charged statistics.
+    """
 
     algorithm: Annotated[Literal["fedsgd", "fedavg"], AnyCase] = "fedsgd"
     rounds: int = Field(default=30, ge=1, le=MOST_ROUNDS)
     sample_rate: float = Field(default=0.5, ge=1e-4, le=1)
-    clip_norm: float = Field(default=6.0, ge=1e-3, le=1e3)
-    learning_rate: float = Field(default=0.05, gt=0, le=10)
+    clip_norm: float | None = Field(default=None, ge=1e-3, le=1e3)
+    learning_rate: float | None = Field(default=None, gt=0, le=10)
     cooldown: float = Field(default=0.0, ge=0, le=1)
-    momentum: float = Field(default=0.7, ge=0, lt=1)
+    momentum: float = Field(default=0.5, ge=0, lt=1)
     local_epochs: int = Field(default=1, ge=1, le=1000)
     proximal: float = Field(default=0.0, ge=0, le=1e3)
     init: WarmStart | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_optimizers_defaults(cls, table: Any) -> Any:
+        """FedAvg's local steps are always Adam's."""
+        if not isinstance(table, dict):
+            return table
+        if table.get("learning_rate") is not None or str(table.get("algorithm")).lower() == "fedavg":
+            return (
+                {"momentum": 0.7}
+                | table
+                | ({"learning_rate": _ADAM_RATE} if table.get("learning_rate") is None else {})
+            )
+        return table
 
     @property
     def steps_per_round(self) -> int:
         """The number of clipped gradient sums that a site computes in one round."""
         return round(self.local_epochs / self.sample_rate) if self.algorithm == "fedavg" else 1
 
+    def cooling(self, done: int) -> float:
+        """Returns the share of the step after `done` rounds. Over the last `cooldown`, it falls evenly towards zero."""
+        return min(1.0, (self.rounds - done) / (self.cooldown * self.rounds + 1))
+
     def rate_in(self, done: int) -> float:
-        """Returns the learning rate after `done` rounds. Over the last `cooldown`, it falls evenly towards zero."""
-        return self.learning_rate * min(1.0, (self.rounds - done) / (self.cooldown * self.rounds + 1))
+        """Returns Adam's learning rate after `done` rounds."""
+        return (self.learning_rate or _ADAM_RATE) * self.cooling(done)
 
     @model_validator(mode="after")
     def _steps_within_limit(self) -> Self:
@@ -81,7 +103,7 @@ class Privacy(Settings):
     colluders: int = Field(default=1, ge=0, lt=MOST_SITES)
     least_sites: int | None = Field(default=None, ge=2, le=MOST_SITES)
     statistics_share: float = Field(default=0.03, ge=1e-3, le=0.5)
-    statistics_norm: float = Field(default=20.0, ge=1e-3, le=1e3)
+    statistics_norm: float | None = Field(default=None, ge=1e-3, le=1e3)
     most_patients_per_site: int = Field(default=10_000_000, ge=1, le=10**9)
 
 
@@ -124,7 +146,7 @@ class Study(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, table: Any) -> Any:
-        return without_foreign_keys(table) if isinstance(table, dict) and table.get("format_version") == 1 else table
+        return as_it_was_meant(table) if isinstance(table, dict) and table.get("format_version") == 1 else table
 
     @field_validator("trees")
     @classmethod
@@ -199,6 +221,8 @@ class Study(Settings):
             raise ValueError(f'trees and variables.least_correlation do not go with model.kind = "{self.model.kind}"')
         if self.trees and self.trees.cliffs and not self.variables.static:
             raise ValueError("trees.cliffs are values of static numbers, and the study has none")
+        if self.trees and self.trees.cliffs and self.variables.curved:
+            raise ValueError('trees.cliffs need a variables.scaling other than "quantile", which finds its own')
         if self.rounds > MOST_ROUNDS:
             raise ValueError(f"training.rounds and trees.rounds must add up to at most {MOST_ROUNDS:,}")
         return self
@@ -248,6 +272,12 @@ class Study(Settings):
     def rounds(self) -> int:
         """The number of rounds of the network and the trees together. An analysis has none."""
         return self.training.rounds + (self.trees.rounds if self.trees else 0) if self.trains else 0
+
+    @property
+    def sets_itself(self) -> bool:
+        """Whether the run must work out its start, clip norm, step or baseline from a profile of the cohort."""
+        stated = self.model.logit_offset, self.training.clip_norm, self.training.learning_rate
+        return None in stated or self.task.needs_baseline
 
     @property
     def correlates(self) -> bool:

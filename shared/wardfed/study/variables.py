@@ -50,7 +50,7 @@ class Number(Settings):
     """A measurement. Its features are in reference widths from normal, which costs no privacy."""
 
     unit: str = Field(default="", max_length=80)
-    normal: Range
+    normal: Range | None = None  # Without it, private histograms find where the values lie.
     plausible: Range
     log: bool = False
     weight: Weight = 1.0
@@ -61,9 +61,18 @@ class Number(Settings):
 
     @property
     def reference(self) -> tuple[float, float]:
-        """The midpoint and the width of `normal`."""
-        low, high = map(math.log, self.normal) if self.log else self.normal
-        return (low + high) / 2, high - low
+        """The midpoint and the width of `normal`. Without it, the plausible range is six widths."""
+        ends = self.normal or self.plausible
+        low, high = map(math.log, ends) if self.log else ends
+        return (low + high) / 2, (high - low) / (1 if self.normal else 2 * MOST_WIDTHS)
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The lowest and the highest feature that a plausible value gives. Rounded, as logarithms' last bits differ."""
+        middle, width = self.reference
+        ends = (math.log(max(end, 1e-300)) if self.log else end for end in self.plausible)
+        low, high = (round(min(max((end - middle) / width, -MOST_WIDTHS), MOST_WIDTHS), 4) for end in ends)
+        return (low, high) if low < high else (-MOST_WIDTHS, MOST_WIDTHS)
 
     def unscaled(self, widths: float) -> float:
         """Returns the value that lies so many widths of normal from its middle."""
@@ -73,8 +82,8 @@ class Number(Settings):
 
     @model_validator(mode="after")
     def _has_logarithm(self) -> Self:
-        if self.log and (self.normal[0] <= 0 or self.plausible[0] < 0):
-            raise ValueError("with log = true, normal must be above 0 and plausible not below 0")
+        if self.log and ((self.normal or self.plausible)[0] <= 0 or self.plausible[0] < 0):
+            raise ValueError("with log = true, normal must be above 0 and plausible not below 0. Or leave log out")
         if not 0 < self.reference[1] < math.inf:
             raise ValueError("normal is too narrow or too wide to scale by")
         return self
@@ -203,7 +212,7 @@ class Variables(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    scaling: Annotated[Literal["reference", "min-max", "z-score"], AnyCase] = "reference"
+    scaling: Annotated[Literal["quantile", "reference", "min-max", "z-score"], AnyCase] = "quantile"
     statistics: Annotated[Literal["public", "private"], AnyCase] = "public"
     supported_ranges: bool = False  # Whether the model keeps each number's range, from private histograms.
     imputation: Annotated[Literal["normal", "mean"], AnyCase] = "normal"
@@ -248,6 +257,12 @@ class Variables(Settings):
         return [*self.series.values(), *self.static.values()]
 
     @property
+    def curved(self) -> list[str]:
+        """The numbers that quantile scaling applies to. Beside series, one that has a `normal` is scaled by that."""
+        numbers = (self.series | self.static).items() if self.scaling == "quantile" else ()
+        return [name for name, number in numbers if not (self.series and number.normal)]
+
+    @property
     def names(self) -> list[str]:
         """The name of every input: series, static numbers, categories, code sets, and then notes or a signal."""
         others = [one.code for one in (self.notes, *self.signals.values()) if one]
@@ -274,7 +289,7 @@ class Variables(Settings):
             raise ValueError("a study needs at least one variable")
         if len(set(self.names)) < len(self.names):
             raise ValueError("a name may stand in only one of series, static, categories, codes and notes")
-        if self.statistics == "private" and (self.scaling == "reference" or not self.numbers):
+        if self.statistics == "private" and (self.scaling in ("quantile", "reference") or not self.numbers):
             raise ValueError('statistics = "private" goes with numbers, and scaling = "min-max" or "z-score"')
         if self.supported_ranges and not self.numbers:
             raise ValueError("supported_ranges needs at least one number among the variables")

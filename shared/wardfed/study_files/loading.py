@@ -7,7 +7,7 @@ from typing import Any
 
 from wardfed.errors import UserError
 from wardfed.settings import Settings, override, read_toml
-from wardfed.study.format_1 import without_foreign_keys
+from wardfed.study.format_1 import as_it_was_meant, without_foreign_keys
 from wardfed.study.schema import FORMAT_VERSION, Study
 from wardfed.study_files.defaults import check_against_dictionary, fill_in
 
@@ -40,10 +40,10 @@ def load_study(source: str | dict[str, Any], overrides: Sequence[str] = ()) -> S
 
     if "about" in table:
         table = _about(table, folder_for("about"))
-    if is_format_1 or "kind" in model_keys:  # The file's other keys were written for its own kind.
-        table = without_foreign_keys(table, kept=model_keys)
     if is_format_1:
-        table["format_version"] = FORMAT_VERSION
+        table = as_it_was_meant(table, kept=model_keys) | {"format_version": FORMAT_VERSION}
+    elif "kind" in model_keys:  # The file's other keys were written for its own kind.
+        table = without_foreign_keys(table, kept=model_keys)
     training = table.get("training")
     named = training.pop("init") if isinstance(training, dict) and _names_a_model(training.get("init")) else None
     fill_in(table)
@@ -85,7 +85,7 @@ def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     if "about" in other:
         raise UserError(f"about = {about!r} is itself about another study. Name the study that is to be trained.")
     if other.get("format_version") == 1:
-        other = without_foreign_keys(other) | {"format_version": FORMAT_VERSION}
+        other = as_it_was_meant(other) | {"format_version": FORMAT_VERSION}
     if isinstance(privacy := other.get("privacy"), dict):
         privacy.pop("most_patients_per_site", None)  # How many there are is what it asks.
     return _merged(other, {"name": f"{table.get('purpose', 'a study')} of {other.get('name')}"[:60].strip()} | table)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wardfed import portable
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
-from wardfed.tasks.task import Labels, Levels, Starts, Task
+from wardfed.tasks.task import Labels, Levels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -51,6 +52,15 @@ class Binary(Task):
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
         """Returns 1 for a patient who ever has the outcome, and otherwise −1."""
         return 2.0 * np.logical_or.reduceat(labels[:, None] == 1, starts) - 1
+
+    def outcome_statistics(self, labels: Labels, starts: Starts) -> Floats:
+        """It runs from −1 to 1 with the share of the patient's examples that have the outcome."""
+        return 2 * labelled_means(labels[:, None], labels, starts) - 1
+
+    def start(self, means: Floats, deviation: float) -> Start:
+        least = min(max(deviation / 2, 1e-3), 0.5)
+        rate = min(max(self.mean_outcome(float(means[0])), least), 1 - least)
+        return Start(portable.log([rate / (1 - rate)]), curvature=rate * (1 - rate), residual=1.0, reach=1.0)
 
     def mean_outcome(self, mean: float) -> float:
         return min(max((1 + mean) / 2, 0), 1)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from wardfed import portable
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places, class_values
-from wardfed.tasks.task import Labels, Levels, Starts, Task, check_distinct, labelled_means
+from wardfed.tasks.task import Labels, Levels, Start, Starts, Task, check_distinct, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,6 +84,12 @@ class MultiClass(Task):
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
         """Returns the share of each patient's examples that are in each class."""
         return labelled_means(labels[:, None] == np.arange(self.outputs), labels, starts)
+
+    def start(self, means: Floats, deviation: float) -> Start:
+        shares = np.maximum(means, min(max(deviation, 1e-3), 1.0))
+        shares = shares / portable.total(shares)
+        curvature = 2 * float((shares * (1 - shares)).max())
+        return Start(portable.log(shares * self.outputs), curvature, residual=1.25, reach=1.0)
 
     def mean_outcome(self, mean: float) -> float:
         return min(max(mean, 0), 1)

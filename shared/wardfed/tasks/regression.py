@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import model_validator
 
+from wardfed import portable
 from wardfed.limits import MOST_WIDTHS
 from wardfed.metrics.histograms import PER_WIDTH, REACH, Floats, Histogram, Part, Places
 from wardfed.settings import Range
-from wardfed.tasks.task import Labels, Starts, Task, labelled_means
+from wardfed.tasks.task import Labels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from wardfed.metrics.scores import Figures
+
+_BIN = 0.25
+_MIDDLES = np.arange(_BIN / 2 - MOST_WIDTHS, MOST_WIDTHS, _BIN)
 
 
 class Regression(Task):
@@ -29,6 +33,7 @@ class Regression(Task):
     label_sources = ("value", "days-until")
     prediction_name = "value"
     score_scale = "scaled value"
+    statistics_share = 0.01
 
     @model_validator(mode="after")
     def _has_logarithm(self) -> Self:
@@ -74,6 +79,19 @@ class Regression(Task):
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
         """Returns each patient's mean label, scaled to lie within ±1."""
         return labelled_means(self.targets(labels)[:, None] / MOST_WIDTHS, labels, starts)
+
+    def outcome_statistics(self, labels: Labels, starts: Starts) -> Floats:
+        """It is a histogram of the patient's scaled labels."""
+        bins = np.searchsorted((_MIDDLES[1:] + _MIDDLES[:-1]) / 2, self.targets(labels))
+        return labelled_means(bins[:, None] == np.arange(len(_MIDDLES)), labels, starts)
+
+    def start(self, means: Floats, deviation: float) -> Start:
+        shares = np.where(means > 2 * deviation, means, 0.0)
+        mean, spread = 0.0, 0.5
+        if everyone := portable.total(shares):
+            mean = portable.total(shares * _MIDDLES) / everyone
+            spread = math.sqrt(portable.total(shares * np.square(_MIDDLES - mean)) / everyone + _BIN * _BIN / 12)
+        return Start(np.array([mean]), curvature=1.0, residual=1.5 * spread, reach=0.6 * spread)
 
     def mean_outcome(self, mean: float) -> float:
         middle, width = self._middle_and_width

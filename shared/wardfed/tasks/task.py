@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -55,6 +56,16 @@ class FollowUp(NamedTuple):
     horizon_in_words: str
 
 
+class Start(NamedTuple):
+    """What training needs to know of a cohort's outcomes. Every site must work out the same bits: see `portable`."""
+
+    outputs: Floats  # The best outputs for a patient of whom nothing is known.
+    curvature: float  # Of one example's loss there.
+    residual: float  # The loss's gradient in the outputs, for an example that is predicted badly.
+    reach: float  # About how far apart a good model's outputs lie, where logits count as 1.
+    baseline: Floats = np.zeros(0)  # What `on_baseline` is given. Its length follows from the task alone.
+
+
 class Task(Settings, ABC):
     """One kind of outcome: its label, loss, prediction and metrics, beside the cohort's keys that all kinds share."""
 
@@ -85,6 +96,9 @@ class Task(Settings, ABC):
     # Whether the one output is the logit of a label of 1. It then gets a recalibration and a threshold, and may
     # have boosted trees and a questionnaire.
     gives_risk: ClassVar[bool] = False
+
+    statistics_share: ClassVar[float] = 0.005  # Of the budget, for `outcome_statistics`.
+    needs_baseline: ClassVar[bool] = False  # Whether it needs `start` even where the study states every setting.
 
     @abstractmethod
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -154,6 +168,28 @@ class Task(Settings, ABC):
     def middle_label(self) -> float | None:
         """Where the label is a number, the value that parts high from low for the AUROC."""
         return None
+
+    def outcome_statistics(self, labels: Labels, starts: Starts) -> Floats:
+        """Returns a row for each patient, no longer than 1, whose noised mean `start` is given."""
+        return self.patient_outcomes(labels, starts)
+
+    def start(self, means: Floats, deviation: float) -> Start:
+        """Returns how to begin training, from means that each have noise of this deviation, which may be infinite."""
+        return Start(np.zeros(self.outputs), curvature=1.0, residual=1.0, reach=1.0)
+
+    @property
+    def statistics_width(self) -> int:
+        """The length of a row of `outcome_statistics`."""
+        return int(self.outcome_statistics(np.ones(1, np.float32), np.zeros(1, np.intp)).shape[1])
+
+    @property
+    def guessed_start(self) -> Start:
+        """How to begin where nothing is known of the cohort."""
+        return self.start(np.zeros(self.statistics_width), math.inf)
+
+    def on_baseline(self, labels: Tensor, baseline: Tensor) -> Tensor:
+        """Returns the labels as the loss takes them in training. NaN stays NaN."""
+        return labels
 
     def targets(self, labels: Labels) -> Labels:
         """Returns the labels on the scale on which the outputs are learnt."""

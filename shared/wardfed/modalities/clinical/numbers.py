@@ -79,6 +79,9 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
     weights = np.array([number.weight for number in study.variables.numbers], dtype=np.float32)[ends.variable]
     totalled = TOTALLED_SUMMARIES if layout.totals.stop > layout.totals.start else ()
     of_series, of_static = latest[:, :series], latest[:, series:]
+    of_totalled = of_series
+    if any(is_curved := [name in study.variables.curved for name in study.variables.series]):
+        of_totalled = np.where(is_curved, -1, of_series)  # Without a normal range, nothing is known to be abnormal.
     for name, values in _summaries(basics, study.task).items():
         values = np.append(values.astype(np.float32) * weights, np.float32(0))
         if name in layout.static:
@@ -87,7 +90,7 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
             table[:, layout.series[name]] = values[of_series]
         if name in totalled:  # Scaled so that its spread does not grow with the number of series.
             table[:, layout.totals.start + totalled.index(name)] = (
-                _TOTAL_WEIGHT / math.sqrt(series) * values[of_series].sum(1)
+                _TOTAL_WEIGHT / math.sqrt(series) * values[of_totalled].sum(1)
             )
     for at, (name, static) in enumerate(study.variables.static.items()):
         if static.knots:
