@@ -202,7 +202,9 @@ def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
         (WIDE.replace("a1", "1.23457E+11"), "rounded by a spreadsheet"),
         (dated("%d/%m/%y")(WIDE), "no century"),
         (LONG.replace("patient_id", "who"), "needs a patient column"),
-        ("patient_id,time,x\n1,3,5\n", "name the column hours"),
+        ("patient_id,time,x\n1,45321,5\n", "name the column hours"),
+        ("patient_id,date,time,x\n1,2024-03-04,1430,5\n", "not a date"),
+        ("patient_id,time,x\n1,3,5\n2,2024-03-04,5\n", "both plain numbers and other values"),
         (WIDE[:-9], "cut short"),
         (WIDE.partition("\n")[2], "no header"),
         (WIDE + "patient_id,time,sex,HR,x\n", "second header"),
@@ -210,7 +212,7 @@ def test_what_is_ambiguous_is_refused_until_the_mapping_settles_it(tmp_path):
         ("sex,HR\nmale,80\nTotal,80\n", "last row begins with 'Total'"),
         ("patient_id,glucose\n,mmol/L\n1,5.5\n", "seems to hold units"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_fault_is_named_with_its_file(tmp_path, content, message):
     with pytest.raises(UserError, match=message) as raised:

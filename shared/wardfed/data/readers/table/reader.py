@@ -18,6 +18,7 @@ from wardfed.data.ingestion.source import Feed, Source, coded
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import number_or_text
 from wardfed.data.readers.table import redcap
+from wardfed.data.readers.table.durations import holds_durations
 from wardfed.data.readers.table.wide_cells import AT_ADMISSION, CELL, WideCells, holds_codes, read_times
 from wardfed.data.rules.clock import BEGINNINGS, may_be_date, start_of_day
 from wardfed.data.rules.follow_up_names import BASELINES, LAST_CONTACTS
@@ -111,6 +112,7 @@ def read(source: Source) -> Iterator[Feed]:
         )
     else:
         source.findings.patients_are_guessed = not layout.one_row_per_patient
+    tables = _with_durations(tables, source)
     any_is_timed = any(roles.time for roles in tables.values())
     source.statuses.deaths_are_recorded = any(
         roles.code or "death" in source.mapping.variables_in(table.headings) for table, roles in tables.items()
@@ -129,6 +131,25 @@ def read(source: Source) -> Iterator[Feed]:
         is_list = table in lists and len(lists) < len(tables)
         yield Feed(table.name, _Reading(source, table, roles, any_is_timed, ids, name, prefix, is_list).batches())
     refuse_twin_ids(pl.concat(ids).drop_nulls().unique().sort(), source)
+
+
+def _with_durations(tables: dict[Table, _Roles], source: Source) -> dict[Table, _Roles]:
+    """Lets a study read a column `time` or `days` of numbers, as a table of survival times has.
+
+    Every table must have it, or one table's values would hold at all times of another's.
+    """
+    if source.mapping.table.time or any(roles.code or not roles.time for roles in tables.values()):
+        return tables
+    if all(plain_name(roles.time or "") in _SECONDS for roles in tables.values()):
+        return {table: replace(roles, time_is_event=True) for table, roles in tables.items()}
+    for table, roles in tables.items():
+        if roles.time != "time" or not holds_durations(table, roles.time, beside_date=bool(roles.date)):
+            return tables
+    source.findings.remarks.append(
+        "The column time holds plain numbers, and is read as a variable. If it says when each row applies, name it "
+        "hours, minutes or days."
+    )
+    return {table: replace(roles, time=roles.date, date=None) for table, roles in tables.items()}
 
 
 def _lists_codes(table: Table, roles: _Roles, mapping: Mapping) -> bool:
