@@ -7,6 +7,7 @@ from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.signatures import Trust
 from wardfed.models.backbones.packaged.installed import network_class
 from wardfed.models.inputs import values_per_example, values_per_patient
+from wardfed.study.rules import codes_read
 from wardfed.study.schema import Study
 from wardfed_client.config import Policy, SiteConfig
 from wardfed_client.ledger.entries import Approved, Reserved
@@ -125,4 +126,5 @@ def _may_repeat(study: Study, refused: Study | None) -> bool:
         return True
     key, task = built_in().key, refused.task
     refused_keys = set(map(key, [*refused.variables.names, *task.include, task.index_event, task.outcome]))
-    return not refused_keys.union(map(key, task.time_columns)).isdisjoint(map(key, study.codes))
+    refused_keys.update(map(key, [*task.time_columns, *codes_read(refused.rules)]))
+    return not refused_keys.isdisjoint(map(key, study.codes))

@@ -21,6 +21,10 @@ def show_check(check: Check) -> None:
         if count:
             print(f"Left out        {count:,} {reason}")
     print()
+    if result["rules"]:
+        met = ([name, f"{one['patients']:,}"] for name, one in result["rules"].items())
+        print_table(["rule", "patients who ever meet it"], met)
+        print()
     print_table(
         ["variable", "patients", "values", "implausible"],
         (

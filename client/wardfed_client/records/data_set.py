@@ -21,6 +21,7 @@ from wardfed.files import replace_file
 from wardfed.modalities.examples import build_examples
 from wardfed.modalities.modality import Encoder
 from wardfed.privacy.units import PATIENT
+from wardfed.study.rules import links
 from wardfed.study.schema import Study
 from wardfed.tasks.task import MOST_TOKENS
 from wardfed_client.config import MOST_EXAMPLES_BY_RULE, DataSet
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 # Several times what it takes to work an event into one window, and to set a variable up. An event is in one
 # variable at most, since `plan_of` refuses two names for one.
 _SECONDS_TO_PLACE, _SECONDS_PER_VARIABLE = 2e-6, 0.01
+_SHARE_PER_LINK = 0.5  # What each rule, and each reference to one, adds to the time for the whole data set.
 _EVENT_OVERHEAD = 5  # In windows.
 _BYTES_PER_EVENT = 250  # So much text takes as long as an event.
 
@@ -93,7 +95,8 @@ class Records:
             log.warning(
                 "The data set's preparation_seconds is too low for its size. Double it until this warning ends."
             )
-        return seconds + _SECONDS_PER_VARIABLE * len(study.codes)
+        rule_links = links(study.rules)
+        return seconds * (1 + _SHARE_PER_LINK * rule_links) + _SECONDS_PER_VARIABLE * (len(study.codes) + rule_links)
 
     def cohort(self, study: Study, encoder: Encoder | None = None) -> Cohort:
         """Builds a study's cohort, without the patients who have opted out or the notes that the site withholds."""

@@ -47,6 +47,9 @@ class Check:
             "examples": len(labels),
             "outcome": task.outcome_counts(labels),
             "excluded": dict(tally.excluded.most_common()),
+            "rules": {
+                name: {"patients": tally.rules_met[name]} for name in self.study.rules if name in tally.rules_met
+            },
             "variables": {
                 name: {
                     "coverage": int(count) / max(patients, 1),

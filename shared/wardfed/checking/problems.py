@@ -3,13 +3,15 @@
 from collections import Counter
 
 from wardfed.checking.lookalikes import lookalikes
-from wardfed.data.cohort.labels import CENSORED, NO_OUTCOME, STRANGE_OUTCOME, UNKNOWN_OUTCOME
+from wardfed.data.cohort.labels import CENSORED, NO_OUTCOME, STRANGE_OUTCOME, UNKNOWN_OUTCOME, UNMEASURED
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.ingestion.findings import EXPECTED, UNKNOWN_UNIT, Findings, some_of
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
 from wardfed.dictionary.lookup import built_in
 from wardfed.modalities.modality import modality_of
+from wardfed.study.rules import Codes, OnNumbers, OnValues, codes_read, measurements, reached
 from wardfed.study.schema import Study
+from wardfed.tasks.wording import duration
 
 _SUSPECT_SHARE = 0.2  # Of implausible values. Recording errors stay far below it.
 _SUSPECT_EXTREME_SHARE = 0.8
@@ -24,6 +26,7 @@ def problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
         *grave_problems(study, tally, findings),
         *_of_reader(study, findings),
         *_of_cohort(study, tally),
+        *_of_rules(study, tally),
         *_of_values(study, tally, findings),
     ]
 
@@ -39,8 +42,8 @@ def grave_problems(study: Study, tally: Tally, findings: Findings) -> list[str]:
     found += [
         f"No record has {name}, so the rule on it cannot tell one patient from another. Give your own column or code "
         "that name in the mapping."
-        for name in study.task.include
-        if tally.patients and name not in tally.present
+        for name in dict.fromkeys([*study.task.include, *codes_read(study.rules)])
+        if tally.patients and name not in tally.present and name not in study.rules
     ]
     return found + _mostly_unmapped(study, tally, findings)
 
@@ -53,6 +56,7 @@ def unmeasured_time(study: Study, findings: Findings) -> str | None:
         ends.append(task.outcome)
     elif not (task.window_hours or task.gap_hours):
         return None
+    ends += codes_read(reached(study.rules, *ends, task.index_event))
     if words := [name for name in (task.index_event, *ends) if key(name) in findings.dates_as_words]:
         return (
             f"The column {words[0]} holds dates, which were read as words, so no time can be counted from or to them. "
@@ -72,7 +76,8 @@ def unmeasured_time(study: Study, findings: Findings) -> str | None:
 def censoring(study: Study, tally: Tally) -> str | None:
     """Returns a problem if more than a few examples were lost to follow-up."""
     task = study.task
-    if task.label == "value" or not (lost := _more_than_a_few(tally, CENSORED, UNKNOWN_OUTCOME)):
+    reasons = [CENSORED, UNKNOWN_OUTCOME, *[UNMEASURED] * (task.negative_needs == "follow-up")]
+    if task.label == "value" or not (lost := _more_than_a_few(tally, *reasons)):
         return None
     advice = (
         "Shorten task.horizon_hours, or list under task.competing_events any event that rules the outcome out. Where "
@@ -82,9 +87,11 @@ def censoring(study: Study, tally: Tally) -> str | None:
         advice = (
             "Most have an outcome without a time, or with a word that is in neither task.positive nor task.negative."
         )
+    if task.negative_needs == "follow-up" and measurements(study.rules, task.outcome):
+        advice += ' For a risk among those who are measured, set task.negative_needs = "measurement".'
     return (
-        f"{lost} are censored: follow-up does not show whether {task.outcome} came within {task.horizon_hours:,} "
-        f"hours. To count them as negatives, or to leave them out, would bias the risk. {advice}"
+        f"{lost} are censored: follow-up does not show whether {task.outcome} came within "
+        f"{duration(task.horizon_hours)}. To count them as negatives, or to leave them out, would bias the risk. {advice}"
     )
 
 
@@ -128,6 +135,7 @@ def _mostly_unmapped(study: Study, tally: Tally, findings: Findings) -> list[str
 
 def _of_reader(study: Study, findings: Findings) -> list[str]:
     read = set(map(built_in().name_of, [study.task.outcome, *study.variables.names, *study.task.include]))
+    read.update(map(built_in().name_of, codes_read(study.rules)))
     only_for = findings.only_for
     return [one for one in findings.problems if one not in only_for or read.intersection(only_for[one])]
 
@@ -147,8 +155,24 @@ def _of_cohort(study: Study, tally: Tally) -> list[str]:
     return found
 
 
+def _of_rules(study: Study, tally: Tally) -> list[str]:
+    found = [
+        f"The rule {name} cannot use {lost:,} of {tally.rule_values[name]:,} values of {rule.of}. They are not plausible "
+        f"as {rule.unit or 'plain numbers'}, or not numbers. If yours is another unit, state it in the mapping."
+        for name, rule in study.rules.items()
+        if isinstance(rule, OnNumbers)
+        and (lost := tally.unusable_rule_values[name]) > _SUSPECT_SHARE * tally.rule_values[name]
+    ]
+    if study.task.negative_needs == "measurement" and (unmeasured := _more_than_a_few(tally, UNMEASURED)):
+        found.append(
+            f"{unmeasured} were not measured in the outcome period, and are left out, as the study asks. So its risks "
+            "hold for patients who are measured again, who tend to be sicker."
+        )
+    return found
+
+
 def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
-    names = {built_in().key(name) for name in study.variables.names}
+    names = {built_in().key(name) for name in (*study.variables.names, *codes_read(study.rules))}
     found = []
     if absent := [name for name in study.variables.names if name not in tally.present]:
         spare = tally.unused + findings.unmapped
@@ -164,6 +188,7 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
     task = study.task
     read = [*(() if study.variables.signal else study.variables.names), *task.include]
     read += [task.outcome] * (task.label == "value" or tally.hidden_negatives > 0)
+    read += [rule.of for rule in study.rules.values() if isinstance(rule, OnValues | Codes)]
     if ids := [name for name in dict.fromkeys(read) if built_in().key(name) in tally.ids]:
         found.append(
             f"The values of {', '.join(ids)} count as ids, which no study may read. If they are not ids, list the "

@@ -26,6 +26,8 @@ from wardfed.settings import AnyCase, Settings, by_kind
 from wardfed.strict_json import parse_json
 from wardfed.study.format_1 import as_it_was_meant
 from wardfed.study.model import Model, Pin
+from wardfed.study.rule_checks import check_rules
+from wardfed.study.rules import MOST_RULES, Rules, codes_read
 from wardfed.study.trees import Trees
 from wardfed.study.variables import Notes, Variables, Wording
 from wardfed.study.warm_start import WarmStart
@@ -134,6 +136,7 @@ class Study(Settings):
     purpose: Annotated[str, BeforeValidator(partial(known_kind, PURPOSES))] = "model"
     members: list[MemberName] = Field(default=[], max_length=MOST_SITES)
     task: Annotated[SerializeAsAny[Task], by_kind(TASKS, "binary")]
+    rules: Rules = Field(default={}, max_length=MOST_RULES)
     variables: Variables
     model: Annotated[SerializeAsAny[Model], by_kind(BACKBONES, "transformer"), Field(default={}, validate_default=True)]
     training: Training = Training()
@@ -179,9 +182,11 @@ class Study(Settings):
     def _parts_agree(self) -> Self:
         if self.task.outcome in self.variables.names:
             raise ValueError(f"variables: the outcome {self.task.outcome!r} cannot also be an input")
-        taken = map(built_in().key, [*self.variables.names, *self.task.include, self.task.outcome])
+        ruled = [*self.task.include, *self.rules, *codes_read(self.rules)]
+        taken = map(built_in().key, [*self.variables.names, *ruled, self.task.outcome])
         if not set(map(built_in().key, self.task.time_columns)).isdisjoint(taken):
             raise ValueError("task.time is part of the outcome, so it cannot also be an input, a rule or the status")
+        check_rules(self.rules, self.task, self.variables)
         self.model.check(self.task, self.variables)
         if len(set(self.members)) < len(self.members):
             raise ValueError("members: a site is named twice")
@@ -306,7 +311,8 @@ class Study(Settings):
         task = self.task
         competing = task.competing_events * (task.label != "value")
         of_label = [task.outcome, *task.time_columns]
-        return [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, *of_label]
+        named = [*self.variables.names, *task.include, *task.end_events, *competing, task.index_event, *of_label]
+        return [name for name in named if name not in self.rules] + codes_read(self.rules)
 
     def is_code_set(self, name: str) -> bool:
         """Says whether a patient has many values of this variable side by side, as of diagnoses."""

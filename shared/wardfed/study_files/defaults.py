@@ -6,6 +6,7 @@ from wardfed.dictionary.lookup import built_in
 from wardfed.errors import UserError
 from wardfed.models.backbones.packaged.installed import digest_of_installed
 from wardfed.study.schema import Study
+from wardfed.study_files.rule_defaults import fill_in_rules
 
 
 def fill_in(table: dict[str, Any]) -> None:
@@ -17,6 +18,7 @@ def fill_in(table: dict[str, Any]) -> None:
     for group in ("series", "static"):
         for name in _part(variables, group):
             _fill_in_number(name, _part(variables[group], name))
+    fill_in_rules(_part(table, "rules"), _part(variables, "series") | _part(variables, "static"))
     model = _part(table, "model")
     if isinstance(model.get("name"), str) and str(model.get("kind")).lower() == "package" and "digest" not in model:
         model["digest"] = digest_of_installed(model["name"])
@@ -35,7 +37,9 @@ def check_against_dictionary(study: Study) -> None:
     for name in variables.names:
         if (other := by_key.setdefault(dictionary.key(name), name)) != name:
             raise UserError(f"In the study {study.name}, {other!r} and {name!r} are one variable. Remove one.")
-    if dictionary.key(study.task.outcome) in map(dictionary.key, study.task.include):
+    # A named rule is judged there on the window alone, which an outcome with a horizon follows.
+    choosing = [name for name, rule in study.task.include.items() if rule.met is None or not study.task.horizon_hours]
+    if dictionary.key(study.task.outcome) in map(dictionary.key, choosing):
         raise UserError(f"In the study {study.name}, task.include chooses patients by the outcome. Remove that rule.")
     for name, number in (variables.series | variables.static).items():
         known = dictionary.name_of(name)

@@ -31,20 +31,25 @@ Starts = NDArray[np.intp]  # Each patient's first example.
 
 
 class Rule(Settings):
-    """A condition on one variable that a patient must meet to be included.
+    """A condition on one variable, or on one of the study's named rules, that a patient must meet to be included.
 
     It is tested on the variable's first value in the window or, for codes, on the beginning of any code up to the
-    window's end. Only `none_of` lets in a patient who has no value.
+    window's end. Only `none_of` lets in a patient who has no value. A named rule must be `met` in the window, or not.
     """
 
     between: Range | None = None
     one_of: Levels = Field(default=[])
     none_of: Levels = Field(default=[])
+    met: bool | None = None
+    or_unmeasured: bool = False  # Whether it lets in those who lack the measurements to tell.
+    lookback_hours: Lookback | None = None  # In place of the task's.
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
-        if sum(map(bool, (self.between, self.one_of, self.none_of))) != 1:
-            raise ValueError("give one of between, one_of and none_of")
+        if sum(map(bool, (self.between, self.one_of, self.none_of, self.met is not None))) != 1:
+            raise ValueError("give one of between, one_of and none_of, or met for a named rule")
+        if self.met is None and (self.or_unmeasured or self.lookback_hours is not None):
+            raise ValueError("or_unmeasured and lookback_hours go with met, for a named rule")
         return self
 
 
@@ -77,6 +82,8 @@ class Task(Settings, ABC):
     end_events: list[EventCode] = Field(default=["death"], max_length=20)
     # After one of these the outcome cannot happen, so a patient needs no further follow-up.
     competing_events: list[EventCode] = Field(default=["death"], max_length=20)
+    # With "measurement", one value that the outcome's rule can test stands in for follow-up to the horizon.
+    negative_needs: Annotated[Literal["follow-up", "measurement"], AnyCase] = "follow-up"
 
     lookback_hours: Lookback = 0
     window_hours: int = Field(ge=0, le=YEAR_HOURS)

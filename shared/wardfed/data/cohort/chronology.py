@@ -11,9 +11,11 @@ _STAYS = {"hospital_admission": "hospital_discharge", "icu_admission": "icu_disc
 _ROW = "row"  # A table's rows may have no real times.
 
 
-def impossible_orders(events: StudyEvents, index_event: str) -> dict[str, pl.Series]:
+def impossible_orders(events: StudyEvents, index_event: str | None) -> dict[str, pl.Series]:
     """Returns the ids of the patients who have each impossible order, under a description of that order."""
-    arrivals = [*_STAYS, *[index_event] * (built_in().name_of(index_event) not in (*_STAYS, _ROW, "birth", "death"))]
+    arrivals = list(_STAYS)
+    if index_event and built_in().name_of(index_event) not in (*_STAYS, _ROW, "birth", "death"):
+        arrivals.append(index_event)
     found = {}
     for arrival in filter(events.has, arrivals):
         arrived = _times(events, arrival)

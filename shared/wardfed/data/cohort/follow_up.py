@@ -13,6 +13,7 @@ NO_TIME = "the time of follow-up is missing, negative or not a number"
 NO_FOLLOW_UP = "no record shows any follow-up after the window and gap"
 
 _LEAST_SHARE = 1e-9  # A time of 0 would lose its sign.
+_LAST_MEASURED = pl.col("^last_measured$")  # It is there only if the study follows patients by their measurements.
 _PROBLEM, _SPAN, _IS_EVENT = pl.col("problem"), pl.col("span"), pl.col("is_event")
 
 
@@ -47,7 +48,7 @@ def _from_events(examples: pl.DataFrame) -> pl.DataFrame:
     An outcome on a later day than follow-up ended does not count, since those without one are not known for as long.
     """
     end, found = pl.col("end"), pl.col("found")
-    stop = pl.min_horizontal(pl.coalesce(pl.when(end < AFTERWARDS).then(end), "latest"), "competed")
+    stop = pl.min_horizontal(pl.coalesce(pl.when(end < AFTERWARDS).then(end), "latest"), "competed", _LAST_MEASURED)
     is_event = (found.dt.date() <= stop.dt.date()).fill_null(False)
     seconds = (pl.when(is_event).then(found).otherwise(stop) - pl.col("due")).dt.total_seconds()
     examples = examples.with_columns(is_event=is_event, span=(seconds * (1 / 3600)).cast(pl.Float32).cast(pl.Float64))

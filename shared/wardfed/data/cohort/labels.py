@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from wardfed.data.cohort.rule_book import RuleBook
 from wardfed.data.cohort.study_events import StudyEvents, level_position
 from wardfed.data.events import AFTERWARDS, days_between, happened, says_unknown
 from wardfed.data.rules.follow_up_names import LAST_CONTACTS
@@ -18,12 +19,13 @@ NO_OUTCOME = "no outcome is recorded"
 STRANGE_OUTCOME = "the outcome is not one that the study names"
 UNKNOWN_OUTCOME = "the outcome, or its time, is not known"
 CENSORED = "follow-up ended before the horizon (censored)"
+UNMEASURED = "what the outcome's rule tests was not measured in the outcome period"
 
 _TIME, _START, _END = pl.col("time"), pl.col("start"), pl.col("end")
 _DUE, _HORIZON, _FOUND, _VALUE = pl.col("due"), pl.col("horizon"), pl.col("found"), pl.col("value")
 
 
-def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl.DataFrame:
+def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study, rules: RuleBook) -> pl.DataFrame:
     """Adds `label`, and `problem` where there is none. `examples` have their `start`, `hour` and `end`."""
     task = study.task
     horizon = timedelta(hours=task.horizon_hours)
@@ -31,8 +33,11 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl
     if task.is_hourly and task.label == "value":
         after, horizon = _DUE, min(horizon, timedelta(minutes=59, seconds=59))
     examples = examples.with_columns(due=_START + pl.duration(hours=pl.col("hour") + task.gap_hours))
-    examples = examples.with_columns(after=after, horizon=_DUE + horizon)
-    examples = with_next(examples, _outcomes(events, study), "after", "found")
+    examples = examples.with_columns(after=after, horizon=_DUE + horizon, due=_DUE + rules.outcome_delay)
+    if task.outcome in study.rules:
+        examples = rules.with_outcomes(examples).with_columns(earliest=pl.lit(None, pl.Datetime("us")))
+    else:
+        examples = with_next(examples, _outcomes(events, study), "after", "found").with_columns(is_decided=True)
     is_timely = (_FOUND <= _HORIZON).fill_null(False)
     is_found = is_timely | (_FOUND == AFTERWARDS).fill_null(False)
     if task.label == "value":
@@ -42,8 +47,9 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study) -> pl
         examples = _with_follow_up(examples, events, task)
         is_unknown = pl.col("is_unknown") | (_FOUND == AFTERWARDS)
         absent = pl.when("is_followed").then(pl.lit(NO_OUTCOME)).otherwise(pl.lit(CENSORED))
+        absent = pl.when("is_decided").then(absent).otherwise(pl.lit(UNMEASURED))
         if task.label == "occurs":
-            label = pl.when(is_timely | pl.col("is_followed")).then(is_timely)
+            label = pl.when(is_timely | (pl.col("is_followed") & pl.col("is_decided"))).then(is_timely)
         else:
             label = pl.when(is_timely).then(days_between(_START, _FOUND))
     problem = (
@@ -129,6 +135,7 @@ def _with_follow_up(examples: pl.DataFrame, events: StudyEvents, task: Task) -> 
     until = pl.coalesce(pl.when(_END < AFTERWARDS).then(_END), "latest")
     is_followed = pl.any_horizontal(
         until >= _HORIZON,
+        pl.lit(task.negative_needs == "measurement"),
         _FOUND < AFTERWARDS,  # The first outcome came after the horizon.
         pl.col("competed").dt.date() <= until.dt.date(),  # By the day, since either may be dated only.
         (pl.col("denied") == _START) & (until == _START) & _END.is_null(),  # A table's row gives its own answer.

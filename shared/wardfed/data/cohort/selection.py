@@ -9,12 +9,13 @@ from wardfed.data.cohort.chronology import impossible_orders
 from wardfed.data.cohort.follow_up import with_times
 from wardfed.data.cohort.inclusion import eligible_windows
 from wardfed.data.cohort.labels import occurrences, with_labels, with_next
+from wardfed.data.cohort.rule_book import RuleBook
 from wardfed.data.cohort.study_events import StudyEvents
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.columns import changes, where
 from wardfed.data.events import AFTERWARDS, happened, nulls
 from wardfed.study.schema import Study
-from wardfed.tasks.task import Task
+from wardfed.tasks.task import Rule, Task
 
 IMPOSSIBLE_ORDER = "the patient's events are in an impossible order"
 TOO_MANY = "the patient has more than task.most_examples"
@@ -30,20 +31,26 @@ def select_cohort(
 
     With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
     `at_present` is for a patient still in care: of `each` index event only the latest counts, and hours run on to the
-    one that sees the last event.
+    one that sees the last event. The caller then gives the index event, even if it is a rule.
     """
-    task = study.task
-    windows = _windows(events, task, tally, labelled)
+    task, rules = study.task, RuleBook(events, study)
+    starts, index_event = events.index_events, None if task.index_event in study.rules else task.index_event
+    if not (index_event or at_present):
+        starts = events.named(task.index_event).select("subject_id", "time", id="text_value").filter(_TIME < AFTERWARDS)
+    windows = _windows(starts, events, task, tally, labelled)
     if at_present and task.examples == "each":
         windows = windows.filter(pl.col("subject_id").is_last_distinct())
     if labelled:
         tally.outcomes = (tally.outcomes or 0) + occurrences(events, study)
-        for order, patients in impossible_orders(events, task.index_event).items():
+        for order, patients in impossible_orders(events, index_event).items():
             tally.impossible_orders[order] += len(patients)
             windows = _excluding(windows, pl.col("subject_id").is_in(patients.implode()), IMPOSSIBLE_ORDER, tally)
-    for name in task.include:
-        is_met = pl.col("window").is_in(eligible_windows(events, windows, name, study, tally).implode())
-        windows = _excluding(windows, ~is_met, f"the rule on {name}", tally)
+    for name, rule in task.include.items():
+        if name in study.rules:
+            windows = _meeting(rules.with_answers(windows, name), name, rule, tally)
+        else:
+            is_met = pl.col("window").is_in(eligible_windows(events, windows, name, study, tally).implode())
+            windows = _excluding(windows, ~is_met, f"the rule on {name}", tally)
     if labelled or task.is_hourly:
         ends = events.named(*task.end_events).filter(happened()).select("subject_id", end=_TIME)
         windows = with_next(windows, ends, "start", "end")
@@ -52,12 +59,13 @@ def select_cohort(
     else:
         examples = windows.hstack([pl.Series("hour", np.full(len(windows), task.window_hours))])
     if labelled:
-        examples = with_labels(examples, events, study)
+        examples = with_labels(examples, events, study, rules)
         if task.follow_up:
             examples = with_times(examples, events, task.follow_up)
         tally.labelled += examples["label"].count()
         tally.excluded.update(dict(examples["problem"].drop_nulls().value_counts().iter_rows()))
         examples = examples.filter(pl.col("problem").is_null().any().over("window"))
+        rules.count_in(tally)
     else:
         examples = examples.hstack([nulls("label", len(examples), pl.Float32)])
     if labelled or task.is_hourly:  # The joins have changed the order.
@@ -66,8 +74,8 @@ def select_cohort(
     return examples[["subject_id", "id", "start", "earlier", "hour", "label"]].hstack([window])
 
 
-def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> pl.DataFrame:
-    starts = where(events.index_events, events.index_events["time"].is_not_null())
+def _windows(starts: pl.DataFrame, events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> pl.DataFrame:
+    starts = where(starts, starts["time"].is_not_null())
     starts = starts.hstack([starts["subject_id"].str.len_bytes().alias("length")])
     starts = starts.sort("length", "subject_id", "time", "id", nulls_last=True)
     patient = starts["subject_id"].rle_id().to_numpy()
@@ -92,6 +100,15 @@ def _windows(events: StudyEvents, task: Task, tally: Tally, labelled: bool) -> p
     elif labelled:
         starts = _excluding(starts, pl.col("earlier") >= task.most_examples, TOO_MANY, tally)
     return starts
+
+
+def _meeting(windows: pl.DataFrame, name: str, rule: Rule, tally: Tally) -> pl.DataFrame:
+    """Keeps the windows whose `answer` to a named rule is the one that the study wants."""
+    answer, wrong = pl.col("answer"), "is not met" if rule.met else "is met"
+    if not rule.or_unmeasured:
+        windows = _excluding(windows, answer.is_null(), f"the rule {name} lacks a measurement in the window", tally)
+    windows = _excluding(windows, answer.eq_missing(not rule.met), f"the rule {name} {wrong} in the window", tally)
+    return windows.drop("answer")
 
 
 def _excluding(windows: pl.DataFrame, is_out: pl.Expr, reason: str, tally: Tally) -> pl.DataFrame:

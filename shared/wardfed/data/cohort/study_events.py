@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.columns import Integers, Numbering, by_chunks, pairs, stacked, where
-from wardfed.data.events import AFTERWARDS, OLDEST_AGE, happened
+from wardfed.data.events import AFTERWARDS, OLDEST_AGE, as_events, happened
 from wardfed.data.parsing import is_censored
 from wardfed.data.rules.ids import ID, NOT_ID, OTHER_ID, are_answers, holds_id, without_values
 from wardfed.dictionary.lookup import Conversion, built_in
 from wardfed.dictionary.telling_names import holds_diagnoses
 from wardfed.dictionary.yes_no import other_spellings
+from wardfed.study.rules import codes_read
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Level
 
@@ -76,6 +77,7 @@ class StudyEvents:
 
     def __init__(self, events: pl.DataFrame, study: Study, tally: Tally) -> None:
         self._study = study
+        self._derived: dict[str, pl.DataFrame] = {}
         self._patients = Numbering()
         self._patient = self._patients.of(events["subject_id"])
         self._kind, self._kinds = _kinds_of(events)
@@ -87,9 +89,8 @@ class StudyEvents:
             if self._keys[code] and self._keys[code] not in used_keys:
                 tally.unused[code] += count
         found_keys = {*self._keys.values(), *(["age"] if "birth" in self._keys else [])}
-        tally.present.update(
-            name for name in (*study.variables.names, *study.task.include) if built_in().key(name) in found_keys
-        )
+        sought = (*study.variables.names, *study.task.include, *codes_read(study.rules))
+        tally.present.update(name for name in sought if built_in().key(name) in found_keys)
         self._numbers = study.variables.series | study.variables.static
         self._tally_usable(tally)
         self._tally_unreadable(tally)
@@ -150,8 +151,19 @@ class StudyEvents:
         """Says whether any event is of one of these variables."""
         return not set(map(built_in().key, names)).isdisjoint(self._keys.values())
 
+    def derive(self, name: str, times: pl.DataFrame) -> None:
+        """Makes each `subject_id` and `time` an event of a named rule, which `named` then returns."""
+        self._derived[name] = as_events(times.with_columns(code=pl.lit(name))).select(self._events.columns)
+
     def named(self, *names: str) -> pl.DataFrame:
-        """Returns the events of these variables, at any time and in the units that they came in."""
+        """Returns the events of these variables, at any time and in the units that they came in.
+
+        A rule's name means only what was derived for it, whatever the records hold under that name.
+        """
+        derived = [self._derived[name] for name in names if name in self._derived]
+        return stacked([self._recorded([name for name in names if name not in self._study.rules]), *derived])
+
+    def _recorded(self, names: list[str]) -> pl.DataFrame:
         keys = set(map(built_in().key, names))
         if not keys <= self._few:
             return where(self._events, self._has_key(keys))
@@ -162,6 +174,27 @@ class StudyEvents:
         """Returns what a rule on codes sees: for diagnoses, also further columns of them, such as `diag_4` or `dx1`."""
         further = filter(holds_diagnoses, self._keys) if built_in().key(name) == "diagnosis" else []
         return self.named(name, *further)
+
+    def numbers(self, name: str, unit: str) -> pl.DataFrame:
+        """Returns a variable's events at any time, with their `value` in `unit`, or null if it cannot be converted.
+
+        Where there is a date of birth, each admission and index event also gives an age.
+        """
+        own, known = self.named(name), built_in().name_of(name)
+        units = own["unit"].filter(own["unit"] != NOT_ID).unique()
+        factors = pl.DataFrame(
+            [(one, *(built_in().conversion(known, one, unit) or (np.nan, np.nan))) for one in units],
+            {"unit": pl.String, "times": pl.Float64, "plus": pl.Float64},
+            orient="row",
+        )
+        value = pl.col("numeric_value").cast(pl.Float64) * pl.col("times").fill_null(1) + pl.col("plus").fill_null(0)
+        own = own.join(factors, on="unit", how="left").select("subject_id", "time", "text_value", value=value)
+        if known == "age" and (years := built_in().conversion(known, built_in().variables[known].unit, unit)):
+            arrivals = self.named("hospital_admission", "icu_admission", self._study.task.index_event)
+            ages = arrivals.join(self._births(), on="subject_id").filter(pl.col("time") < AFTERWARDS)
+            ages = ages.select("subject_id", "time", value=_age_at("time").cast(pl.Float64) * years.times)
+            own = pl.concat([own, ages], how="diagonal")
+        return own.with_columns(pl.col("value").fill_nan(None))
 
     def latest_times(self) -> pl.DataFrame:
         """Returns the time of each patient's `latest` record, of any kind that a study could read."""
@@ -185,7 +218,7 @@ class StudyEvents:
     def in_windows(self, windows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         """Returns the values of the named variables within each window, in the study's units.
 
-        This is the only way from events to features and rules, so nothing after a window gets to either.
+        This is the only way from events to features, so nothing after a window gets to one.
 
         `variable` is a position in `names`, and `hour` counts from the index event.
         """
@@ -236,15 +269,20 @@ class StudyEvents:
         return np.array(plans, dtype=_PLAN)
 
     def _ages(self, windows: pl.DataFrame, variable: int) -> pl.DataFrame:
-        births = self.named("birth").group_by("subject_id").agg(birth=pl.col("time").min()).drop_nulls()
-        age = (_hours("birth", "start") * (1 / _HOURS_A_YEAR)).clip(upper_bound=OLDEST_AGE).cast(pl.Float32)
-        return windows.join(births, on="subject_id").select(
+        return windows.join(self._births(), on="subject_id").select(
             "window",
             variable=pl.lit(variable, pl.Int64),
             hour=0.0,
-            numeric_value=age,
+            numeric_value=_age_at("start"),
             text_value=pl.lit(None, pl.String),
         )
+
+    def _births(self) -> pl.DataFrame:
+        return self.named("birth").group_by("subject_id").agg(birth=pl.col("time").min()).drop_nulls()
+
+
+def _age_at(time: str) -> pl.Expr:
+    return (_hours("birth", time) * (1 / _HOURS_A_YEAR)).clip(upper_bound=OLDEST_AGE).cast(pl.Float32)
 
 
 def _key_of(code: str) -> str:

@@ -15,6 +15,9 @@ class Tally:
     outcomes: int | None = None  # In all the records, with any value but a no. None where no labels were sought.
     impossible_orders: Counter[str] = field(default_factory=Counter)  # Patients, by the order.
     coded_later: Counter[str] = field(default_factory=Counter)  # Examples that meet a rule only after the window.
+    rules_met: Counter[str] = field(default_factory=Counter)  # Patients who ever meet it, by named rule.
+    rule_values: Counter[str] = field(default_factory=Counter)  # Values at any time, by the rule on numbers.
+    unusable_rule_values: Counter[str] = field(default_factory=Counter)  # Those among them that it cannot use.
     unused: Counter[str] = field(default_factory=Counter)  # Events, by code.
     present: set[str] = field(default_factory=set)  # Variables that any event has.
     ids: set[str] = field(default_factory=set)  # The keys of the codes whose values were hidden, being ids.

@@ -20,8 +20,9 @@ UNKNOWN_UNIT = "unknown unit"
 OUTSIDE_SITE_RANGE = "outside the mapping's plausible range"
 MARKED_WRONG = "marked as an error or cancelled"
 SUPERSEDED = "replaced by a later version, or deleted"
+NOT_RUNNING = "not a running infusion"
 # Only these are nothing to mend.
-EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, SUPERSEDED, PART_OF_STAY)
+EXPECTED = (UNMAPPED, NO_VALUE, MARKED_WRONG, SUPERSEDED, PART_OF_STAY, NOT_RUNNING)
 
 
 def some_of(items: Sequence[str], most: int) -> str:

@@ -13,7 +13,7 @@ import polars as pl
 from wardfed.data import parsing
 from wardfed.data.events import ALIVE, DIED, NOMINAL_ADMISSION, UNKNOWN
 from wardfed.data.files.tables import Table
-from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, NOT_RUNNING, UNKNOWN_STAY, UNREADABLE_TIME
 from wardfed.data.ingestion.source import Feed, Source, coded
 from wardfed.data.mapping import Mapping
 from wardfed.data.readers.rows import Batches, dropping, named, number_or_text
@@ -215,9 +215,14 @@ def _medications(time_line: _TimeLine, table: Table) -> Batches:
 
 
 def _infusions(time_line: _TimeLine, table: Table) -> Batches:
-    without_unit = _text("drugname").str.replace(r"\s*\([^()]*\)$", "")
-    for rows in time_line.rows(table, "infusionoffset", ["drugname"]):
-        yield named(rows.with_columns(without_unit), "medication", "drugname")
+    """Every row is a medication. It is also a running infusion, unless its rate is 0 or a word such as `OFF`."""
+    without_unit, rates = _text("drugname").str.replace(r"\s*\([^()]*\)$", ""), ["drugrate", "infusionrate"]
+    for rows in time_line.rows(table, "infusionoffset", ["drugname"], rates):
+        rows = rows.with_columns(without_unit)
+        yield named(rows, "medication", "drugname")
+        has_rate = pl.any_horizontal(pl.lit(parsing.numbers(rows[rate], time_line.mapping) > 0) for rate in rates)
+        is_unsaid = pl.all_horizontal(pl.lit(parsing.texts(rows[rate]).is_null()) for rate in rates)
+        yield named(dropping(rows, ~(has_rate.fill_null(False) | is_unsaid), NOT_RUNNING), "infused_drug", "drugname")
 
 
 def _notes(time_line: _TimeLine, table: Table) -> Batches:

@@ -10,7 +10,7 @@ import polars as pl
 from wardfed.data import parsing
 from wardfed.data.events import ALIVE, DIED
 from wardfed.data.files.tables import Table
-from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, UNKNOWN_STAY, UNREADABLE_TIME
+from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, NOT_RUNNING, UNKNOWN_STAY, UNREADABLE_TIME
 from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.rows import Batches, dropping, named, number_or_text, timed
 from wardfed.data.rules.clock import start_of_day
@@ -18,6 +18,7 @@ from wardfed.errors import UserError
 
 REQUIRED = ("patients", "admissions", "icustays")
 LABELS = ("d_items", "d_labitems")
+UNNAMED_ITEM = "its item has no name in d_items"
 
 _YES, _NO = ["1", "1.0", "true", "True", "TRUE", "t"], ["0", "0.0", "false", "False", "FALSE", "f"]
 _TIME = pl.Datetime("us")
@@ -120,6 +121,16 @@ class Records:
             else:
                 yield timed(self._on_clock(rows.rename({start: "time"})))
 
+    def infusions(self, table: Table, start: str = "starttime") -> Batches:
+        """Yields what runs at a rate above 0, by its item's name. A bolus or a drink has no rate."""
+        status = "statusdescription"
+        for rows in table.batches(["subject_id", "itemid", start, "rate"], [status]):
+            is_running = pl.lit(parsing.numbers(rows["rate"], self.source.mapping) > 0).fill_null(False)
+            rows = dropping(rows.with_columns(parsing.identifiers(rows["itemid"])), ~is_running, NOT_RUNNING)
+            rows = dropping(rows, _is_among(status, ["Rewritten"]), MARKED_WRONG)
+            rows = dropping(rows.join(self._items, on="itemid", how="left"), pl.col("label").is_null(), UNNAMED_ITEM)
+            yield timed(self._on_clock(named(rows, "infused_drug", "label").rename({start: "time"})))
+
     def notes(self, table: Table) -> Batches:
         """Yields each note's text at the later of when it was charted and when it was stored."""
         for rows in table.batches(["subject_id", "charttime", "text"], ["chartdate", "storetime", "iserror"]):
@@ -151,6 +162,15 @@ class Records:
 
     def _deaths(self, rows: pl.DataFrame, time: str) -> pl.DataFrame:
         return self._moments(rows.filter(parsing.texts(rows[time]).is_not_null()), "death", time)
+
+    @cached_property
+    def _items(self) -> pl.DataFrame:
+        found = [pl.DataFrame(schema={"itemid": str, "label": str})]
+        for table in self.tables.get("d_items", []):
+            with suppress(UserError):  # The rows that need a name are then counted as dropped.
+                items = table.read(["itemid", "label"])
+                found.append(items.select(parsing.identifiers(items["itemid"]), parsing.texts(items["label"])))
+        return pl.concat(found).group_by("itemid").agg(pl.col("label").min())
 
     @cached_property
     def _admissions(self) -> pl.DataFrame:

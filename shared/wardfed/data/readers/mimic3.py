@@ -6,7 +6,10 @@ from functools import partial
 from wardfed.data.ingestion.source import Feed, Source
 from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
 
-_OPTIONAL = ("chartevents", "labevents", "outputevents", "diagnoses_icd", "prescriptions", "noteevents")
+_OPTIONAL = (
+    *("chartevents", "labevents", "outputevents", "inputevents_cv", "inputevents_mv"),
+    *("diagnoses_icd", "prescriptions", "noteevents"),
+)
 
 
 def read(source: Source) -> Iterator[Feed]:
@@ -20,6 +23,8 @@ def read(source: Source) -> Iterator[Feed]:
             "chartevents": partial(records.measurements, error="error"),
             "labevents": records.measurements,
             "outputevents": partial(records.measurements, number="value", error="iserror"),
+            "inputevents_cv": partial(records.infusions, start="charttime"),
+            "inputevents_mv": records.infusions,
             "diagnoses_icd": partial(records.diagnoses, code="icd9_code"),
             "prescriptions": partial(records.medications, drug="drug", start="startdate", dates_only=True),
             "noteevents": records.notes,

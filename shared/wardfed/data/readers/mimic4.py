@@ -11,7 +11,7 @@ from wardfed.data.mapping import Mapping
 from wardfed.data.readers.mimic import LABELS, REQUIRED, Records
 
 _OPTIONAL = (
-    *("chartevents", "labevents", "outputevents", "diagnoses_icd"),
+    *("chartevents", "labevents", "outputevents", "inputevents", "diagnoses_icd"),
     *("pharmacy", "prescriptions", "discharge", "radiology"),
 )
 
@@ -31,6 +31,7 @@ def read(source: Source) -> Iterator[Feed]:
             "chartevents": records.measurements,
             "labevents": records.measurements,
             "outputevents": partial(records.measurements, number="value"),
+            "inputevents": records.infusions,
             "diagnoses_icd": partial(records.diagnoses, code="icd_code"),
             orders: partial(records.medications, drug=drug, start="starttime"),
             "discharge": records.notes,

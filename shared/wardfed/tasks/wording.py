@@ -1,0 +1,31 @@
+"""Lengths of time, numbers and lists, as people say them."""
+
+from collections.abc import Iterable
+
+_MOST_PLAIN_HOURS = 72  # Clinicians count up to here in hours.
+_MOST_ODD_HOURS = 240
+
+
+def duration(hours: float) -> str:
+    """Returns a length of time in hours, days or years. A year may have 365 days or 366."""
+    days, years = hours / 24, round(hours / (24 * 365.25))
+    if years and 365 * years <= days <= 366 * years:
+        return _counted(years, "year")
+    if hours <= _MOST_PLAIN_HOURS or (hours % 24 and hours <= _MOST_ODD_HOURS):
+        return _counted(hours, "hour")
+    return "about " * bool(hours % 24) + _counted(round(days), "day")
+
+
+def amount(number: float, unit: str = "") -> str:
+    """Returns a number with all its digits, and its unit if it has one."""
+    return f"{number:,.12g} {unit}".rstrip()
+
+
+def joined(items: Iterable[object], conjunction: str) -> str:
+    """Returns the items as in "a, b or c"."""
+    *firsts, last = list(map(str, items)) or [""]
+    return f"{', '.join(firsts)} {conjunction} {last}" if firsts else last
+
+
+def _counted(count: float, noun: str) -> str:
+    return amount(count, noun + "s" * (count != 1))
