@@ -7,8 +7,9 @@ from wardfed.analyses.analysis import analysis_of
 from wardfed.modalities.modality import modality_of
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
 from wardfed.study.schema import Study
-from wardfed.tasks.task import Task
+from wardfed.tasks.wording import duration
 from wardfed.terminal.printing import escape_terminal
+from wardfed_client.commands.task_words import task_in_words
 from wardfed_client.config import DataSet
 from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.records.data_set import Cohort
@@ -21,7 +22,7 @@ def describe(
 ) -> str:
     """Returns the consent screen for `runs` runs of a study: what it reads, what leaves, and what that costs."""
     proposed, study = account.proposed, account.study
-    cost, task, privacy = proposed.cost, study.task, study.privacy
+    cost, privacy = proposed.cost, study.privacy
     units = f"{modality_of(study).unit_noun}s"
     protection = f"It holds against the aggregator together with up to {privacy.colluders} of the other sites."
     if privacy.colluders == 0:
@@ -37,10 +38,9 @@ def describe(
     return _paragraphs(
         {
             "Study": f"{study.name}, proposed by {proposed.coordinator} as run {proposed.run}.",
-            "Its words": escape_terminal(study.description) or "None.",
+            "Its words": study.description or "None.",
             "Digest": proposed.study_digest,
-            "Predicts" if study.trains else "Asks about": _task_in_words(study),
-            "Includes": "; ".join(_rule_in_words(name, study) for name in task.include) or "Everyone.",
+            **task_in_words(study),
             "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}{_screen_in_words(study, limits)}",
             units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
@@ -96,43 +96,6 @@ def _budget_in_words(unit: str, data_set: str, limits: DataSet, ledger_state: Le
     return f"{amounts} are spent so far{', by patient-level runs alone' * (data_set in ledger_state.unbounded)}."
 
 
-def _task_in_words(study: Study) -> str:
-    task = study.task
-    groups = list(task.label_levels.values())
-    levels = [level for group in (groups[::-1] if task.gives_risk else groups) for level in group]
-    what = {
-        "value": task.outcome + (f" ({', '.join(map(repr, levels))})" if levels else ""),
-        "occurs": f"Whether {task.outcome} occurs",
-        "days-until": f"The days until {task.outcome}",
-    }[task.label]
-    if study.variables.signal:
-        return f"{what}, for each {modality_of(study).example_noun}."
-    event = f"{'each' if task.examples == 'each' else 'the first'} {task.index_event}"
-    if _has_no_follow_up(task):
-        return f"{what}, as recorded at {event} of a patient."
-    if task.is_hourly:
-        when = f"at each of up to {task.window_hours} hours after {event}"
-    else:
-        when = f"from the {task.window_hours} hours after {event}" if task.window_hours else f"at {event}"
-    before = f" and the {task.lookback_hours:,} hours before it" * bool(task.lookback_hours)
-    gap = f" A gap of {task.gap_hours} hours follows." * bool(task.gap_hours)
-    ends = f" Follow-up ends at {', '.join(task.end_events)}." * bool(task.end_events)
-    horizon = f" The outcome is looked for over {task.horizon_hours:,} hours."
-    if task.label != "value":
-        horizon += f" Its values {', '.join(map(repr, task.negative))} do not count." * bool(task.negative)
-        competing = f", unless {' or '.join(task.competing_events)} came first" * bool(task.competing_events)
-        horizon += f" Whoever is not followed up for that long is left out{competing}."
-    elif task.is_hourly:
-        horizon = ""
-    return f"{what}, {when}{before}.{gap}{horizon}{ends}"
-
-
-def _has_no_follow_up(task: Task) -> bool:
-    """Says whether the inputs and the outcome are recorded together, as in one row of a table."""
-    hours = task.span_hours + task.gap_hours + task.horizon_hours
-    return task.label == "value" and not (hours or task.is_hourly) and set(task.end_events) <= {"death"}
-
-
 def _evaluation_in_words(study: Study) -> str:
     subgroups = f", overall and by {', '.join(study.evaluation.subgroups)}" * bool(study.evaluation.subgroups)
     return (
@@ -145,19 +108,9 @@ def _evaluation_in_words(study: Study) -> str:
 def _variables_in_words(study: Study) -> str:
     lookbacks = study.variables.lookbacks
     return ", ".join(
-        f"{name} (from {lookbacks[name]:,} hours before)" if name in lookbacks else name
+        f"{name} (from {duration(lookbacks[name])} before)" if name in lookbacks else name
         for name in study.variables.names
     )
-
-
-def _rule_in_words(name: str, study: Study) -> str:
-    rule = study.task.include[name]
-    if rule.between:
-        return f"{name} from {rule.between[0]:g} to {rule.between[1]:g}"
-    if study.is_code_set(name):
-        prefixes = " or ".join(map(repr, rule.one_of or rule.none_of))
-        return f"{'some' if rule.one_of else 'no'} {name} up to the window's end begins with {prefixes}"
-    return f"{name} is {'one' if rule.one_of else 'none'} of {', '.join(map(repr, rule.one_of or rule.none_of))}"
 
 
 def _notes_in_words(study: Study, data_set: DataSet) -> str:
@@ -175,10 +128,16 @@ def _screen_in_words(study: Study, data_set: DataSet) -> str:
     return f" Notes that the site's screen labels {classes}, or cannot judge, are kept out."
 
 
-def _paragraphs(parts: Mapping[str, str]) -> str:
+def _paragraphs(parts: Mapping[str, str | list[str]]) -> str:
+    """Sets each title beside its paragraph, or beside the first of several."""
     return "\n".join(
         textwrap.fill(
-            text, 100, initial_indent=f"{title:<{_INDENT}}", subsequent_indent=" " * _INDENT, break_on_hyphens=False
+            escape_terminal(text),
+            100,
+            initial_indent=f"{'' if at else title:<{_INDENT}}",
+            subsequent_indent=" " * _INDENT,
+            break_on_hyphens=False,
         )
-        for title, text in parts.items()
+        for title, texts in parts.items()
+        for at, text in enumerate([texts] if isinstance(texts, str) else texts)
     )

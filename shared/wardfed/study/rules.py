@@ -272,9 +272,9 @@ def needs_window(rules: Rules, name: str) -> bool:
     return any(rule.needs_window for rule in reached(rules, name).values())
 
 
-def measurements(rules: Rules, name: str) -> list[str]:
-    """Returns the names of the rules on values by which a rule can be met."""
-    return [one for one, rule in reached(rules, name, with_history=False).items() if isinstance(rule, OnValues)]
+def measurements(rules: Rules, name: str) -> dict[str, OnValues]:
+    """Returns the rules on values by which a rule can be met."""
+    return {one: rule for one, rule in reached(rules, name, with_history=False).items() if isinstance(rule, OnValues)}
 
 
 def links(rules: Rules) -> int:
