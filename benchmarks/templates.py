@@ -1,4 +1,4 @@
-"""`sepsis`, `readmission` and `length-of-stay` on five sites, in process, in five folds of patients.
+"""The other templates for hospital stays on five sites, in process, in five folds of patients.
 
 The ratio is the lowest of the private models' scores over those of pooled boosted trees without privacy.
 """
@@ -25,6 +25,7 @@ RECORDS = {
     "readmission": "tabular/diabetes-130-hospitals.tar.xz",
     "length-of-stay": "physionet-2012",
     "sepsis": "physionet-2019",
+    "acute-kidney-injury": "physionet-2019",
 }
 
 

@@ -6,7 +6,7 @@ from wardfed.modalities.modality import modality_of
 from wardfed.study.schema import Study
 from wardfed_client.config import MOST_EXAMPLES_BY_RULE
 
-# The keys that may differ from their defaults, by table.
+# The keys that may differ from their defaults, by table. `rules` and `include` stay out: they can aim at one patient.
 _KEYS = {
     "": "format_version name title result description purpose members task variables model training trees privacy "
     "evaluation",

@@ -54,6 +54,7 @@ class Description(ModelSummary):
     lookback_hours: int
     window_hours: int
     include: dict[str, Rule] = Field(description="Whom it is for.")
+    rules: dict[str, str] | None = Field(default=None, description="When each of the study's named rules is met.")
     variables: list[Variable]
 
 
@@ -95,6 +96,7 @@ def description_of(
         epsilon=model.privacy.epsilon if model.privacy else None,
         classes=study.task.class_names or None,
         include=study.task.include,
+        rules={name: rule.words() for name, rule in study.rules.items()} or None,
         variables=[_with_spellings(variable, dictionary) for variable in _variables(study.variables, supported)],
     )
 

@@ -43,8 +43,8 @@ def site(idle):
     return idle
 
 
-def approve(site, *options):
-    arguments = ["site", "approve", "run", "--data-set", "survey", *options, "--dir", str(site.folder)]
+def approve(site, *options, run="run"):
+    arguments = ["site", "approve", run, "--data-set", "survey", *options, "--dir", str(site.folder)]
     return " ".join(CliRunner().invoke(app, arguments, input="y\n", catch_exceptions=False).stdout.split())
 
 
@@ -80,6 +80,20 @@ def test_an_outcome_that_occurs_nowhere_is_approved_only_when_the_person_says_so
     assert approve(site, "--accept-problems").endswith("Approved.")
     site.begin()
     assert site.patients(FIRST) == ids(1, 9)
+
+
+def test_a_table_with_a_derived_outcome_is_shown_in_words_and_frozen_as_shown(site):
+    rules = ["rules.sweet={kind='level', of='diabetes', one_of=[1]}", "task.outcome=sweet", "task.label=occurs"]
+    rules += ["rules.tense={kind='level', of='hypertension', one_of=['yes']}", "task.include.tense.met=true"]
+    site.ask(FIRST, calls.CLOSE)
+    site.plan = Plan.of(load_study("diabetes", rules).with_members(site.names))
+    with refused(Code.AWAITING_APPROVAL):
+        site.begin("ruled")
+    shown = approve(site, run="ruled")
+    assert "Predicts Whether rule sweet is met in the same row of the table." in shown
+    assert "tense is met when hypertension is 'yes'." in shown and "Its rules read diabetes and hypertension." in shown
+    site.begin("ruled")
+    assert site.patients(FIRST) == {str(person) for person in range(3, 101, 3)}
 
 
 def test_an_approval_lapses_with_its_cohort_or_when_notes_are_withheld(site):

@@ -66,6 +66,8 @@ def test_which_models_can_be_asked():
     assert all(can_be_asked(load_study(name)) for name in ("diabetes", "heart-disease", "stroke", "asthma"))
     assert not any(can_be_asked(load_study(name)) for name in ("icu-mortality", "sepsis", "length-of-stay"))
     assert not can_be_asked(survey("x", {"age": AGE}, {}, {"include": {"weight": {"between": [40, 90]}}}))
+    ruled = ["task.index_event=heavy", "rules.heavy={of='bmi', above=30}"]
+    assert not can_be_asked(load_study("diabetes", ruled))
     assert not can_be_asked(survey("x", {}, {"same": {"levels": [0, 1], "answers": ["Yes", "yes"]}}))
 
 

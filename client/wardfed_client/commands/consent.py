@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from wardfed.analyses.analysis import analysis_of
 from wardfed.modalities.modality import modality_of
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
+from wardfed.study.rules import codes_read
 from wardfed.study.schema import Study
-from wardfed.tasks.wording import duration
+from wardfed.tasks.wording import duration, joined
 from wardfed.terminal.printing import escape_terminal
 from wardfed_client.commands.task_words import task_in_words
 from wardfed_client.config import DataSet
@@ -40,7 +41,7 @@ def describe(
             "Study": f"{study.name}, proposed by {proposed.coordinator} as run {proposed.run}.",
             "Its words": study.description or "None.",
             "Digest": proposed.study_digest,
-            **task_in_words(study),
+            **task_in_words(study, has_dates=not cohort.findings.nominal_event),
             "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}{_screen_in_words(study, limits)}",
             units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
@@ -107,10 +108,11 @@ def _evaluation_in_words(study: Study) -> str:
 
 def _variables_in_words(study: Study) -> str:
     lookbacks = study.variables.lookbacks
-    return ", ".join(
+    inputs = ", ".join(
         f"{name} (from {duration(lookbacks[name])} before)" if name in lookbacks else name
         for name in study.variables.names
     )
+    return inputs + f". Its rules read {joined(codes_read(study.rules), 'and')}" * bool(study.rules)
 
 
 def _notes_in_words(study: Study, data_set: DataSet) -> str:

@@ -8,10 +8,17 @@ from wardfed.tasks.task import YEAR_HOURS, Levels, Task
 from wardfed.tasks.wording import amount, duration, joined
 
 
-def task_in_words(study: Study) -> dict[str, list[str]]:
-    """Returns the consent screen's paragraphs on the task, by their titles. Those that do not apply are left out."""
+def task_in_words(study: Study, *, has_dates: bool) -> dict[str, list[str]]:
+    """Returns the consent screen's paragraphs on the task, by their titles. Those that do not apply are left out.
+
+    `has_dates` says whether the site's records have times of their own, which a flat table lacks.
+    """
+    task = study.task
+    later = ""
+    if has_dates and _is_on_the_row(task) and task.horizon_hours:
+        later = f" If a row lacks it, the patient's next value within {duration(task.horizon_hours)} counts."
     parts = {
-        "Predicts" if study.trains else "Asks about": [_outcome(study)],
+        "Predicts" if study.trains else "Asks about": [_outcome(study) + later],
         "From": [] if study.variables.signal else [_window(study)],
         "Follow-up": [text] if (text := _follow_up(study)) else [],
         "Includes": [_inclusion(study)],
@@ -26,8 +33,8 @@ def _outcome(study: Study) -> str:
         return f"The {task.outcome} of each {modality_of(study).example_noun}.{_levels(task)}"
     if task.follow_up and (column := task.follow_up.column):
         return (
-            f"The risk of {task.outcome} by the time {task.follow_up.horizon_in_words}, where {column} records how "
-            f"long each patient was followed.{_levels(task)}"
+            f"The risk of {task.outcome} by the time that {column} reaches {amount(task.follow_up.horizon)}, where "
+            f"{column} records how long each patient was followed.{_levels(task)}"
         )
     if task.label == "value":
         return f"The value of {task.outcome}, {_source_of_value(task)}.{_levels(task)}"
@@ -97,7 +104,7 @@ def _window(study: Study) -> str:
 
 def _follow_up(study: Study) -> str:
     task = study.task
-    if study.variables.signal or _is_on_the_row(task) or task.time_columns:
+    if study.variables.signal or _is_on_the_row(task):
         return ""
     sentences = []
     if task.end_events:

@@ -141,6 +141,7 @@ def can_be_asked(study: Study) -> bool:
         task.gives_risk
         and not task.is_hourly
         and len(uses) == len(variables.names) <= _MOST_QUESTIONS
+        and task.index_event not in study.rules
         and task.include.keys() <= set(variables.names)
         and sum(len(use.choices) for use in uses) <= _MOST_LEVELS
         and all(len(use.levels) == len(use.choices) for use in uses)

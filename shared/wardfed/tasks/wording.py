@@ -13,7 +13,7 @@ def duration(hours: float) -> str:
         return _counted(years, "year")
     if hours <= _MOST_PLAIN_HOURS or (hours % 24 and hours <= _MOST_ODD_HOURS):
         return _counted(hours, "hour")
-    return "about " * bool(hours % 24) + _counted(round(days), "day")
+    return _counted(hours // 24, "day") + f" and {_counted(hours % 24, 'hour')}" * bool(hours % 24)
 
 
 def amount(number: float, unit: str = "") -> str:

@@ -1,13 +1,16 @@
 import itertools
+import json
+import re
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.data.record_sets import EICU, MIMIC3, MIMIC4, RECORD_SETS, unpacked
-from tests.support import events_of, study_of
+from tests.data.record_sets import EICU, MIMIC3, MIMIC4, RECORD_SETS, demo, unpacked
+from tests.support import events_of, study_of, wardfed
 from wardfed.checking.check import Check
 from wardfed.data.cohort import labels, study_events
 from wardfed.data.cohort.selection import select_cohort
@@ -251,6 +254,7 @@ def test_a_caller_who_gives_the_index_event_is_believed():
     study = study_of({"index_event": "it", "window_hours": 0}, INPUT, rules={"it": HIGH})
     events = events_of((1, 0, "it"), (1, 0, "y", 1.0))
     assert [len(build_examples(events, study, labelled=False, at_present=one)) for one in (False, True)] == [0, 1]
+    assert len(build_examples(events_of((1, 0, "x", 3.0)), study, labelled=False, at_present=True)) == 1
 
 
 def test_the_check_counts_rules_and_names_what_they_cannot_read():
@@ -306,20 +310,33 @@ def test_a_wrong_rule_is_refused_with_its_fix(task, rules, message):
 
 
 @pytest.mark.long
-def test_the_kidney_template_finds_its_cohort_in_real_stays():
+def test_the_kidney_template_finds_its_cohort_in_physionet_2019():
     if not (folder := RECORD_SETS / "physionet-2019").exists():
         pytest.skip("PhysioNet 2019 is not beside the checkout")
-    assert np.bincount(build_examples(read_events(folder, None).parts(), AKI).labels.astype(int)).tolist() == [
-        14036,
-        1699,
-    ]
-    assert set(build_examples(read_events(unpacked(MIMIC4), None).parts(), AKI).labels) == {0, 1}
+    labels = build_examples(read_events(folder, None).parts(), AKI).labels
+    assert np.bincount(labels.astype(int)).tolist() == [14_036, 1_699]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("archive", "patients"), [(MIMIC3, 0), (MIMIC4, 0), (EICU, 0)])
-def test_real_infusions_show_who_gets_norepinephrine(archive, patients):
+def test_the_kidney_template_trains_on_the_mimic_iv_demo(tmp_path):
+    result = wardfed("simulate", "acute-kidney-injury", "--data", unpacked(MIMIC4), "--sites", 3, "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert json.loads((tmp_path / "summary.json").read_text())["rounds"] > 0
+
+
+def documented(name):
+    """Returns the study that the manual's page on rules gives under this name."""
+    blocks = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/rules.md").read_text())
+    return next(block for block in blocks if f'name = "{name}"' in block)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("archive", "format_name", "patients"), [(MIMIC3, "mimic-iii", 0), (MIMIC4, "mimic-iv", 0), (EICU, "eicu", 0)]
+)
+def test_the_manuals_study_finds_who_starts_a_vasopressor_in_real_stays(archive, format_name, patients, tmp_path):
+    (path := tmp_path / "study.toml").write_text(documented("starts-a-vasopressor"))
     tally = Tally()
-    study = study_of({"index_event": "it", "window_hours": 0}, INPUT, rules={"it": DRUG})
-    build_examples(read_events(unpacked(archive), None).parts(), study, tally=tally)
-    assert tally.rules_met["it"] == patients
+    examples = build_examples(demo(archive, format_name).events, load_study(str(path)), tally=tally)
+    assert tally.rules_met["vasopressor"] == patients
+    assert set(examples.labels) == {0, 1}

@@ -6,7 +6,15 @@ import pytest
 from tests.data.made_up import Read, eicu_tables, write_tables
 from tests.data.record_sets import EICU, demo
 from wardfed.data.events import NOMINAL_ADMISSION, UNKNOWN
-from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, NO_VALUE, UNKNOWN_STAY, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.ingestion.findings import (
+    MARKED_WRONG,
+    NO_TIME,
+    NO_VALUE,
+    NOT_RUNNING,
+    UNKNOWN_STAY,
+    UNMAPPED,
+    UNREADABLE_TIME,
+)
 from wardfed.data.readers.eicu import FAR_FROM_STAY
 from wardfed.errors import UserError
 
@@ -37,7 +45,7 @@ def test_the_demo_has_its_published_counts():
     statuses = stays.join_asof(hospital_stays, on="time", by="subject_id", check_sortedness=False)["status"]
     assert dict(statuses.value_counts().rows()) == {"died": 212, "unknown": 28, "alive": 2280}
     assert max(read.values("age")) == 90
-    assert {reason for _, reason in read.findings.dropped} <= {UNMAPPED, NO_VALUE, MARKED_WRONG}
+    assert {reason for _, reason in read.findings.dropped} <= {UNMAPPED, NO_VALUE, MARKED_WRONG, NOT_RUNNING}
     assert read.events.filter(pl.col("time").is_null())["code"].unique().to_list() == ["gender"]
 
 
@@ -125,6 +133,16 @@ def test_drugs_notes_and_diagnoses_count_from_when_they_were_known(tmp_path):
     assert minutes(read, "note") == [40]
     assert (set(read.texts("diagnosis")), minutes(read, "diagnosis")) == ({"401.9", "I10"}, [50, 50])
     assert read.findings.dropped["medication", MARKED_WRONG] == 1
+
+
+def test_an_infusion_runs_unless_its_rate_says_otherwise(tmp_path):
+    rates = [("5", None), ("0", None), ("OFF", None), (None, None), (None, "2.5"), ("0", "0")]
+    rows = [
+        STAY | {"infusionoffset": at, "drugname": "Dopamine (ml/hr)", "drugrate": rate, "infusionrate": other}
+        for at, (rate, other) in enumerate(rates)
+    ]
+    read = read_with(tmp_path, infusionDrug=rows)
+    assert (set(read.texts("infused_drug")), minutes(read, "infused_drug")) == ({"Dopamine"}, [0, 3, 4])
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,17 @@ import pytest
 from tests.data import made_up
 from tests.data.made_up import HOUR, Patient, Read, mimic3_tables, mimic4_tables, write_tables
 from tests.data.record_sets import MIMIC3, MIMIC4, demo
-from wardfed.data.ingestion.findings import MARKED_WRONG, NO_TIME, NO_VALUE, UNKNOWN_STAY, UNMAPPED, UNREADABLE_TIME
+from wardfed.data.ingestion.findings import (
+    MARKED_WRONG,
+    NO_TIME,
+    NO_VALUE,
+    NOT_RUNNING,
+    UNKNOWN_STAY,
+    UNMAPPED,
+    UNREADABLE_TIME,
+)
 from wardfed.data.mapping import Mapping
+from wardfed.data.readers.mimic import UNNAMED_ITEM
 from wardfed.errors import UserError
 
 FIRST, DYING = Patient(0), Patient(3)
@@ -37,7 +46,7 @@ def test_the_demos_have_their_published_counts(archive, format_name, admissions,
     assert len(set(read.texts("icu_admission"))) == len(read.of("icu_discharge")) == stays
     assert read.of("icu_type")["numeric_value"].count() == stays
     assert (read.findings.read["chartevents"], read.findings.read["labevents"]) == (chart, lab)
-    assert {reason for _, reason in read.findings.dropped} <= {UNMAPPED, NO_VALUE, MARKED_WRONG}
+    assert {reason for _, reason in read.findings.dropped} <= {UNMAPPED, NO_VALUE, MARKED_WRONG, NOT_RUNNING}
     assert read.events.filter(pl.col("time").is_null())["code"].unique().to_list() == ["gender"]
 
 
@@ -78,6 +87,23 @@ def test_gzip_parquet_capitals_and_row_order_change_nothing(tmp_path, format_nam
 def test_a_patients_events_do_not_depend_on_other_patients(tmp_path, format_name):
     few, more = (Read(write_tables(tmp_path / str(n), TABLES[format_name](n)), format_name).events for n in (1, 5))
     assert more.filter(subject_id=few["subject_id"][0]).equals(few)
+
+
+@pytest.mark.parametrize(
+    ("format_name", "table", "start"),
+    [
+        ("mimic-iv", "inputevents", "starttime"),
+        ("mimic-iii", "inputevents_mv", "starttime"),
+        ("mimic-iii", "inputevents_cv", "charttime"),
+    ],
+)
+def test_an_infusion_is_what_runs_at_a_rate(tmp_path, format_name, table, start):
+    row = FIRST.keys | {"itemid": 221906, start: FIRST.icu_in + HOUR, "rate": 0.05, "statusdescription": "Changed"}
+    changes = [{}, {"rate": 0}, {"rate": None}, {"statusdescription": "Rewritten"}, {"itemid": 1}]
+    tables = {table: [row | one for one in changes], "d_items": [{"itemid": 221906, "label": "Norepinephrine"}]}
+    read = Read(write_tables(tmp_path, TABLES[format_name](1) | tables), format_name)
+    assert (read.texts("infused_drug"), read.times("infused_drug")) == (["Norepinephrine"], [FIRST.icu_in + HOUR])
+    assert [read.findings.dropped[table, why] for why in (NOT_RUNNING, MARKED_WRONG, UNNAMED_ITEM)] == [2, 1, 1]
 
 
 def test_a_mappings_decimal_mark_does_not_touch_typed_numbers(tmp_path):

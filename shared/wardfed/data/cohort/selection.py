@@ -31,12 +31,14 @@ def select_cohort(
 
     With `labelled`, examples without a usable label are left out, except hours within a labelled stay.
     `at_present` is for a patient still in care: of `each` index event only the latest counts, and hours run on to the
-    one that sees the last event. The caller then gives the index event, even if it is a rule.
+    one that sees the last event. The caller may then give the index event, even if it is a rule.
     """
     task, rules = study.task, RuleBook(events, study)
     starts, index_event = events.index_events, None if task.index_event in study.rules else task.index_event
-    if not (index_event or at_present):
-        starts = events.named(task.index_event).select("subject_id", "time", id="text_value").filter(_TIME < AFTERWARDS)
+    if not index_event:
+        given = starts if at_present else starts.clear()
+        met = events.named(task.index_event).select("subject_id", "time", id="text_value").filter(_TIME < AFTERWARDS)
+        starts = pl.concat([given, met.join(given, on="subject_id", how="anti")])
     windows = _windows(starts, events, task, tally, labelled)
     if at_present and task.examples == "each":
         windows = windows.filter(pl.col("subject_id").is_last_distinct())
