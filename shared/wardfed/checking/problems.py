@@ -91,7 +91,8 @@ def censoring(study: Study, tally: Tally) -> str | None:
         advice += ' For a risk among those who are measured, set task.negative_needs = "measurement".'
     return (
         f"{lost} are censored: follow-up does not show whether {task.outcome} came within "
-        f"{duration(task.horizon_hours)}. To count them as negatives, or to leave them out, would bias the risk. {advice}"
+        f"{duration(task.horizon_hours)}. To count them as negatives, or to leave them out, would bias the risk. "
+        f"{advice}"
     )
 
 
@@ -157,8 +158,9 @@ def _of_cohort(study: Study, tally: Tally) -> list[str]:
 
 def _of_rules(study: Study, tally: Tally) -> list[str]:
     found = [
-        f"The rule {name} cannot use {lost:,} of {tally.rule_values[name]:,} values of {rule.of}. They are not plausible "
-        f"as {rule.unit or 'plain numbers'}, or not numbers. If yours is another unit, state it in the mapping."
+        f"The rule {name} cannot use {lost:,} of {tally.rule_values[name]:,} values of {rule.of}. They are not "
+        f"plausible as {rule.unit or 'plain numbers'}, or not numbers. If yours is another unit, state it in the "
+        "mapping."
         for name, rule in study.rules.items()
         if isinstance(rule, OnNumbers)
         and (lost := tally.unusable_rule_values[name]) > _SUSPECT_SHARE * tally.rule_values[name]
