@@ -49,7 +49,7 @@ def test_survival_from_events_keeps_those_who_are_lost():
 
 
 DRUG = {"kind": "codes", "of": "medication", "begins_with": ["a"]}
-BASE_RULES = {"high": HIGH, "drug": DRUG, "it": DRUG | {"begins_with": ["b"]}}
+BASE_RULES = {"high": HIGH, "pressor": DRUG, "it": DRUG | {"begins_with": ["b"]}}
 BASE_TASK = STAY | {"label": "occurs", "outcome": "it", "horizon_hours": 48}
 CHANGE = {"kind": "change", "of": "x"}
 TASKS = [
@@ -76,11 +76,11 @@ RULES = [
     *(CHANGE | {"times": 2, "baseline": one, "within_hours": n} for one in ("lowest", "highest") for n in (1, 2)),
     {"kind": "level", "of": "x", "one_of": ["a"]},
     {"kind": "event", "of": "x"},
-    {"kind": "first", "of": "drug"},
-    {"kind": "any", "of": ["high", "drug"]},
-    *({"kind": "all", "of": ["high", "drug"], "within_hours": hours} for hours in (0, 1000, 1001, 8760)),
+    {"kind": "first", "of": "pressor"},
+    {"kind": "any", "of": ["high", "pressor"]},
+    *({"kind": "all", "of": ["high", "pressor"], "within_hours": hours} for hours in (0, 1000, 1001, 8760)),
     *(
-        {"kind": "history", "of": "high", key: "drug"} | more
+        {"kind": "history", "of": "high", key: "pressor"} | more
         for key in ("after", "not_after")
         for more in ({}, {"within_hours": 1})
     ),

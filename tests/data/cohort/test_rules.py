@@ -127,14 +127,14 @@ def test_rules_combine_and_look_back():
     ]
 
     def starts(**rule):
-        return starts_of({"it": rule, "high": HIGH, "drug": DRUG}, *rows)
+        return starts_of({"it": rule, "high": HIGH, "pressor": DRUG}, *rows)
 
-    assert starts(kind="any", of=["high", "drug"]) == [(1, 1), (1, 4), (1, 5), (1, 40), (2, 2)]
-    assert starts(kind="all", of=["high", "drug"], within_hours=3) == [(1, 4)]
-    assert starts(kind="first", of="drug") == [(1, 4)]
-    assert starts(kind="history", of="drug", not_after="drug", within_hours=24) == [(1, 4), (1, 40)]
-    assert starts(kind="history", of="drug", after="high", within_hours=4) == [(1, 4), (1, 5)]
-    assert starts(kind="history", of="high", after="drug") == []
+    assert starts(kind="any", of=["high", "pressor"]) == [(1, 1), (1, 4), (1, 5), (1, 40), (2, 2)]
+    assert starts(kind="all", of=["high", "pressor"], within_hours=3) == [(1, 4)]
+    assert starts(kind="first", of="pressor") == [(1, 4)]
+    assert starts(kind="history", of="pressor", not_after="pressor", within_hours=24) == [(1, 4), (1, 40)]
+    assert starts(kind="history", of="pressor", after="high", within_hours=4) == [(1, 4), (1, 5)]
+    assert starts(kind="history", of="high", after="pressor") == []
     assert starts(kind="level", of="x", one_of=[1, 3]) == [(1, 1), (2, 3)]
     assert starts(kind="change", of="x", falls_by=8, baseline="highest", within_hours=1) == [(2, 3)]
 
@@ -165,13 +165,15 @@ def test_a_negative_needs_follow_up_and_enough_measurements_to_tell():
     rows += [(5, -9, "infused_drug", "Levophed"), (6, 0, "start"), (6, 3, "x", 1.0)]
 
     def found(**rule):
-        return labels_of(study_of(OCCURS, INPUT, rules={"it": rule, "high": HIGH, "drug": DRUG}), *followed, *rows)[0]
+        return labels_of(study_of(OCCURS, INPUT, rules={"it": rule, "high": HIGH, "pressor": DRUG}), *followed, *rows)[
+            0
+        ]
 
     assert found(**HIGH) == {1: 1, 4: 0}
     assert found(**DRUG) == {1: 1, 2: 1, 3: 0, 4: 0, 5: 0}
-    assert found(kind="first", of="drug") == {1: 1, 2: 1, 3: 0, 4: 0}
-    assert found(kind="any", of=["high", "drug"]) == {1: 1, 2: 1, 4: 0}
-    assert found(kind="all", of=["high", "drug"], within_hours=2) == {1: 1, 3: 0, 4: 0, 5: 0}
+    assert found(kind="first", of="pressor") == {1: 1, 2: 1, 3: 0, 4: 0}
+    assert found(kind="any", of=["high", "pressor"]) == {1: 1, 2: 1, 4: 0}
+    assert found(kind="all", of=["high", "pressor"], within_hours=2) == {1: 1, 3: 0, 4: 0, 5: 0}
 
 
 def test_an_event_that_is_undated_or_unclear_makes_no_negative():
@@ -207,11 +209,11 @@ def test_no_rule_can_test_an_id():
 
 COMPOUND = {
     "high": HIGH,
-    "drug": DRUG,
+    "pressor": DRUG,
     "rise": RISE,
     "fall": {"kind": "change", "of": "x", "times": 0.5, "baseline": "highest", "within_hours": 3},
-    "new_drug": {"kind": "history", "of": "drug", "not_after": "drug", "within_hours": 2},
-    "both": {"kind": "all", "of": ["high", "drug"], "within_hours": 2},
+    "new_drug": {"kind": "history", "of": "pressor", "not_after": "pressor", "within_hours": 2},
+    "both": {"kind": "all", "of": ["high", "pressor"], "within_hours": 2},
     "begins": {"kind": "any", "of": ["new_drug", "both", "fall"]},
     "it": {"kind": "any", "of": ["rise", "both"]},
 }
@@ -258,11 +260,11 @@ def test_a_caller_who_gives_the_index_event_is_believed():
 
 
 def test_the_check_counts_rules_and_names_what_they_cannot_read():
-    rules = {"it": {"kind": "any", "of": ["high", "drug"]}, "high": HIGH | {"plausible": [0, 9]}, "drug": DRUG}
+    rules = {"it": {"kind": "any", "of": ["high", "pressor"]}, "high": HIGH | {"plausible": [0, 9]}, "pressor": DRUG}
     study, tally = study_of(OCCURS, INPUT, rules=rules), Tally()
     examples = build_examples(events_of((1, 0, "start"), (1, 3, "x", 3.0), (1, 4, "x", 300.0)), study, tally=tally)
     check = Check(study, examples, tally, Findings())
-    assert check.as_json()["rules"] == {"it": {"patients": 1}, "high": {"patients": 1}, "drug": {"patients": 0}}
+    assert check.as_json()["rules"] == {"it": {"patients": 1}, "high": {"patients": 1}, "pressor": {"patients": 0}}
     assert [problem[:26] for problem in check.grave_problems] == ["No record has infused_drug"]
     assert any("The rule high cannot use 1 of 2 values of x" in problem for problem in check.as_json()["problems"])
 
