@@ -1,4 +1,4 @@
-"""wardfed from Python: load a model, predict, explain and export, and simulate a study.
+"""wardfed from Python: draft and simulate a study, load a model, and predict, explain and export.
 
 A mistake in the input raises `UserError`, and a simulation that fails raises `RunFailed`.
 """
@@ -30,6 +30,8 @@ from wardfed.prediction.explanation_rows import rows_to_explain
 from wardfed.prediction.onnx_export import export_onnx
 from wardfed.prediction.onnx_inputs import feed_of
 from wardfed.prediction.predictor import Predictor
+from wardfed_coordinator.drafting import draft as drafting
+from wardfed_coordinator.drafting.draft import Draft
 from wardfed_coordinator.predictions.data_frames import read_frame
 from wardfed_coordinator.predictions.explanation_file import explanation_table
 from wardfed_coordinator.predictions.prediction_file import headings_of
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = [
+    "Draft",
     "Explanation",
     "Model",
     "OnnxInputs",
@@ -48,6 +51,7 @@ __all__ = [
     "RunFailed",
     "Simulation",
     "UserError",
+    "draft_study",
     "explanation_table",
     "load_model",
     "simulate",
@@ -185,11 +189,17 @@ def load_model(folder: Location, *, encoder: Location | None = None) -> Model:
 
 
 class Simulation:
-    """A finished simulation, as `simulate` returns it. `summary` has the contents of its `summary.json`."""
+    """A finished simulation, as `simulate` returns it.
+
+    Attributes:
+        summary: The contents of its `summary.json`.
+        notes: Sentences on problems with the records, and on who was left out. Their counts are exact.
+    """
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
         self.summary: dict[str, Any] = outcome.summary()
+        self.notes = list(outcome.notes)
 
     @cached_property
     def model(self) -> Model:
@@ -207,36 +217,60 @@ class Simulation:
         self._outcome.save(_path(folder))
 
 
+def draft_study(
+    data: Records,
+    outcome: str,
+    *,
+    time: str | None = None,
+    horizon: float | None = None,
+    positive: object = (),
+    kind: str | None = None,
+    ignore: str | Iterable[str] = (),
+    keep: str | Iterable[str] = (),
+    mapping: Location | None = None,
+) -> Draft:
+    """Drafts a study from a wide table, as `wardfed study new --from` does, and prints nothing.
+
+    The keywords are that command's options. `positive`, `ignore` and `keep` each take one value, or several.
+    """
+    request = drafting.Request(outcome, time, horizon, _texts(positive), kind, _texts(ignore), _texts(keep))
+    spellings = _mapping(mapping)
+    return drafting.draft_study(_read(data, "table", spellings, labelled=True), spellings, request)
+
+
 def simulate(
-    study: Location,
+    study: Location | dict[str, Any],
     data: Records,
     *,
     format: str | None = None,
     mapping: Location | None = None,
     sites: int | None = None,
     split: str = "iid",
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | dict[str, Any] = (),
     in_process: bool = False,
     private: bool = True,
     compare: bool = False,
+    quiet: bool = False,
 ) -> Simulation:
     """Splits one data set among simulated sites, runs a study on them, and returns the result.
 
     It does what `wardfed simulate` does, but keeps nothing until `Simulation.save` is called.
 
     Args:
-        study: The path of a study file, or a template's name.
+        study: The path of a study file, a template's name, or a dict with the keys of such a file.
         data: A pandas or polars data frame, or the path of the records. They must have outcomes.
         format: The records' format, as `--format` names it. By default it is told from the files' names.
         mapping: The path of a TOML file with your own codes, units and spellings.
         sites: The number of sites. By default they are the study's members, or else five.
         split: How patients are dealt to the sites: "iid", "dirichlet:ALPHA" or "by:COLUMN".
-        overrides: Changes to the study's keys, as in ["privacy.epsilon=1"].
+        overrides: Changes to the study's keys, as in {"privacy.epsilon": 1}, {"privacy": {"epsilon": 1}} or
+            ["privacy.epsilon=1"].
         in_process: Whether to train in this process, with no services and no encryption. The noise is still added.
         private: Whether to train with differential privacy. If False, it trains in this process, and no ε covers the
             model.
         compare: Whether to score reference models on the held-out patients too. Those figures are exact, so no ε covers
             them.
+        quiet: Whether to print no notes and no progress bar. The notes are still in `Simulation.notes`.
 
     Raises:
         UserError: The study, the records or an argument has a mistake.
@@ -248,15 +282,19 @@ def simulate(
 
     if sites is not None and not (isinstance(sites, int) and 2 <= sites <= MOST_SITES):
         raise UserError(f"sites must be a whole number from 2 to {MOST_SITES}, not {sites!r}.")
-    if not isinstance(overrides, list | tuple):
-        raise UserError('overrides must be a list, as in ["privacy.epsilon=1"].')
+    are_pairs = isinstance(overrides, list | tuple) and all(isinstance(pair, str) for pair in overrides)
+    if not (are_pairs or isinstance(overrides, dict)):
+        raise UserError('overrides must be a list, as in ["privacy.epsilon=1"], or a dict: {"privacy.epsilon": 1}.')
+    if not isinstance(study, str | os.PathLike | dict):
+        raise UserError("study must be a path, a template's name or a dict. Of a Draft, give its `study`.")
     outcome = simulate_study(
-        load_study_for(str(_path(study)), overrides, sites),
+        load_study_for(study if isinstance(study, dict) else str(_path(study)), overrides, sites),
         lambda: _read(data, format, _mapping(mapping), labelled=True),
         SplitRule.parse(split),
         in_process=in_process,
         private=private,
         compare=compare,
+        quiet=quiet,
     )
     return Simulation(outcome)
 
@@ -268,6 +306,11 @@ def _read(data: Records, format: str | None, mapping: Mapping, *, labelled: bool
     if format not in (None, "table"):
         raise UserError(f"A data frame is read as a table, not as {format!r}. Leave out the format.")
     return read_frame(data, labelled=labelled, mapping=mapping)
+
+
+def _texts(given: object) -> list[str]:
+    """Returns one value, or each of several, as text."""
+    return list(map(str, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 def _mapping(location: Location | None) -> Mapping:

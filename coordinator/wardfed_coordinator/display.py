@@ -35,8 +35,11 @@ class Score(NamedTuple):
 
 
 @contextmanager
-def progress_bar(sums: int) -> Iterator[Callable[[int], None]]:
-    """Shows a bar on standard error, and yields a function that takes the number of sums done so far."""
+def progress_bar(sums: int, *, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+    """Shows a bar on standard error unless `quiet`, and yields a function that takes the number of sums done."""
+    if quiet:
+        yield lambda done: None
+        return
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress:
         task = progress.add_task("Training", total=sums)
@@ -112,9 +115,9 @@ def show_notes(notes: Iterable[str]) -> None:
         print(f"Note: {note}", file=sys.stderr)
 
 
-def show_left_out(by_reason: Mapping[str, int]) -> None:
-    """Prints a note for each reason for which examples were left out, with their number."""
-    show_notes(f"{count:,} examples are left out: {reason}." for reason, count in by_reason.items())
+def left_out(by_reason: Mapping[str, int]) -> list[str]:
+    """Returns a sentence for each reason for which examples were left out, with their number."""
+    return [f"{count:,} examples are left out: {reason}." for reason, count in by_reason.items()]
 
 
 def _show_indented(text: str) -> None:

@@ -88,7 +88,8 @@ class Settings(BaseModel):
         for name in names:
             if environment[name].lstrip().startswith("{"):  # It would put every key that it lacks back to the default.
                 raise UserError(f"{name} cannot set a whole table. Set each key, as {name}__KEY.")
-            override(table, name[len(prefix) :].lower().split("__"), environment[name].strip(), name)
+            *parents, key = name[len(prefix) :].lower().split("__")
+            table_at(table, parents, name)[key] = toml_value(environment[name].strip())
         return cls.checked(table, f"{path}, with {', '.join(names)} from the environment," if names else str(path))
 
     def to_toml(self) -> bytes:
@@ -130,17 +131,21 @@ def parse_toml(content: bytes, source: str) -> dict[str, Any]:
         raise UserError(f"{source} nests its values too deeply.") from None
 
 
-def override(table: dict[str, Any], keys: Sequence[str], text: str, source: str) -> None:
-    """Sets the value at the path `keys`, in place. `text` is read as a TOML value, or else taken as a string."""
-    *parents, key = keys
-    for parent in parents:
+def toml_value(text: str) -> Any:
+    """Reads a text as a TOML value, or else takes it as a string."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text  # A shell strips the quotes from a word.
+
+
+def table_at(table: dict[str, Any], keys: Sequence[str], source: str) -> dict[str, Any]:
+    """Returns the table at the path `keys`, and adds it if it is absent."""
+    for parent in keys:
         table = table.setdefault(parent, {})
         if not isinstance(table, dict):
             raise UserError(f"{source}: {parent!r} is a value and has no keys of its own.")
-    try:
-        table[key] = tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        table[key] = text  # A shell strips the quotes from a word.
+    return table
 
 
 def _describe(problem: ErrorDetails) -> str:

@@ -66,11 +66,11 @@ def _with_records(
     from wardfed.data.mapping import Mapping
     from wardfed.modalities.examples import build_examples
     from wardfed.prediction.predictor import Predictor
-    from wardfed_coordinator.display import show_left_out, show_notes
+    from wardfed_coordinator.display import left_out, show_notes
 
     predictor, tally = Predictor(model_folder, encoder), Tally()
     events = read_events(data, format_name, mapping=Mapping.at(mapping))
     examples = build_examples(events.parts(), predictor.study, encoder=predictor.encoder, tally=tally)
     show_notes(problems(predictor.study, tally, events.findings))
-    show_left_out(tally.excluded)
+    show_notes(left_out(tally.excluded))
     return predictor.model, examples

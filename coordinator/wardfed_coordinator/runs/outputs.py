@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -70,6 +70,7 @@ class Outcome:
     bytes_down: int = 0
     signatures: Signatures | None = None
     comparison: dict[str, Any] | None = None  # Exact, from a simulation.
+    notes: Sequence[str] = ()  # On a simulation's records. They are exact too, and are never saved.
 
     @property
     def model(self) -> TrainedModel:

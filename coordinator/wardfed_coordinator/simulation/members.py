@@ -1,14 +1,14 @@
 """Names for the sites of a study that is only simulated or planned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from wardfed.study.schema import Study
-from wardfed.study_files.loading import load_study
+from wardfed.study_files.loading import Overrides, load_study
 from wardfed.terminal.options import DEFAULT_SITES
 
 
-def load_study_for(source: str | dict[str, Any], overrides: Sequence[str] | None, sites: int | None) -> Study:
+def load_study_for(source: str | Mapping[str, Any], overrides: Overrides | None, sites: int | None) -> Study:
     """Returns the study with `sites` members, called site-1 and so on.
 
     The study's own members stay, unless another number of sites is asked for.

@@ -57,6 +57,7 @@ def simulator(
     private: bool = True,
     ports: Ports | None = None,
     holdout_secret: bytes | None = None,
+    quiet: bool = False,
 ) -> Iterator[Trainer]:
     """Yields a function that takes each site's events, runs the study on them, and returns the outcome.
 
@@ -65,7 +66,7 @@ def simulator(
     started, secret = time.monotonic(), holdout_secret or new_holdout_secret()
     with ExitStack() as stack:
         if in_process or not private:
-            train: Trainer = partial(_in_process, study, secret, private)
+            train: Trainer = partial(_in_process, study, secret, private, quiet)
         else:
             scratch = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="wardfed-", ignore_cleanup_errors=True))
@@ -73,11 +74,11 @@ def simulator(
             sites = stack.enter_context(host("wardfed_client.service", scratch, len(study.members), study.to_bytes()))
             aggregator = stack.enter_context(host("wardfed_server.service", scratch, 1))
             addresses = (ports or Ports()).addresses(len(study.members))
-            train = partial(_through_services, study, secret, scratch, addresses, aggregator, sites)
+            train = partial(_through_services, study, secret, scratch, addresses, aggregator, sites, quiet)
         yield lambda shares: replace(train(shares), seconds=time.monotonic() - started)
 
 
-def _in_process(study: Study, secret: bytes, private: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
+def _in_process(study: Study, secret: bytes, private: bool, quiet: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
     from wardfed.learning.in_process import run_in_process
     from wardfed.learning.plan import Plan
     from wardfed.modalities.clinical.encoder import encoder_for
@@ -85,7 +86,7 @@ def _in_process(study: Study, secret: bytes, private: bool, shares: Sequence[pl.
     from wardfed_coordinator.display import progress_bar
 
     plan, encoder = Plan.of(study) if private else Plan.without_privacy(study), encoder_for(study)
-    with progress_bar(len(plan.sums)) as on_progress:
+    with progress_bar(len(plan.sums), quiet=quiet) as on_progress:
         sites = [build_examples(share, study, encoder=encoder) for share in shares]
         model = run_in_process(plan, sites, on_progress, secret)
     return Outcome(model, plan, History.whole(len(plan.sums), study.members), seconds=0)
@@ -98,6 +99,7 @@ def _through_services(
     addresses: Addresses,
     aggregator: Host,
     sites: Host,
+    quiet: bool,
     shares: Sequence[pl.DataFrame],
 ) -> Outcome:
     from wardfed_client.folder import SiteFolder
@@ -115,7 +117,9 @@ def _through_services(
 
     plan = Plan.of(study)
     with Control(registry, START_UP_SECONDS) as control, _watching([aggregator, sites], on_death=control.channel.close):
-        return run_unattended(control, registry, plan, _RUN, lambda site: cause_of_refusal(scratch / SITES / site))
+        return run_unattended(
+            control, registry, plan, _RUN, lambda site: cause_of_refusal(scratch / SITES / site), quiet=quiet
+        )
 
 
 @contextmanager

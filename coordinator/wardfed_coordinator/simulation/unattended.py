@@ -22,12 +22,14 @@ def run_unattended(
     plan: Plan,
     run: str | None = None,
     cause_at: Callable[[str], str | None] = lambda site: None,
+    *,
+    quiet: bool = False,
 ) -> Outcome:
     """Runs the plan and returns its outcome. At a refusal that will not pass, it cancels and raises RunFailed.
 
     `cause_at` returns the cause from a site's log, for cases where the user could not read that log.
     """
-    with progress_bar(len(plan.sums)) as on_progress:
+    with progress_bar(len(plan.sums), quiet=quiet) as on_progress:
 
         def follow(view: RunView) -> None:
             on_progress(view.status.progress.position)

@@ -15,9 +15,10 @@ def fill_in(table: dict[str, Any]) -> None:
     A part of the wrong type is left for the schema to name.
     """
     variables = _part(table, "variables")
+    finds_scales = str(variables.get("scaling", "quantile")).lower() == "quantile" and not variables.get("series")
     for group in ("series", "static"):
         for name in _part(variables, group):
-            _fill_in_number(name, _part(variables[group], name))
+            _fill_in_number(name, _part(variables[group], name), finds_scales)
     fill_in_rules(_part(table, "rules"), _part(variables, "series") | _part(variables, "static"))
     model = _part(table, "model")
     if isinstance(model.get("name"), str) and str(model.get("kind")).lower() == "package" and "digest" not in model:
@@ -53,10 +54,13 @@ def check_against_dictionary(study: Study) -> None:
             )
 
 
-def _fill_in_number(name: str, number: dict[str, Any]) -> None:
+def _fill_in_number(name: str, number: dict[str, Any], finds_scales: bool) -> None:
     entry = built_in().variables.get(built_in().name_of(name))
     if entry and number.get("unit", entry.unit) == entry.unit:
-        number |= entry.model_dump(include={"unit", "normal", "plausible", "log"}, exclude_none=True) | number
+        # Values are cut at three widths of `normal`, so the dictionary's would hide a BMI over 41 or an age under 5.
+        has_only_range = finds_scales and number.keys() & {"normal", "plausible", "log"} == {"plausible"}
+        keys = {"unit"} if has_only_range else {"unit", "normal", "plausible", "log"}
+        number |= entry.model_dump(include=keys, exclude_none=True) | number
 
 
 def _part(table: dict[str, Any], key: str) -> dict[str, Any]:

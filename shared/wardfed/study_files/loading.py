@@ -1,15 +1,17 @@
 """Finds a study by file or template name, and applies `--set` overrides."""
 
-import copy
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from wardfed.errors import UserError
-from wardfed.settings import Settings, override, read_toml
+from wardfed.settings import Settings, read_toml, table_at, toml_value
 from wardfed.study.format_1 import as_it_was_meant, without_foreign_keys
 from wardfed.study.schema import FORMAT_VERSION, Study
 from wardfed.study_files.defaults import check_against_dictionary, fill_in
+
+Overrides = Sequence[str] | Mapping[str, Any]
 
 TEMPLATES = {path.stem: path for path in sorted((Path(__file__).parent / "templates").glob("*.toml"))}
 
@@ -21,22 +23,24 @@ def template_path(name: str) -> Path:
     return TEMPLATES[name]
 
 
-def load_study(source: str | dict[str, Any], overrides: Sequence[str] = ()) -> Study:
+def load_study(source: str | Mapping[str, Any], overrides: Overrides = ()) -> Study:
     """Returns the checked study from a file, a template or a file's keys, with defaults filled in.
 
-    Each of the `overrides` is a `KEY=VALUE`.
+    The `overrides` are texts of the form `KEY=VALUE`, or a mapping whose keys are dotted or nested.
     """
     path = _path_of(source, Path()) if isinstance(source, str) else Path()
-    table = read_toml(path) if isinstance(source, str) else copy.deepcopy(source)
+    table = read_toml(path) if isinstance(source, str) else _plain(source, "The study")
     is_format_1 = table.get("format_version") == 1
-    for pair in overrides:
-        _apply(pair, table)
-    keys = [pair.partition("=")[0].strip().split(".") for pair in overrides]
-    model_keys = [key[1] for key in keys if key[0] == "model" and key[1:]]
+    changes = _changes(overrides)
+    for keys, value in changes:
+        parent = table_at(table, keys[:-1], f"--set {'.'.join(keys)}")
+        if not (isinstance(overrides, Mapping) and value == {} and keys[-1] in parent):  # Dicts are merged.
+            parent[keys[-1]] = value
+    model_keys = [keys[1] for keys, _ in changes if keys[0] == "model" and keys[1:]]
 
     def folder_for(key: str) -> Path:
         """A path in the file starts from the file, and one on the command line from the working folder."""
-        return Path() if any(pair.partition("=")[0].strip().startswith(key) for pair in overrides) else path.parent
+        return Path() if any(".".join(keys).startswith(key) for keys, _ in changes) else path.parent
 
     if "about" in table:
         table = _about(table, folder_for("about"))
@@ -96,8 +100,38 @@ def _merged(table: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return table | over | {key: _merged(table[key], over[key]) for key in shared}
 
 
-def _apply(pair: str, table: dict[str, Any]) -> None:
-    dotted_key, equals, text = (part.strip() for part in pair.partition("="))
-    if not (dotted_key and equals):
-        raise UserError(f"--set takes KEY=VALUE, as in privacy.epsilon=1, not {pair!r}.")
-    override(table, dotted_key.split("."), text, f"--set {dotted_key}")
+def _changes(overrides: Overrides) -> list[tuple[list[str], Any]]:
+    """Returns the path of keys and the new value of each override."""
+    if isinstance(overrides, Mapping):
+        return list(_leaves(_plain(overrides, "The overrides")))
+    changes = []
+    for pair in overrides:
+        dotted_key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (dotted_key and equals):
+            raise UserError(f"--set takes KEY=VALUE, as in privacy.epsilon=1, not {pair!r}.")
+        changes.append((dotted_key.split("."), toml_value(text)))
+    return changes
+
+
+def _leaves(table: dict[str, Any]) -> Iterator[tuple[list[str], Any]]:
+    for dotted_key, value in table.items():
+        below = _leaves(value) if isinstance(value, dict) and value else [([], value)]
+        yield from (([*dotted_key.split("."), *keys], leaf) for keys, leaf in below)
+
+
+def _plain(table: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """Returns a deep copy that has only the types of a file, where a notebook may have tuples, arrays or paths."""
+
+    def as_in_a_file(value: object) -> object:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, Path):
+            return str(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise TypeError(f"it has a {type(value).__name__}")
+
+    try:
+        return dict(json.loads(json.dumps(table, default=as_in_a_file)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"{source} can hold only numbers, texts, lists and dicts: {error}.") from None
