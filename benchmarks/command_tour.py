@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -33,6 +34,7 @@ def tour(timer: Timer, root: Path, records: Path, ports: Ports) -> None:
     timer.repeated(root, "study list")
     timer.repeated(root, "study networks")
     timer.once(root, f"study new {STUDY}")
+    timer.once(root, f"study new --from {shlex.quote(str(records))} --outcome heart_disease")
     timer.repeated(root, f"study plan {STUDY}")
     _enrol(timer, coordinator, hub, sites, records, ports.aggregator)
     with ExitStack() as services:

@@ -22,7 +22,7 @@ from wardfed.naming import plain_name
 from wardfed.study.schema import Study
 from wardfed.study_files.loading import load_study
 from wardfed.tasks.task import MOST_TOKENS, Task
-from wardfed_coordinator.drafting.columns import Column, Values, column_named, columns_of
+from wardfed_coordinator.drafting.columns import LEAST_PATIENTS, Column, Values, column_named, columns_of
 from wardfed_coordinator.drafting.inputs import DATES, Input, Unusable, input_of
 from wardfed_coordinator.drafting.leaks import Target, leak_in
 from wardfed_coordinator.drafting.outcome import outcome_of
@@ -148,7 +148,10 @@ class _Drafting:
     def _needed(self, given: str, role: str) -> Column:
         column = column_named(given, self._columns, role)
         if not column.code or holds_id(column.code):
-            raise UserError(f"The column {column.title!r} is read as an id or as the rows' date, and cannot be {role}.")
+            raise UserError(
+                f"The column {column.title!r} is read as an id or as the rows' time, and cannot be {role}. If it is "
+                "neither, give it another heading."
+            )
         if not column.name:
             raise UserError(f"The column {column.title!r} cannot be {role}: {column.how_to_name}.")
         if len(column.headings) > 1:
@@ -189,9 +192,9 @@ class _Drafting:
         if cohort.is_empty():
             raise UserError(f"No row has a usable value of {self._outcome.title!r}: {', '.join(tally.excluded)}.")
         self._draft.rows, self._draft.patients = len(cohort), cohort["subject_id"].n_unique()
-        self._draft.notes += [f"{count:,} rows are left out: {why}." for why, count in tally.excluded.items()]
+        self._draft.notes += [f"Rows are left out ({count:,}): {why}." for why, count in tally.excluded.items()]
         if tally.without_index:
-            self._draft.notes.append(f"{tally.without_index:,} patients are left out: their rows have no time.")
+            self._draft.notes.append(f"Patients are left out ({tally.without_index:,}): their rows have no time.")
         named = [column for column in self._columns if column.name and column != self._outcome]
         found = events.in_windows(cohort, [column.name or "" for column in named])
         found = found.with_columns(cohort["subject_id"].gather(found["window"]))
@@ -208,7 +211,7 @@ class _Drafting:
                 "not. If you have dates, add a column with their difference."
             )
         if lacking := rows - len(times):
-            self._draft.notes.append(f"{lacking:,} rows are left out: they have no usable value of {title}.")
+            self._draft.notes.append(f"Rows are left out ({lacking:,}): they have no usable value of {title}.")
             self._draft.rows, self._draft.patients = len(times), times["subject_id"].n_unique()
         if not (times["number"] >= self._request.horizon).any():
             self._draft.notes.append(f"Nobody is followed up to the horizon. Check that it is in the unit of {title}.")
@@ -245,8 +248,10 @@ class _Drafting:
         if not column.name:
             raise Unusable(column.how_to_name)
         own = values[column]
-        if own.distinct == 1 and len(own) > 0.99 * self._draft.rows:
-            raise Unusable("every row has the same value")
+        if 0 < len(own) <= self._draft.rows and self._draft.rows - own.commonest(1)[0].rows < min(
+            LEAST_PATIENTS, 0.01 * self._draft.rows
+        ):
+            raise Unusable("all or nearly all rows have the same value")
         units = self._events_of(column)["unit"].drop_nulls()
         return input_of(column, own, units[0] if len(units) and not holds_id(column.code) else None)
 

@@ -117,10 +117,10 @@ def _number(column: Column, values: Values, entry: Entry, unit: str | None) -> I
         )
     low, high = settings["plausible"] = list(map(ranges.written, bounds))
     if outside := len(rows) - len(rows := rows.filter(_NUMBER.is_between(low, high))):
-        notes.append(f"{outside:,} of its values lie outside the range, and will count as not measured.")
+        notes.append(f"values outside the range ({outside:,}) will count as not measured.")
     if words := values.rows["number"].null_count():
-        notes.append(f"{words:,} of its values are not numbers, and will count as not measured.")
-    disclosed = f"from {low:,} to {high:,} {unit or ''}".strip()
+        notes.append(f"values that are not numbers ({words:,}) will count as not measured.")
+    disclosed = f"from {low} to {high} {unit or ''}".strip()
     return Input(column, "static", settings, disclosed, rows.select("window", value=_NUMBER), notes=tuple(notes))
 
 
@@ -157,13 +157,16 @@ def _category(column: Column, values: Values, entry: Entry) -> Input:
     levels = sorted((one.level for one in kept if one.level is not None), key=lambda one: (isinstance(one, str), one))
     notes = []
     if rare := values.distinct - len(kept):
-        notes.append(f"{rare:,} rare levels are not named. Their {len(values) - len(rows):,} rows count as not known.")
+        notes.append(
+            f"rare levels ({rare:,}) are not named. Their rows ({len(values) - len(rows):,}) count as not known."
+        )
     numbered = {str(level) for level in levels if isinstance(level, int)}
     if is_known := bool(numbered) and numbered <= entry.level_titles.keys() and any(map(_is_translated, kept)):
         levels = [*map(int, entry.level_titles), *(level for level in levels if isinstance(level, str))]
     elif entry.level_titles and numbered - entry.level_titles.keys():
         notes.append(f"wardfed's own codes for it are {_titles(entry)}. Yours differ, so every site must use yours.")
-    disclosed, comment = ", ".join(map(str, levels)), _titles(entry) if is_known else ""
+    comment = _titles(entry) if is_known else ""
+    disclosed = ", ".join(map(str, levels)) + f" ({comment})" * is_known
     return Input(column, "categories", levels, disclosed, rows.select("window", value="key"), comment, tuple(notes))
 
 

@@ -58,5 +58,6 @@ def unread_codes(tally: Tally, findings: Findings) -> Counter[str]:
     """
     entries = built_in().variables
     indirect = {"visit", "row", "other_id", "death_in_hospital", *(name for name in entries if entries[name].moment)}
+    indirect.add("days")  # A wide table's clock, which a survival study may read as its time.
     indirect.update(part for name in tally.present if name in entries for part in entries[name].sum_of)
     return Counter({code: count for code, count in (tally.unused + findings.unmapped).items() if code not in indirect})

@@ -140,7 +140,7 @@ def _with_durations(tables: dict[Table, _Roles], source: Source) -> dict[Table, 
     """
     if source.mapping.table.time or any(roles.code or not roles.time for roles in tables.values()):
         return tables
-    if all(plain_name(roles.time or "") in _SECONDS for roles in tables.values()):
+    if all(plain_name(roles.time or "") == "days" for roles in tables.values()):
         return {table: replace(roles, time_is_event=True) for table, roles in tables.items()}
     for table, roles in tables.items():
         if roles.time != "time" or not holds_durations(table, roles.time, beside_date=bool(roles.date)):
