@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from wardfed.dictionary.lookup import Dictionary
 from wardfed.dictionary.schema import Entry, SourceCode
-from wardfed.reporting.notation import TRAINED_WITHOUT_PRIVACY
+from wardfed.reporting.notation import TRAINED_WITHOUT_PRIVACY, competing_risk_caution
 from wardfed.results.model import TrainedModel
 from wardfed.study.variables import Variables
 from wardfed.tasks.task import Level, Rule
@@ -47,7 +47,7 @@ class Description(ModelSummary):
     result: str | None = Field(default=None, description="What a figure is the chance of, where the study says.")
     digest: str
     epsilon: float | None = None
-    kind: Literal["binary", "multi-class", "regression"]
+    kind: Literal["binary", "multi-class", "regression", "survival"]
     examples: Literal["first", "each", "hourly"]
     classes: list[str] | None = None
     index_event: str
@@ -70,12 +70,14 @@ def summary_of(name: str, model: TrainedModel) -> ModelSummary:
         warnings.append("As far as its evaluation shows, this model is no better than chance. Do not act on it.")
     if model.privacy is None:
         warnings.append(TRAINED_WITHOUT_PRIVACY)
-    figures = (task.gives_risk and evaluation.get("figures")) or {}
+    warnings += filter(None, [competing_risk_caution(task)])
+    figures = evaluation.get("figures") or {}
+    outcome = f"{task.outcome} by {task.follow_up.horizon_in_words}" if task.follow_up else task.outcome
     return ModelSummary(
         model=name,
-        outcome=f"days until {task.outcome}" if task.label == "days-until" else task.outcome,
+        outcome=f"days until {outcome}" if task.label == "days-until" else outcome,
         threshold=model.threshold,
-        typical_probability=(figures.get("prevalence") or {}).get("estimate"),
+        typical_probability=(figures.get("prevalence") or figures.get("observed_risk") or {}).get("estimate"),
         better_than_chance=is_better,
         trained_with_privacy=model.privacy is not None,
         warnings=warnings,

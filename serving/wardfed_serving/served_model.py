@@ -43,7 +43,9 @@ class Answer(ModelSummary):
 
     id: str | int | None = Field(default=None, description="The record's own, or the bundle's patient or stay.")
     patient: str | None = Field(default=None, description="The id of the bundle's Patient.")
-    probability: float | None = Field(default=None, description="From a binary model.")
+    probability: float | None = Field(
+        default=None, description="From a binary model, or a survival model's risk by its horizon."
+    )
     flagged: bool | None = Field(default=None, description="Whether the probability reaches the threshold.")
     value: float | None = Field(default=None, description="From a regression model.")
     probabilities: dict[str, float] | None = Field(default=None, description="From a multi-class model.")

@@ -117,7 +117,7 @@ def test_a_model_without_signal_is_no_better_than_chance_and_a_handful_of_patien
 def test_the_evidence_for_a_useless_model_is_standard_normal():
     study, random = STUDIES["binary"], np.random.default_rng(6)
     totals = (noised(study, *scored("binary", 600, random, signal=0), random) for _ in range(400))
-    evidence = [evidence_of_skill(Measurement(study).opened(total, DEVIATION)[0][0]) for total in totals]
+    evidence = [evidence_of_skill(Measurement(study).opened(total, DEVIATION)[0][0], study.task) for total in totals]
     assert (np.mean(evidence), np.std(evidence)) == pytest.approx((0, 1), abs=0.12)
 
 

@@ -53,8 +53,9 @@ def compare(
 ) -> Joining:
     """Tunes and trains a stack on `training`, and scores both it and the federated `model` on `held_out`."""
     task = model.study.task
-    if task.is_numeric:
-        raise UserError(f"{model.study.name} predicts a number, and the baseline is a stack of classifiers.")
+    if task.is_numeric or task.follow_up:
+        what = "a time to an event" if task.follow_up else "a number"
+        raise UserError(f"{model.study.name} predicts {what}, and the baseline is a stack of classifiers.")
     classes = task.class_names or [f"no {task.outcome}", task.outcome]
     own, unseen = _labelled(training, classes), _labelled(held_out, classes)
     training_patients = own.group_count

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from wardfed.reporting.notation import NAMES, WITHHELD, Notation, name_of
+from wardfed.reporting.notation import NAMES, WITHHELD, Notation, capitalised, competing_risk_caution, name_of
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 from wardfed.terminal.printing import escape_terminal, print_table
 
 _GOOD_AUROC = 0.75
 _OF_CLASSES = ("prevalence", "recall", "precision", "f1")
-_OF_GROUPS = ("auroc", "precision", "recall", "prevalence", "mean_absolute_error")
+_OF_GROUPS = ("auroc", "concordance", "precision", "recall", "prevalence", "observed_risk", "mean_absolute_error")
 
 
 def classes_left_out(found: Mapping[str, Any]) -> str:
@@ -28,7 +28,8 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
     """Prints the result of `exact_figures`: overall, by class and by subgroup."""
     print(f"{found['examples']:,} examples, of {found['patients']:,} patients.")
     if not (figures := found["figures"]):
-        print("They all have the same outcome, so there is nothing to tell apart.")
+        why = "None had the event while another was followed" if task.follow_up else "They all have the same outcome"
+        print(f"{why}, so there is nothing to tell apart.")
         return
     rows = ([name_of(name, task), f"{figures[name]:.3f}"] for name in NAMES if name in figures)
     print_table(["figure", "value"], rows)
@@ -37,6 +38,11 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
     if task.is_numeric:
         errors = " Errors are in natural logarithms." * task.errors_are_factors
         print(f"AUROC is for telling high values from low.{errors}")
+    if task.follow_up:
+        unknown = " Nobody was followed for so long, so the observed risk is not known." * (
+            "observed_risk" not in figures
+        )
+        print(f"The C-index is Harrell's. It and the risks go up to {task.follow_up.horizon_in_words}.{unknown}")
     _show_classes(found, "{:.3f}".format)
     if groups := [(f"{one['title']} ({one['examples']:,})", one["figures"]) for one in found["subgroups"]]:
         names = {name: name_of(name, task) for name in _OF_GROUPS if any(name in (own or ()) for _, own in groups)}
@@ -46,13 +52,13 @@ def show_exact(found: Mapping[str, Any], task: Task) -> None:
 def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
     """Prints the main figures of a private evaluation, with their intervals. The report has the rest."""
     write = Notation(study)
-    task, units = study.task, write.members
-    if not (figures := evaluation["figures"]) or not figures["auroc"]:
+    task, units, ranking = study.task, write.members, study.task.ranking_metric
+    if not (figures := evaluation["figures"]) or not figures[ranking]:
         print(f"Too few {units} were held out to say how good the model is.")
         return
-    auroc, examples = figures["auroc"], evaluation["examples"]["estimate"]
+    auroc, examples = figures[ranking], evaluation["examples"]["estimate"]
     print(
-        f"{write.title('auroc')} {write.in_full('auroc', auroc)}, on about {examples:,.0f} held-out {write.example}s. "
+        f"{write.title(ranking)} {write.in_full(ranking, auroc)}, on about {examples:,.0f} held-out {write.example}s. "
         f"{write.weight_of_a_patient}".strip()
     )
     if not evaluation["better_than_chance"]:
@@ -67,10 +73,13 @@ def show_private(evaluation: Mapping[str, Any], study: Study) -> None:
         print(f"Accuracy {accuracy}, where always giving the commonest outcome scores {majority}.")
         where = " These are in-sample, at the threshold with the best F1." * bool(evaluation["in_sample"])
         print(f"{name_of('recall', task).capitalize()} {recall}, {name_of('f1', task)} {f1}.{where}")
+    if "observed_risk" in figures:
+        predicted, observed = (_with_interval(figures[name]) for name in ("mean_risk", "observed_risk"))
+        print(f"{capitalised(write.risk)} is predicted as {predicted} on average. Kaplan-Meier gives {observed}.")
     _show_classes(evaluation, _with_interval)
     if any(own["figures"] and own["withheld"] for own in (evaluation, *evaluation.get("classes", []))):
         print("A figure is withheld where its interval is too wide to say anything.")
-    if caution := write.modality.interval_caution:
+    for caution in filter(None, [write.modality.interval_caution, competing_risk_caution(task)]):
         print(caution)
 
 
@@ -98,7 +107,10 @@ def _show_classes(found: Mapping[str, Any], written: Callable[[Any], str]) -> No
 def _show_groups(
     heading: str, groups: Sequence[tuple[str, Any]], names: Mapping[str, str], written: Callable[[Any], str]
 ) -> None:
-    rows = ([escape_terminal(title), *(written(own[name]) if own else "" for name in names)] for title, own in groups)
+    rows = (
+        [escape_terminal(title), *(written(own[name]) if name in (own or ()) else "" for name in names)]
+        for title, own in groups
+    )
     print()
     print_table([heading, *names.values()], rows)
 

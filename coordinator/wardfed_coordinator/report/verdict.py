@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wardfed.analyses.analysis import analysis_of
-from wardfed.reporting.notation import Interval, Notation, Verdict
+from wardfed.reporting.notation import Interval, Notation, Verdict, competing_risk_caution
 from wardfed.study.schema import Study
 from wardfed_coordinator.report.terminal import classes_left_out, looks_promising
 
@@ -28,23 +28,24 @@ def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
             why = f"The study held out no {write.held_out}s (evaluation.holdout = 0)"
         reason = f"{why}, so nothing here says whether the model is good. A site can test it with “wardfed evaluate”."
         return Verdict("unsure", "The model was not evaluated", reason, cautions)
-    if not (evaluation["figures"] and evaluation["figures"]["auroc"]):
+    if not (evaluation["figures"] and evaluation["figures"][write.ranking]):
         count, why = write.in_full("count", evaluation["examples"]), "An outcome is too rare among them to be measured."
         if evaluation["figures"]:
-            why = f"The interval of its {write.name('auroc')} is too wide to say anything, so that is withheld."
+            why = f"The interval of its {write.name(write.ranking)} is too wide to say anything, so that is withheld."
             cautions += _on_figures_by_chance(evaluation, write)
         reason = f"The count of held-out {write.example}s is {count}. {why} {_MORE_DATA}"
         return Verdict("unsure", f"Too few {write.members} were held out to judge the model", reason, cautions)
-    if caution := write.modality.interval_caution:
-        cautions.append(caution)
+    cautions += filter(None, [write.modality.interval_caution, competing_risk_caution(study.task)])
     if not evaluation["better_than_chance"]:
         cautions += _on_figures_by_chance(evaluation, write)
-        return _on_chance(evaluation["figures"]["auroc"], write)._replace(cautions=cautions)
-    return _on_skill(evaluation["figures"]["auroc"], write)._replace(cautions=[*cautions, *_doubts(evaluation, write)])
+        return _on_chance(evaluation["figures"][write.ranking], write)._replace(cautions=cautions)
+    return _on_skill(evaluation["figures"][write.ranking], write)._replace(
+        cautions=[*cautions, *_doubts(evaluation, write)]
+    )
 
 
 def _on_chance(auroc: Interval, write: Notation) -> Verdict:
-    found = f"Its {write.name('auroc')} is {write.in_full('auroc', auroc)}, where a coin scores {CHANCE}."
+    found = f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, where a coin scores {CHANCE}."
     if looks_promising(auroc):
         reason = f"{found} Luck gives a useless model such a result more than once in 10,000 runs. {_MORE_DATA}"
         return Verdict(
@@ -65,12 +66,14 @@ def _on_chance(auroc: Interval, write: Notation) -> Verdict:
 def _on_skill(auroc: Interval, write: Notation) -> Verdict:
     if write.middle:
         pair = f"one {write.example} above {write.middle} and one below"
+    elif write.task.follow_up:
+        pair = f"one {write.example} with the event and one who went longer without it"
     elif write.task.class_levels:
         pair = f"one {write.example} in a class and one outside it"
     else:
         pair = f"one {write.example} with the outcome and one without"
     reason = (
-        f"Its {write.name('auroc')} is {write.in_full('auroc', auroc)}, on {write.members} it was not trained on. "
+        f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, on {write.members} it was not trained on. "
         f"Given {pair}, it ranks them correctly {write.ends('share', auroc)} of the time. "
         f"A coin manages {CHANCE:.0%}."
     )
@@ -111,6 +114,9 @@ def _doubts(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
     floor = evaluation.get("calibration_error_from_noise")
     if floor is not None and figures["calibration_error"] and figures["calibration_error"]["low"] > floor:
         yield "Its predicted risks stray further from the observed rates than noise explains."
+    if (excess := figures.get("excess_risk")) and not excess["low"] <= 0 <= excess["high"]:
+        side = "high" if excess["low"] > 0 else "low"
+        yield f"Its risks run {side}: against Kaplan-Meier, their mean is {write.in_full('excess_risk', excess)}."
     yield from _on_groups(evaluation, write)
     if left_out := classes_left_out(evaluation):
         yield left_out
@@ -120,7 +126,7 @@ def _on_groups(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
     """A weakness is named only where a whole interval shows it. A wide one shows only that the group is small."""
     classes = [(f"class {one['class']}", one["figures"]) for one in evaluation.get("classes", []) if one["figures"]]
     groups = [*((one["title"], one["figures"] or {}) for one in evaluation["subgroups"]), *classes]
-    aurocs, overall = [(name, own.get("auroc")) for name, own in groups], evaluation["figures"]["auroc"]
+    aurocs, overall = [(name, own.get(write.ranking)) for name, own in groups], evaluation["figures"][write.ranking]
     if weaker := [name for name, auroc in aurocs if auroc and auroc["high"] < overall["low"]]:
         yield f"It ranks less well for {'; '.join(weaker)}."
     for name, own in classes:

@@ -99,5 +99,5 @@ def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: 
 def _scores(task: Task, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, float | None]:
     known = ~np.isnan(unseen.labels)
     found = outputs is not None and figures_for(task, outputs[known].astype(np.float64), unseen.labels[known])
-    names = "auroc", "mean_absolute_error" if task.is_numeric else "auprc"
+    names = [task.ranking_metric, *["mean_absolute_error" if task.is_numeric else "auprc"] * (not task.follow_up)]
     return {name: round(found[name], 4) if found else None for name in names}

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from wardfed.models.inputs import Examples
 from wardfed.tasks.task import Task
+from wardfed_coordinator.simulation.hazard_models import BoostedHazards, Cox
 
 ReferenceModel = Callable[[Task], BaseEstimator]
 
@@ -21,7 +22,9 @@ _PENALTIES = [0.003, 0.01, 0.03, 0.1]
 
 
 def linear(task: Task) -> BaseEstimator:
-    """Returns an unfitted logistic or ridge regression, which tunes its penalty on the patients that it is given."""
+    """Returns an unfitted logistic, ridge or Cox regression, which tunes its penalty on the patients it is given."""
+    if task.follow_up:
+        return GridSearchCV(Cox(), {"alpha": [1 / penalty for penalty in _PENALTIES] + [1.0]}, cv=GroupKFold(_FOLDS))
     if task.is_numeric:
         return GridSearchCV(Ridge(), {"alpha": [1 / penalty for penalty in _PENALTIES]}, cv=GroupKFold(_FOLDS))
     folds = StratifiedGroupKFold(_FOLDS)
@@ -30,8 +33,9 @@ def linear(task: Task) -> BaseEstimator:
 
 def trees(task: Task) -> BaseEstimator:
     """Returns unfitted gradient-boosted trees for the task."""
-    kind = HistGradientBoostingRegressor if task.is_numeric else HistGradientBoostingClassifier
-    return kind(learning_rate=0.05, max_iter=200, max_depth=4, min_samples_leaf=50, max_features=0.3, random_state=0)
+    kind = HistGradientBoostingRegressor if task.is_numeric or task.follow_up else HistGradientBoostingClassifier
+    model = kind(learning_rate=0.05, max_iter=200, max_depth=4, min_samples_leaf=50, max_features=0.3, random_state=0)
+    return BoostedHazards(model) if task.follow_up else model
 
 
 def outputs_of(reference: ReferenceModel, task: Task, own: Examples, unseen: Examples) -> NDArray[np.float64] | None:
@@ -40,6 +44,8 @@ def outputs_of(reference: ReferenceModel, task: Task, own: Examples, unseen: Exa
     own = own.take(np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]))
     if task.is_numeric:
         labels, outcomes = task.targets(own.labels), [np.ones(len(own), bool)]
+    elif task.follow_up:
+        labels, outcomes = own.labels, [own.labels > 0]
     else:
         labels, outcomes = own.labels, [own.labels == one for one in range(max(2, task.outputs))]
     if min(len(np.unique(own.patients[has])) for has in outcomes) < 2 * _FOLDS:
@@ -47,7 +53,7 @@ def outputs_of(reference: ReferenceModel, task: Task, own: Examples, unseen: Exa
     model = reference(task)
     with threadpool_limits(1):  # The BLAS pools of NumPy and SciPy contend, which can be thirty times slower.
         model.fit(own.summaries, labels, **({"groups": own.patients} if isinstance(model, GridSearchCV) else {}))
-    if task.is_numeric:
+    if task.is_numeric or task.follow_up:
         outputs = model.predict(unseen.summaries)
     else:
         logs = np.log(model.predict_proba(unseen.summaries).astype(np.float64).clip(1e-30))

@@ -13,9 +13,11 @@ from wardfed_coordinator.simulation.split_rule import SplitRule
 
 
 def patients_of(events: pl.DataFrame, study: Study, tally: Tally | None = None) -> pl.DataFrame:
-    """Returns each patient of the cohort with their highest label. Numeric labels become quartiles."""
+    """Returns each patient of the cohort with their highest label. Numbers become quartiles, and times their sign."""
     cohort = modality_of(study).labels(events, tally or Tally())
     patients = cohort.group_by("subject_id", maintain_order=True).agg(pl.col("label").max())
+    if study.task.follow_up:
+        return patients.with_columns(pl.col("label").sign())
     quartile = (pl.col("label").rank("min") - 1) * 4 // pl.len()
     return patients.with_columns(quartile) if study.task.is_numeric else patients
 

@@ -107,6 +107,11 @@ class Feasibility(Analysis):
         figure, of_outcome = "prevalence", f"The share of {members} that ever have it."
         if task.class_levels:
             of_outcome = f"The share of {members} in each class."
+        if task.follow_up:
+            of_outcome = (
+                f"The share of {members} that are seen to have it by {task.follow_up.horizon_in_words}. The censored "
+                "count in the whole, so the risk is higher than this."
+            )
         if task.is_numeric:
             figure = "label"
             of_outcome = f"Its {'geometric ' * task.errors_are_factors}mean over {members}, in {write.unit}."

@@ -29,18 +29,21 @@ _LEAST_EVIDENCE = 3.72  # Standard deviations. Luck takes a useless model that f
 _WIDTH_IN_A_SUBGROUP = 0.75  # Subgroups are many and are read against each other, so their intervals must be tighter.
 
 
-def is_telling(noised: NoisedHistogram) -> bool:
-    """Says whether each row's total stands clear of its noise."""
-    least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * NOISE_IN_A_TOTAL * noised.deviations)
-    return bool((noised.histogram.counts.sum(-1) >= least).all())
+def is_telling(noised: NoisedHistogram, task: Task) -> bool:
+    """Says whether the rows that a good model ranks high, and the others, each stand clear of their noise."""
+    totals = noised.histogram.counts.sum(-1)
+    sides = np.array([[False], [True]]) == (task.row_scores(totals.clip(0)) > 0)
+    least = np.maximum(_LEAST_EXAMPLES, _LEAST_DEVIATIONS * NOISE_IN_A_TOTAL * np.sqrt(sides @ noised.deviations**2))
+    return bool((sides @ totals >= least).all())
 
 
-def evidence_of_skill(noised: NoisedHistogram) -> float:
-    """Returns the z-score of a rank-sum test, allowing for the noise, that the positives rank above the negatives."""
+def evidence_of_skill(noised: NoisedHistogram, task: Task) -> float:
+    """Returns the z-score of a rank test, allowing for the noise, that the model ranks the rows as it should."""
     counts = noised.histogram.counts
-    everyone, rate = without_negatives(counts.sum(0)), counts[1].sum() / counts.sum()
-    ranks, factors = (everyone.cumsum() - everyone / 2) / everyone.sum() - 0.5, np.array([-rate, 1 - rate])
-    sampling = rate * (1 - rate) * (everyone @ ranks**2) * (noised.most_per_patient @ abs(factors))
+    everyone, totals = without_negatives(counts.sum(0)), counts.sum(-1).clip(0)
+    shares, row_scores = totals / totals.sum(), task.row_scores(totals)
+    ranks, factors = (everyone.cumsum() - everyone / 2) / everyone.sum() - 0.5, row_scores - shares @ row_scores
+    sampling = (everyone @ ranks**2) * (noised.most_per_patient @ (shares * factors**2))
     noise = np.sum((RECONSTRUCTION @ ranks) ** 2) * np.sum((factors * noised.deviations) ** 2)
     return float(factors @ counts @ ranks / np.sqrt(sampling + noise + 1e-12))
 
@@ -50,9 +53,9 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
 
     `total` is the noised sum of the sites' measurements, and `deviation` the standard deviation of its noise.
     """
-    measurement, task = Measurement(study), study.task
+    measurement, task, ranking = Measurement(study), study.task, study.task.ranking_metric
     opened = measurement.opened(total, deviation)
-    telling = [one for one in range(task.outputs) if is_telling(opened[0][one])]
+    telling = [one for one in range(task.outputs) if is_telling(opened[0][one], task)]
     denoised = _denoised(task, measurement, opened)
     groups = (_Group(task, *own, recalibration) for own in zip(opened, denoised, strict=True))  # Each is large.
     overall = next(groups)
@@ -60,18 +63,18 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
     widest = widest_intervals(intervals)
     # The classes' parts hold the same patients, so their evidence does not add up.
     is_proven = bool(telling) and (
-        intervals["auroc"].low > 0.5
-        and float(np.mean([evidence_of_skill(opened[0][one]) for one in telling])) > _LEAST_EVIDENCE
+        intervals[ranking].low > 0.5
+        and float(np.mean([evidence_of_skill(opened[0][one], task) for one in telling])) > _LEAST_EVIDENCE
     )
-    if recalibration and telling and not is_proven and intervals["auroc"].width > widest["auroc"]:
+    if recalibration and telling and not is_proven and intervals[ranking].width > widest[ranking]:
         widest |= dict.fromkeys(_AT_THE_THRESHOLD, 0.0)  # It was chosen on noise, which their intervals leave out.
-    found = _shown(intervals, widest | {"auroc": np.inf} if is_proven else widest)
+    found = _shown(intervals, widest | {ranking: np.inf} if is_proven else widest)
     tighter = {name: _WIDTH_IN_A_SUBGROUP * width for name, width in widest.items()}
     result: dict[str, Any] = {
         "kind": task.kind,
         "examples": overall.examples(),
         **found,
-        "better_than_chance": is_proven if "auroc" not in found["withheld"] and found["figures"] else None,
+        "better_than_chance": is_proven if ranking not in found["withheld"] and found["figures"] else None,
         "in_sample": IN_SAMPLE if recalibration else [],
         "subgroups": [
             {"variable": variable, "level": level, "title": group_title(study, str(variable), level)}
@@ -86,6 +89,8 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
             "calibration_error_from_noise": round(overall.error_from_noise(), 4),
             "curves": overall.curves(0, found["figures"]),
         }
+    if found["figures"] and task.follow_up:
+        result["curves"] = {"roc": None, "precision_recall": None, "calibration": overall.bands(0)}
     if found["figures"] and task.class_levels:
         result["classes"] = [overall.of_class(one, one in telling) for one in range(task.outputs)]
     return result
@@ -132,7 +137,10 @@ class _Group:
         if not classes:
             return {}
         threshold = self._recalibration.threshold if self._recalibration else 0.5
-        found, draws = (self._task.metrics(one, threshold, classes) for one in (self._estimate, self._draws))
+        # Denoising leaves stray examples, which lower a ranking. It can trim them only from a pair of rows.
+        has_strays = len(self._noised[0].deviations) > 2
+        estimate = self._histograms(_counts(self._noised), is_noised=True) if has_strays else self._estimate
+        found, draws = (self._task.metrics(one, threshold, classes) for one in (estimate, self._draws))
         if self._task.class_levels:  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
             wider = self._task.metrics(together, threshold, classes)
@@ -151,28 +159,33 @@ class _Group:
         return {"class": self._task.class_names[one], **shown, "curves": curves}
 
     def curves(self, part: int, shown: Mapping[str, Any]) -> dict[str, Any]:
-        """A curve is withheld with the area under it, and a band of risk by its own interval."""
+        """A curve is withheld with the area under it."""
         estimate = self._estimate[part]
         wrong, right = (np.append(0, totals) for totals in scores.flagged_from_top(estimate))
         is_clear = right + wrong >= NOISE_IN_A_TOTAL * self._noised[part].deviations.max() + 1
         recall, precision = right / right[-1].clip(1e-9), right[is_clear] / (right + wrong)[is_clear]
-        drawn_examples, _, drawn = scores.calibration_bands(self._draws[part], like=estimate)
-        bands = [
-            (float(expected / examples), Interval.around(observed / examples, rates))
-            for examples, expected, observed, rates in zip(
-                *scores.calibration_bands(estimate), (drawn / drawn_examples).T, strict=True
-            )
-            if examples >= 1
-        ]
         return {
             "roc": shown["auroc"] and _points(wrong / wrong[-1], recall),
             "precision_recall": shown["auprc"] and shown["prevalence"] and _points(recall[is_clear], precision),
-            "calibration": [
-                {"predicted": round(risk, 4), "observed": rate.written()}
-                for risk, rate in bands
-                if rate.width <= WIDEST_SHARE
-            ],
+            "calibration": self.bands(part),
         }
+
+    def bands(self, part: int) -> list[dict[str, Any]]:
+        """A band of risk is withheld by its own interval."""
+        estimate = self._estimate[part]
+        drawn_examples, _, drawn = self._task.calibration_bands(self._draws[part], like=estimate)
+        bands = [
+            (float(expected / examples), Interval.around(observed / examples, rates))
+            for examples, expected, observed, rates in zip(
+                *self._task.calibration_bands(estimate), (drawn / drawn_examples).T, strict=True
+            )
+            if examples >= 1
+        ]
+        return [
+            {"predicted": round(risk, 4), "observed": rate.written()}
+            for risk, rate in bands
+            if rate.width <= WIDEST_SHARE
+        ]
 
     def error_from_noise(self) -> float:
         """Returns the calibration error that a perfectly calibrated model would show here, on average."""

@@ -10,6 +10,7 @@ from wardfed.metrics.scores import IN_LABEL_UNITS
 
 WIDEST_SHARE, _WIDEST_AUROC = 0.5, 0.4
 _NEAR_THE_PREVALENCE = ("prevalence", "majority_accuracy", "mean_risk", "calibration_error")
+_NEAR_THE_OBSERVED_RISK = ("observed_risk", "mean_risk", "excess_risk")
 
 
 class Interval(NamedTuple):
@@ -41,7 +42,7 @@ class Interval(NamedTuple):
 
 def written(name: str, interval: Interval) -> dict[str, float]:
     """Returns an interval for JSON, cut to the values that the metric of this name can have."""
-    return interval.written(-np.inf if name == "bias" else 0, np.inf if name in IN_LABEL_UNITS else 1)
+    return interval.written({"bias": -np.inf, "excess_risk": -1}.get(name, 0), np.inf if name in IN_LABEL_UNITS else 1)
 
 
 def widest_intervals(overall: Mapping[str, Interval]) -> dict[str, float]:
@@ -52,6 +53,8 @@ def widest_intervals(overall: Mapping[str, Interval]) -> dict[str, float]:
             return max(overall["mean_absolute_error"].estimate, overall["baseline_absolute_error"].estimate)
         if name in _NEAR_THE_PREVALENCE and "majority_accuracy" in overall:
             return min(WIDEST_SHARE, 2 * (1 - overall["majority_accuracy"].estimate))
-        return _WIDEST_AUROC if name == "auroc" else WIDEST_SHARE
+        if name in _NEAR_THE_OBSERVED_RISK and "observed_risk" in overall:
+            return min(WIDEST_SHARE, 2 * overall["observed_risk"].estimate)
+        return _WIDEST_AUROC if name in ("auroc", "concordance") else WIDEST_SHARE
 
     return {name: widest(name) for name in overall}

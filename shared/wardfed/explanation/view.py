@@ -31,7 +31,7 @@ def show_explanation(explanation: Explanation, model: TrainedModel) -> None:
 def _headline(explanation: Explanation, model: TrainedModel) -> str:
     task, predicted = model.study.task, explanation.prediction
     whose = explanation.id + (f", hour {explanation.hour}" if task.is_hourly else "")
-    outcome = title_of(task.outcome)
+    outcome = title_of(task.outcome) + (f" by {task.follow_up.horizon_in_words}" if task.follow_up else "")
     if task.is_numeric:
         return f"{whose}. {outcome}: {predicted:.3g}{' days after the start' * (task.label == 'days-until')}"
     if task.class_levels:

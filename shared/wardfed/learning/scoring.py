@@ -61,7 +61,7 @@ def evaluated_model(
 
     study, evaluation = network.study, {"total": scores, "deviation": deviation}
     overall = Measurement(study).opened(scores, deviation)[0][0]
-    if network.link and is_telling(overall):
+    if network.link and is_telling(overall, study.task):
         evaluation["recalibration"] = recalibration = Recalibration.from_histogram(overall)
         network.link.recalibration.copy_(torch.tensor([recalibration.slope, recalibration.intercept]))
     return TrainedModel.of(study, privacy, network, evaluation)

@@ -1,47 +1,18 @@
-"""Concordance and Kaplan-Meier risks, exactly from labels and approximately from a histogram.
+"""Concordance and calibration for times to an event: exactly from labels, and approximately from a histogram.
 
-A label is the time of follow-up as a share of the horizon: positive if it ended in the event, and otherwise negative.
-A score is the log of the cumulative hazard at the horizon.
-
-For n intervals of time, a histogram has 2n + 1 rows: each interval's events and then its censorings, and last those who
-reached the horizon. Functions of histograms take any number of them at once, on leading axes.
+Labels, scores and a histogram's rows are those of `survival_curves`. Functions of histograms take any number of them at
+once, on leading axes.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.metrics.histograms import Floats, Histogram
 from wardfed.metrics.scores import Figures, band_starts, share_of
+from wardfed.metrics.survival_curves import risks_of, survival_curve
 
 _BANDS = 4
-_HIGHEST_SCORE = 30.0
-_MOST_EXTRA_WEIGHT = 0.5
-
-
-def risks_of(scores: Floats) -> Floats:
-    """Returns the risk by the horizon that each score stands for."""
-    risks: Floats = -np.expm1(-np.exp(scores.clip(max=_HIGHEST_SCORE)))
-    return risks
-
-
-def rows_of(labels: NDArray[np.floating], inner_edges: Sequence[float]) -> NDArray[np.intp]:
-    """Returns each label's row, for intervals that meet at these shares of the horizon."""
-    rows = 2 * np.searchsorted(inner_edges, abs(labels)) + (labels <= 0)
-    return np.where(labels <= -1, 2 * len(inner_edges) + 2, rows)
-
-
-def survival_curve(totals: Floats, least_at_risk: float = 1.0) -> Floats:
-    """Returns the share without the event at the end of each interval, from each row's total.
-
-    This is Kaplan-Meier for grouped times: the censored are at risk for half of their interval. It adds in a fixed
-    order, so every CPU gets the same bits.
-    """
-    remaining = totals[..., ::-1].cumsum(-1)[..., ::-1]
-    at_risk = (remaining[..., :-1:2] - totals[..., 1::2] / 2).clip(least_at_risk)
-    curve: Floats = (1 - (totals[..., :-1:2] / at_risk).clip(-1, 1)).cumprod(-1)
-    return curve
+_MOST_EXTRA_WEIGHT = 1.0
 
 
 def gehan_scores(totals: Floats) -> Floats:
@@ -105,10 +76,11 @@ def _concordance(counts: Floats) -> Floats:
     # Two events in one interval have an order that is not counted. They lie a third as far apart as those of
     # neighbouring intervals, so they are taken to be told apart a third as well.
     events = totals[..., :-1:2]
-    within, across = (events**2).sum(-1) / 2, (events[..., :-1] * events[..., 1:]).sum(-1)
-    neighbours = np.diagonal(leads[..., :-1:2, :-1:2], 1, -2, -1).sum(-1)
-    lead = (leads * order).sum((-2, -1)) + neighbours * share_of(within / 3, across).clip(0, _MOST_EXTRA_WEIGHT)
-    return 0.5 + share_of(lead, ((totals @ order) * totals).sum(-1) + within)
+    within, borders = events**2 / 2, np.eye(events.shape[-1])[:, :-1] + np.eye(events.shape[-1])[:, 1:]
+    extra = share_of(within @ (borders / borders.sum(1, keepdims=True)) / 3, events[..., :-1] * events[..., 1:])
+    neighbours = np.diagonal(leads[..., :-1:2, :-1:2], 1, -2, -1) * extra.clip(0, _MOST_EXTRA_WEIGHT)
+    lead = (leads * order).sum((-2, -1)) + neighbours.sum(-1)
+    return 0.5 + share_of(lead, ((totals @ order) * totals).sum(-1) + within.sum(-1))
 
 
 def _ordered_pairs(turns: NDArray[np.intp], is_event: NDArray[np.bool_], ranks: NDArray[np.intp]) -> tuple[float, int]:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from wardfed.dictionary.lookup import built_in
 from wardfed.metrics.scores import IN_LABEL_UNITS
 from wardfed.modalities.modality import Modality, modality_of
 from wardfed.study.schema import Study
@@ -18,6 +19,7 @@ WITHHELD = "withheld"
 TRAINED_WITHOUT_PRIVACY = "This model was trained without privacy: no ε covers it."
 NAMES = {
     "auroc": "AUROC",
+    "concordance": "C-index",
     "auprc": "AUPRC",
     "accuracy": "accuracy",
     "majority_accuracy": "accuracy of always giving the commonest outcome",
@@ -26,6 +28,8 @@ NAMES = {
     "f1": "F1",
     "prevalence": "share with the outcome",
     "mean_risk": "mean predicted risk",
+    "observed_risk": "Kaplan-Meier risk",
+    "excess_risk": "predicted less observed risk",
     "calibration_error": "calibration error",
     "mean_absolute_error": "mean absolute error",
     "baseline_absolute_error": "mean absolute error of always giving the median",
@@ -33,7 +37,7 @@ NAMES = {
     "bias": "mean error",
 }
 _OVER_CLASSES = ("auroc", "auprc", "recall", "precision", "f1")
-_FORMS = {"auroc": ".3f", "auprc": ".3f", "f1": ".3f", "count": ",.0f", "share": ".0%"}
+_FORMS = {"auroc": ".3f", "concordance": ".3f", "auprc": ".3f", "f1": ".3f", "count": ",.0f", "share": ".0%"}
 
 
 class Verdict(NamedTuple):
@@ -66,6 +70,11 @@ class Notation:
         """The study's modality, which has its nouns and cautions."""
         return modality_of(self.study)
 
+    @property
+    def ranking(self) -> str:
+        """The key of the task's chief figure."""
+        return self.task.ranking_metric
+
     def is_share(self, figure: str) -> bool:
         """Says whether the figure lies between 0 and 1."""
         return figure not in (*IN_LABEL_UNITS, "label", "count")
@@ -87,11 +96,15 @@ class Notation:
             return f"×{math.exp(min(value, 100)):,.2f}"
         if name in (*IN_LABEL_UNITS, "label"):
             return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")).replace("-", "−")
+        if name == "excess_risk":
+            return f"{round(100 * value, 1) + 0:+.1f}".replace("-", "−")
         return format(value, _FORMS.get(name, ".1%"))
 
     def estimate(self, name: str, interval: Interval | None) -> str:
         """Returns an interval's estimate as text, or "withheld" if there is no interval."""
-        return self.number(name, interval["estimate"]) if interval else WITHHELD
+        if not interval:
+            return WITHHELD
+        return self.number(name, interval["estimate"]) + " points" * (name == "excess_risk")
 
     def ends(self, name: str, interval: Interval) -> str:
         """Returns an interval's ends, as in "0.812 to 0.874"."""
@@ -137,10 +150,30 @@ class Notation:
         return "days" if self.task.label == "days-until" else f"the unit of {self.task.outcome}"
 
     @property
+    def risk(self) -> str:
+        """What a survival model predicts, as in "the risk of death by 180 days". For any other it is empty."""
+        follow_up = self.task.follow_up
+        return f"the risk of {self.task.outcome} by {follow_up.horizon_in_words}" if follow_up else ""
+
+    @property
     def middle(self) -> str:
         """The label that parts high from low for the AUROC, or nothing if the label is no number."""
         middle = self.task.middle_label
         return "" if middle is None else self.number("label", middle) + " days" * (self.task.label == "days-until")
+
+
+def competing_risk_caution(task: Task) -> str:
+    """Returns a warning if other events censor a time to the outcome although they rule it out, or else ""."""
+    key = built_in().key
+    others = [name for name in task.competing_events if key(name) != key(task.outcome)]
+    if key(task.outcome) == key("death_in_hospital"):
+        others = ["a discharge alive", *(name for name in others if key(name) != key("death"))]
+    if not (task.follow_up and others) or task.follow_up.column:
+        return ""
+    return (
+        f"Follow-up is censored at {' or '.join(others)}, so the risk is cause-specific: it is the risk if that never "
+        "came first, which is higher than the share of patients who will have the outcome."
+    )
 
 
 def in_decimals(value: float) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from wardfed.dictionary.schema import EventCode
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
+from wardfed.metrics.survival_curves import HIGHEST_SCORE, rows_of
 from wardfed.tasks.task import FollowUp, Labels, Levels, Starts, Task
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from wardfed.metrics.scores import Figures
 
 _SCORED_EDGES = (1 / 3, 2 / 3)  # Every further interval adds two rows of noise.
-_HIGHEST_OUTPUT = 30.0
 _STEEPEST_OUTPUT = 3.0  # Beyond it the loss is a straight line, so that no gradient overflows.
 
 
@@ -75,15 +75,13 @@ class Survival(Task):
         return capped.exp() * (1 + (scores - capped)) * labels.abs() - scores * (labels > 0)
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return 1 - (-outputs[..., 0].clamp(max=_HIGHEST_OUTPUT).exp()).exp()
+        return 1 - (-outputs[..., 0].clamp(max=HIGHEST_SCORE).exp()).exp()
 
     def parts(self) -> list[Part]:
         """Returns one histogram, of when and how follow-up ended × the output."""
         return [Part(np.eye(2 * len(_SCORED_EDGES) + 3), 1.0)]
 
     def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
-        from wardfed.metrics.survival import rows_of
-
         return [(rows_of(labels, _SCORED_EDGES), outputs[:, 0])]
 
     def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
