@@ -73,8 +73,8 @@ def _on_skill(auroc: Interval, write: Notation) -> Verdict:
     else:
         pair = f"one {write.example} with the outcome and one without"
     reason = (
-        f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, on {write.members} it was not trained on. "
-        f"Given {pair}, it ranks them correctly {write.ends('share', auroc)} of the time. "
+        f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, on {write.members} it was not "
+        f"trained on. Given {pair}, it ranks them correctly {write.ends('share', auroc)} of the time. "
         f"A coin manages {CHANCE:.0%}."
     )
     if auroc["low"] < _LEAST_USEFUL_AUROC:

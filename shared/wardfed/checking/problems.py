@@ -83,6 +83,8 @@ def censoring(study: Study, tally: Tally) -> str | None:
         "Shorten task.horizon_hours, or list under task.competing_events any event that rules the outcome out. Where "
         "no end event cuts it short, a mapping's followed_until can state up to which day every outcome is recorded."
     )
+    if task.gives_risk:
+        advice += ' Or set task.kind = "survival", which uses each patient for as long as they were followed.'
     if tally.excluded[UNKNOWN_OUTCOME] > tally.excluded[CENSORED]:
         advice = (
             "Most have an outcome without a time, or with a word that is in neither task.positive nor task.negative."

@@ -212,6 +212,7 @@ def test_check_and_simulate_stop_at_censoring_until_the_site_states_its_follow_u
     (study := tmp_path / "study.toml").write_text(tomli_w.dumps({"name": "death", "task": task, "variables": X}))
     stopped = wardfed("site", "check", study, "--data", data, "--json")
     assert_mistake(stopped, "30 of 40 examples (75%) are censored")
+    assert 'task.kind = "survival"' in stopped.stderr
     assert json.loads(stopped.stdout)["outcome"] == {"negative": 0, "positive": 10}
     with pytest.raises(UserError, match="30 of 40"):
         api.simulate(study, data, in_process=True)
