@@ -9,6 +9,7 @@ from wardfed.errors import UserError
 from wardfed.evaluation.measurement import Measurement
 from wardfed.learning import quantiles
 from wardfed.learning.boosting import LeafSums
+from wardfed.learning.calibration import Calibration
 from wardfed.learning.cliffs import CLIFF_BINS, OutcomeHistograms
 from wardfed.learning.correlations import Correlations, norm_for
 from wardfed.learning.fedavg import AveragedUpdate, NoisyCount
@@ -51,6 +52,8 @@ class Training(Recipe):
         shares = dict.fromkeys(["scales", "statistics", "correlations", "cliffs"], of_statistics)
         shares["count"] = of_statistics * _COUNT_SHARE_OF_STATISTICS
         shares |= _OF_CURVES | ({"statistics": profile_share(self.study)} if self.study.sets_itself else {})
+        if of_calibration := self.study.task.calibration_share:
+            shares["calibration"] = of_calibration
         if not trees:
             return shares
         if trees.share + (statistics := 4 if trees.cliffs else 3) * of_statistics > _MOST_FIXED_SHARES:
@@ -95,17 +98,15 @@ class Training(Recipe):
         )
         clip_norm, rounds_done = norm(training.clip_norm or 1.0), range(training.rounds)
         if training.learning_rate is None:
-            return [
-                *sums,
-                *(SelfSetStep(study, release, parameters, clip_norm, training.cooling(n)) for n in rounds_done),
-            ]
-        if training.algorithm == "fedsgd":
-            return [
-                *sums,
-                *(GradientSum(study, release, parameters, clip_norm, training.rate_in(n)) for n in rounds_done),
-            ]
-        sums.append(NoisyCount(study, named("count"), 1, 1.0))
-        return [*sums, *[AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds]
+            sums += [SelfSetStep(study, release, parameters, clip_norm, training.cooling(n)) for n in rounds_done]
+        elif training.algorithm == "fedsgd":
+            sums += [GradientSum(study, release, parameters, clip_norm, training.rate_in(n)) for n in rounds_done]
+        else:
+            sums.append(NoisyCount(study, named("count"), 1, 1.0))
+            sums += [AveragedUpdate(study, release, parameters + 1, clip_norm)] * training.rounds
+        if study.task.calibration_share:
+            sums.append(Calibration(study, named("calibration"), 2, 1.0))
+        return sums
 
     def held_out_sums(self, multiplier: float) -> list[PrivateSum]:
         if not self.study.evaluates:

@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from wardfed import portable
 from wardfed.dictionary.schema import EventCode
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
-from wardfed.metrics.survival_curves import HIGHEST_SCORE, rows_of
-from wardfed.tasks.task import FollowUp, Labels, Levels, Starts, Task
+from wardfed.metrics.survival_curves import HIGHEST_SCORE, rows_of, survival_curve
+from wardfed.tasks.task import FollowUp, Labels, Levels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from wardfed.metrics.scores import Figures
 
+# The baseline hazard is constant between these shares of the horizon. Many hazards fall steeply at first.
+_EDGES = np.array([0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1])
+_LEAST_DEVIATIONS_AT_RISK = 3
+_LEAST_SURVIVAL, _LEAST_HAZARD, _GUESSED_HAZARD = 0.02, 1e-3, 0.3
+_EVEN_SHARE = 0.01  # Of the hazard, spread over all the time, so that every example has some.
 _SCORED_EDGES = (1 / 3, 2 / 3)  # Every further interval adds two rows of noise.
 _STEEPEST_OUTPUT = 3.0  # Beyond it the loss is a straight line, so that no gradient overflows.
 
@@ -36,6 +42,8 @@ class Survival(Task):
     prediction_name = "probability"
     score_scale = "log hazard"
     ranking_metric = "concordance"
+    statistics_share = 0.03
+    needs_baseline = True
 
     @model_validator(mode="before")
     @classmethod
@@ -67,6 +75,34 @@ class Survival(Task):
     @property
     def label_levels(self) -> dict[str, Levels]:
         return {"negative": self.negative, "positive": self.positive}
+
+    def outcome_statistics(self, labels: Labels, starts: Starts) -> Floats:
+        """Returns the share of each patient's examples that end in each way, in each interval of the baseline."""
+        return labelled_means(np.eye(2 * len(_EDGES) - 1)[rows_of(labels, _EDGES[1:-1].tolist())], labels, starts)
+
+    def start(self, means: Floats, deviation: float) -> Start:
+        """The baseline is the cohort's cumulative hazard at each edge, by Kaplan-Meier."""
+        # Negative counts stay, since cutting them off would add hazard wherever there is little.
+        curve = survival_curve(means, max(_LEAST_DEVIATIONS_AT_RISK * deviation, 1e-9)).clip(_LEAST_SURVIVAL, 2)
+        hazards = np.append(0, portable.isotonic(-portable.log(curve)).clip(0))
+        least = min(max(deviation, _LEAST_HAZARD), _GUESSED_HAZARD)
+        hazards += _EDGES * max(least - hazards[-1], _EVEN_SHARE * hazards[-1])
+        rate = min(max(portable.total(means[:-1:2]), least), 1)
+        return Start(portable.log(hazards[-1:]), rate / (1 + rate), residual=1.2, reach=0.8, baseline=hazards)
+
+    def on_baseline(self, labels: Tensor, baseline: Tensor) -> Tensor:
+        """Measures time by the share of the baseline hazard that has passed. On that clock, hazards are constant."""
+        return (_hazards_by(labels.abs(), baseline) / baseline[-1]).clamp(min=1e-9).copysign(labels)
+
+    @property
+    def calibration_share(self) -> float:
+        """None where patients have several examples: the baseline weighs patients alike, and a mean risk does not."""
+        return 0.03 if self.examples_per_patient == 1 else 0.0
+
+    def expected_outcomes(self, labels: Tensor, baseline: Tensor | None) -> Tensor:
+        """The censored get the cohort's risk over the time that is left. So the mean is Kaplan-Meier's."""
+        assert baseline is not None
+        return (1 - (_hazards_by(labels.abs(), baseline) - baseline[-1]).exp()).where(labels <= 0, 1)
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Returns the Poisson form of the likelihood. Unlike Cox's, it compares no patient with another."""
@@ -114,3 +150,9 @@ class Survival(Task):
 
     def mean_outcome(self, mean: float) -> float:
         return min(max((1 + mean) / 2, 0), 1)
+
+
+def _hazards_by(times: Tensor, baseline: Tensor) -> Tensor:
+    """Returns the baseline's cumulative hazard at these shares of the horizon, each from its own time alone."""
+    passed = (times[..., None] - times.new_tensor(_EDGES[:-1])) / times.new_tensor(np.diff(_EDGES))
+    return (passed.clamp(0, 1) * baseline.diff()).sum(-1)

@@ -198,6 +198,15 @@ class Task(Settings, ABC):
         """Returns the labels as the loss takes them in training. NaN stays NaN."""
         return labels
 
+    @property
+    def calibration_share(self) -> float:
+        """The share of the budget for matching the mean prediction, a risk, to the mean of `expected_outcomes`."""
+        return 0.0
+
+    def expected_outcomes(self, labels: Tensor, baseline: Tensor | None) -> Tensor:
+        """Returns each example's chance of having had the outcome, given its finite label."""
+        return labels
+
     def targets(self, labels: Labels) -> Labels:
         """Returns the labels on the scale on which the outputs are learnt."""
         return labels
