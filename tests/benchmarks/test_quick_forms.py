@@ -55,3 +55,10 @@ def test_the_private_evaluation_on_real_stays(real_stays):
     result = benchmark("evaluation", "--data", real_stays.parent)
     assert result["runs"] * result["covers_held_out"] >= 18
     assert result["calibration_error_all_folds"] < 0.02
+
+
+@pytest.mark.long
+def test_survival_on_a_real_cohort(real_stays):
+    (found,) = benchmark("survival", "--quick", "--data", real_stays.parent)["cohorts"].values()
+    assert found["wardfed"] >= found["pooled"] - 0.005
+    assert found["mean_risk"] == pytest.approx(found["kaplan_meier"], abs=0.02)

@@ -18,7 +18,7 @@ def prepared(folder, task):
     return lambda **options: explain(folder / "model", str(folder / "events.parquet"), "events", **options)
 
 
-@pytest.mark.parametrize("task", ["binary", "hourly", "regression", "multi-class"])
+@pytest.mark.parametrize("task", ["binary", "hourly", "regression", "multi-class", "survival"])
 def test_the_files_are_complete_and_the_terminal_shows_ids_as_text(task, tmp_path, capsys):
     run = prepared(tmp_path, task)
     for name in ("why.csv", "why.json") * 2:

@@ -34,7 +34,7 @@ def test_exact_figures_are_harrells_and_kaplan_meiers(seed):
         for other in range(len(times))
         if times[first] < times[other] or (times[first] == times[other] and not is_event[other])
     ]
-    observed = stats.ecdf(stats.CensoredData.right_censored(times, ~is_event)).cdf.evaluate(1)
+    observed = float(stats.ecdf(stats.CensoredData.right_censored(times, ~is_event)).cdf.evaluate(1))
     predicted = np.mean(1 - np.exp(-np.exp(scores)))
     assert figures_for(STUDY.task, scores[:, None], labels_of(times, is_event)) == pytest.approx(
         {

@@ -18,6 +18,7 @@ TASKS = {
     "hourly": {"examples": "hourly"},
     "regression": {"kind": "regression", "typical": [2, 20], "log": True, "token_hours": 6},
     "multi-class": {"kind": "multi-class", "classes": ["home", "=ward", "died"], "token_hours": 6},
+    "survival": {"kind": "survival", "horizon_hours": 240, "token_hours": 3},
     "hourly classes": {"examples": "hourly", "kind": "multi-class", "classes": [0, 1, 2]},
 }
 VARIABLES = {

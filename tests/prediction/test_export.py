@@ -14,6 +14,7 @@ from wardfed.prediction.onnx_inputs import column_names, feed_of
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 LONG = [("hourly", kind) for kind in ("linear", "transformer", "cnn")] + [("each", "lstm"), ("multi-class", "cnn")]
+LONG += [("survival", "transformer")]
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator, clone
 from wardfed.metrics.histograms import Floats
 
 _Array = NDArray[np.floating]
-_LEAST_EXPOSURE = 1e-6
+_LEAST_EXPOSURE, _LEAST_DEVIATION = 1e-6, 1e-9
 _WIDEST_SCORE = 50.0
 
 
 class Cox(BaseEstimator):
-    """Cox regression with a ridge penalty of `alpha`, and Breslow's rule for tied times."""
+    """Cox regression with a ridge penalty of `alpha` on standardised inputs, and Breslow's rule for tied times."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = alpha
@@ -23,14 +23,16 @@ class Cox(BaseEstimator):
     def fit(self, inputs: _Array, labels: _Array) -> Self:
         """Maximises the penalised partial likelihood."""
         self.mean_, risk_sets = inputs.mean(0, dtype=np.float64), _RiskSets(labels)
-        centred = inputs - self.mean_
+        deviations = inputs.std(0, dtype=np.float64)
+        deviations[deviations < _LEAST_DEVIATION] = np.inf
+        scaled = (inputs - self.mean_) / deviations
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            loss, residuals = risk_sets.loss_and_gradient(centred @ weights)
-            return loss + self.alpha / 2 * float(weights @ weights), residuals @ centred + self.alpha * weights
+            loss, residuals = risk_sets.loss_and_gradient(scaled @ weights)
+            return loss + self.alpha / 2 * float(weights @ weights), residuals @ scaled + self.alpha * weights
 
-        self.coef_ = minimize(objective, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B").x
-        self.hazards_ = risk_sets.cumulative_hazards(centred @ self.coef_)
+        weights = minimize(objective, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B").x
+        self.coef_, self.hazards_ = weights / deviations, risk_sets.cumulative_hazards(scaled @ weights)
         return self
 
     def predict(self, inputs: _Array) -> Floats:
