@@ -20,7 +20,7 @@ def test_a_table_of_follow_up_becomes_a_served_risk_by_the_horizon(tmp_path):
     table = pl.DataFrame({"id": range(6000), "marker": marker, "days": (365 * years).round(), "died": died.astype(int)})
     table.write_csv(data := tmp_path / "cohort.csv")
     study, run = tmp_path / "study.toml", tmp_path / "run"
-    api.draft(data, "died", time="days", horizon=365).save(study)
+    wardfed("study", "new", "--from", data, "--outcome", "died", "--time", "days", "--horizon", 365, "--out", study)
 
     simulated = wardfed("simulate", study, "--data", data, "--sites", 2, "--set", "training.rounds=10", "--out", run)
     assert simulated.returncode == 0, simulated.stderr

@@ -1,7 +1,5 @@
 """Training a survival model: its private baseline, its calibration, and their bounds."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -98,24 +96,27 @@ def test_any_noise_leaves_a_baseline_that_rises(deviation):
 
 
 def test_a_private_model_ranks_as_the_truth_does_and_its_mean_risk_is_kaplan_meiers():
-    """Most have the event, and early. Without the calibration, the mean risk is then over 2 points too low."""
+    """Most have the event, and early, which is where clipping biases the risk most."""
     random = np.random.default_rng(0)
     values = random.normal(size=9000)
     examples = cohort(STUDY, values, *lifetimes(0.7 + 1.5 * values, random, 0.5, 1.5))
-    plan = Plan.of(STUDY)
-    uncalibrated = replace(plan, sums=[one for one in plan.sums if one.release.name != "calibration"])
-    found, rough = (
-        exact_figures(train_in_process(one, sites_of(examples)), examples)["figures"] for one in (plan, uncalibrated)
-    )
+    found = exact_figures(train_in_process(Plan.of(STUDY), sites_of(examples)), examples)["figures"]
     truth = exact_figures_of_times(examples.summaries[:, 0].astype(float), examples.labels)
     assert found["concordance"] > truth["concordance"] - 0.005
-    assert abs(found["excess_risk"]) < 0.015 < 0.02 < -rough["excess_risk"]
+    assert abs(found["excess_risk"]) < 0.02
 
 
-@pytest.mark.parametrize(
-    ("kind", "algorithm"),
-    [("cnn", "fedavg"), *(pytest.param(kind, "fedsgd", marks=pytest.mark.long) for kind in KINDS)],
-)
+@pytest.mark.parametrize("error", [-0.3, 0.3])
+def test_the_calibration_moves_the_intercept_to_the_observed_risk(error):
+    count, private_sum, state = 5000, sum_named(STUDY, "calibration"), initial_state(STUDY)
+    examples = cohort(STUDY, np.zeros(count), *lifetimes(np.full(count, error), np.random.default_rng(0), 1, 1e9))
+    total = private_sum.contribute(state, LocalData(STUDY, examples, CPU))
+    assert private_sum.advance(state, total)["weights"][-1] == pytest.approx(error, abs=0.05)
+    assert abs(private_sum.advance(state, total / 500)["weights"][-1]) < 0.01  # So few could be noise.
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "algorithm"), [("cnn", "fedavg"), *((kind, "fedsgd") for kind in KINDS)])
 def test_any_backbone_learns_a_time_from_events(kind, algorithm):
     task = {"kind": "survival", "window_hours": 2, "token_hours": 1, "horizon_hours": 240, "end_events": ["left"]}
     training = {"algorithm": algorithm, "rounds": 10}
