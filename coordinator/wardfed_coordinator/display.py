@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -24,14 +24,6 @@ from wardfed_coordinator.runs.outputs import Outcome
 if TYPE_CHECKING:
     from wardfed.learning.plan import Plan
     from wardfed.study.schema import Study
-
-
-class Score(NamedTuple):
-    """One row of the demo's table. `patients` are those trained on, and `auroc` is None if they were too few."""
-
-    model: str
-    patients: int
-    auroc: float | None
 
 
 @contextmanager
@@ -138,16 +130,6 @@ def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> Non
         )
         print(f"\n{escape_terminal(section.introduction)}")
         print_table([section.heading.lower(), "estimate", "95% interval"], rows)
-
-
-def show_scores(scores: Sequence[Score], unseen: int, synthetic: bool) -> None:
-    """Prints the demo's table of models, which were scored on `unseen` patients whom no site holds."""
-    rows = ([one.model, f"{one.patients:,}", "too few" if one.auroc is None else f"{one.auroc:.3f}"] for one in scores)
-    print()
-    print_table(["model", "patients", "AUROC"], rows)
-    print()
-    kind = "synthetic patients" if synthetic else "patients"
-    print(f"Scored on {unseen:,} {kind} whom no site holds. A site alone fits a tuned logistic regression.")
 
 
 def _traffic(up: int, down: int) -> str:

@@ -164,8 +164,11 @@ def test_the_demo_says_it_is_synthetic_and_ends_with_scores_and_epsilon(tmp_path
     result = wardfed("demo", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "synthetic" in result.stdout
-    assert len(re.findall(r"site-\d alone.* 0\.\d{3}", result.stdout)) == 5
-    assert float(re.search(r"all together.* (0\.\d{3})", result.stdout)[1]) > 0.8
+    sites = re.findall(r"site-\d alone\D*([\d,]+) +(0\.\d{3}) +([+-]0\.\d{3})", result.stdout)
+    sizes = [int(patients.replace(",", "")) for patients, _, _ in sites]
+    assert (len(sites), sum(sizes), sizes[0] > 10 * sizes[-1]) == (5, 12_000, True)
+    assert (together := float(re.search(r"all together.* (0\.\d{3})", result.stdout)[1])) > 0.8
+    assert all(float(alone) + float(gain) == pytest.approx(together) for _, alone, gain in sites)
     assert "ε = 1.6" in result.stdout.splitlines()[-1]
 
 

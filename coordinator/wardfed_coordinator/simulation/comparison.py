@@ -1,14 +1,12 @@
 """The shared model beside what could be had without it. These figures are exact, so no ε covers them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wardfed.errors import UserError
 from wardfed.evaluation.estimates import TOO_FEW, estimates
 from wardfed.evaluation.holdout import split
 from wardfed.evaluation.measurement import Measurement
@@ -19,10 +17,7 @@ from wardfed.results.exact_metrics import figures_for
 from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
-from wardfed_coordinator.display import Score
 from wardfed_coordinator.simulation import reference_models
-from wardfed_coordinator.simulation.split_rule import SplitRule
-from wardfed_coordinator.simulation.splits import patients_of, split_events
 
 
 def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_secret: bytes) -> dict[str, Any]:
@@ -51,35 +46,6 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
         row("pooled", "all records pooled, boosted trees", pooled, reference_models.trees),
     ]
     return {"covered_by_epsilon": False, "held_out_patients": len(unseen.starts()), "rows": rows}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The demo's comparison of the shared model with each site alone, on patients whom no site has."""
-
-    study: Study
-    shares: list[pl.DataFrame]
-    unseen: Examples
-
-    @classmethod
-    def of(cls, events: pl.DataFrame, study: Study) -> "Comparison":
-        """Holds out every fifth patient, and deals the rest to the sites."""
-        held_out = patients_of(events, study)["subject_id"].gather_every(5)
-        is_held_out = pl.col("subject_id").is_in(held_out.implode())
-        unseen = build_examples(events.filter(is_held_out), study)
-        if not 0 < unseen.labels.sum() < len(unseen):
-            raise UserError("The held-out fifth of the stays must have both outcomes. Give more stays.")
-        return cls(study, split_events(events.filter(~is_held_out), study, SplitRule("iid")), unseen)
-
-    def scores(self, model: TrainedModel) -> list[Score]:
-        """Returns the AUROC of each site's own linear model, and last that of the shared `model`."""
-        sites = [build_examples(share, self.study) for share in self.shares]
-        alone = [
-            Score(f"{name} alone, no privacy", len(examples), auroc_alone(self.study.task, examples, self.unseen))
-            for name, examples in zip(self.study.members, sites, strict=True)
-        ]
-        together = _scores(self.study.task, model.outputs(self.unseen), self.unseen)["auroc"]
-        return [*alone, Score("all together, private and encrypted", sum(map(len, sites)), together)]
 
 
 def auroc_alone(task: Task, own: Examples, unseen: Examples) -> float | None:
