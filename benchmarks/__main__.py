@@ -8,7 +8,7 @@ from pathlib import Path
 from wardfed.exits import clean_exit
 
 NAMES = (
-    *("accuracy", "chronic", "documents", "ecg", "evaluation", "pptfl", "reports", "survival", "templates"),
+    *("accuracy", "blend", "chronic", "documents", "ecg", "evaluation", "pptfl", "reports", "survival", "templates"),
     *("audit", "commands", "dp-step", "ingest", "round", "scale", "secure-sum", "serve", "study"),
 )
 

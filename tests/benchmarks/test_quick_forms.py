@@ -62,3 +62,11 @@ def test_survival_on_a_real_cohort(real_stays):
     (found,) = benchmark("survival", "--quick", "--data", real_stays.parent)["cohorts"].values()
     assert found["wardfed"] >= found["pooled"] - 0.005
     assert found["mean_risk"] == pytest.approx(found["kaplan_meier"], abs=0.02)
+
+
+@pytest.mark.long
+def test_the_blend_on_real_stays(real_stays):
+    """One fold is too few to hold the blend to its better part exactly."""
+    result = benchmark("blend", "--quick", "--data", real_stays.parent)
+    assert result["ratio"] > 0.995
+    assert result["sites"]["3"]["own_share"] > result["sites"]["20"]["own_share"]

@@ -125,6 +125,7 @@ def test_fine_tuning_stays_at_the_site_and_says_that_it_is_not_private(tmp_path,
     assert json.loads((folder / "model.json").read_text())["covered_by_epsilon"] is False
     assert stat.S_IMODE(tuned.stat().st_mode) == 0o700
     assert TrainedModel.load(services.site("site-1").models / "first").privacy
+    assert "The blend is" in result.stdout
 
 
 def simulated(tmp_path, study, data, *options):

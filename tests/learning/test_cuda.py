@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.learning.devices import CASES, LiveBytes, last_sum, needs_a_gpu, random_examples, study_with
 from wardfed.learning.device import choose_device
-from wardfed.learning.fine_tuning import fine_tune
+from wardfed.learning.further_training import train_further
 from wardfed.learning.in_process import noised_total
 from wardfed.learning.local import LocalData
 from wardfed.learning.model_state import load_state
@@ -176,6 +176,7 @@ def test_sites_on_different_devices_end_with_the_same_bits(device, algorithm):
 def test_fine_tuning_agrees_with_the_cpu(device):
     study = study_with({}, {})
     model, examples = Plan.without_privacy(study).result_from(last_sum(study)[1]), random_examples(study, 300)
-    tuned, expected = (fine_tune(model, examples, one, most_epochs=2) for one in (device, CPU))
-    assert tuned.loss_after < tuned.loss_before
-    assert_near(tuned.model.predict(examples), expected.model.predict(examples), tolerance=1e-3)
+    is_held_back = np.isin(np.arange(300), np.random.default_rng(0).permutation(300)[:60])
+    (trained, epochs), (expected, _) = (train_further(model, examples, is_held_back, one, 2) for one in (device, CPU))
+    assert epochs
+    assert_near(trained.predict(examples), expected.predict(examples), tolerance=1e-3)

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.learning.devices import CASES, LiveBytes, last_sum, random_examples, study_with, tensors_in
 from wardfed.errors import UserError
 from wardfed.learning import device
-from wardfed.learning.fine_tuning import fine_tune
+from wardfed.learning.further_training import train_further
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.models import batches
@@ -94,8 +94,8 @@ def test_fine_tuning_mixes_no_devices(gpu):
     study = study_with({}, {})
     model = Plan.without_privacy(study).result_from(last_sum(study)[1])
     with gpu:
-        tuned = fine_tune(model, random_examples(study, 50), META, most_epochs=1)
-    assert (tuned.model.network().wide.weight == 1).all()
+        trained, _ = train_further(model, random_examples(study, 50), np.arange(50) < 10, META, most_epochs=1)
+    assert (trained.network().wide.weight == 1).all()
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,8 @@ def test_fine_tuning_is_judged_by_the_vote_and_keeps_the_trees(people, model):
     tuned = fine_tune(model, few := people.take(np.arange(1000)), CPU, 1)
     risks = model.predict(few)
     assert tuned.loss_before == pytest.approx(-np.log(np.where(few.labels, risks, 1 - risks)).mean(), abs=0.06)
-    assert torch.equal(tuned.model.network().forest.leaves, model.network().forest.leaves)
+    before, after = (forest.vote * forest.leaves for forest in (model.scorer.forest, tuned.model.scorer.forest))
+    torch.testing.assert_close(after, (1 - tuned.own_share) * before)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.learning.surveys import LEVELS, NUMBER, declaring, survey_events, sur
 from tests.support import busy_weights, events_of, study_of
 from wardfed.errors import UserError
 from wardfed.learning.fine_tuning import fine_tune
+from wardfed.learning.further_training import train_further
 from wardfed.learning.model_state import load_state
 from wardfed.learning.monotone_leaves import monotone_leaves
 from wardfed.learning.plan import Plan
@@ -87,9 +88,13 @@ def test_explanations_and_fine_tuning_keep_to_it(against_the_data, people):
     assert_held(
         against_the_data, lambda model, examples: [one.score for one in ClinicalExplainer(model).explain(examples)]
     )
-    untrained = TrainedModel.of(study := against_the_data.study, None, load_state(initial_state(study), Network(study)))
-    tuned = fine_tune(untrained, people.take(np.arange(1000)), torch.device("cpu"), 2)
-    assert tuned.epochs
+    study = survey_study(declaring("lowers", "raises"))  # Smoking leaves the site's own regression something to learn.
+    untrained = TrainedModel.of(study, None, load_state(initial_state(study), Network(study)))
+    further, epochs = train_further(untrained, people, people.patients % 5 == 0, torch.device("cpu"), 1)
+    assert epochs
+    assert_held(further)
+    tuned = fine_tune(untrained, people, torch.device("cpu"), 1)
+    assert tuned.own_share
     assert_held(tuned.model)
 
 

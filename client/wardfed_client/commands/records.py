@@ -18,9 +18,10 @@ from wardfed.terminal.options import (
     MappingFile,
     Overrides,
 )
-from wardfed.terminal.printing import print_json
+from wardfed.terminal.printing import print_json, print_table
 
 if TYPE_CHECKING:
+    from wardfed.learning.fine_tuning import Tuned
     from wardfed.study.schema import Study
     from wardfed_client.folder import SiteFolder
 
@@ -74,11 +75,11 @@ def check(
 def finetune(
     wanted: Annotated[str, typer.Argument(metavar="MODEL", help="A finished run's name, or a model folder.")],
     data_set: DataSetName = None,
-    epochs: Annotated[int, typer.Option(min=1, max=1000, help="At most. It stops once they no longer help.")] = 20,
+    epochs: Annotated[int, typer.Option(min=1, max=1000, help="The most epochs of further training.")] = 20,
     encoder: EncoderFolder = None,
     folder: Folder = HERE,
 ) -> None:
-    """Train a finished model further on this site's patients. The result is not private, and stays here."""
+    """Blend a finished model with what this site can learn alone. The result is not private, and stays here."""
     from wardfed.files import make_private_folder
     from wardfed.learning.device import choose_device
     from wardfed.learning.fine_tuning import fine_tune
@@ -89,14 +90,10 @@ def finetune(
     local = LocalModel(site := SiteFolder(folder), wanted, data_set)
     training, _ = local.populations(encoder)  # Those held out stay unseen, for `evaluate`.
     tuned = fine_tune(local.model, training, choose_device(site.config().device), epochs)
-    print(
-        f"Loss on {tuned.held_back:,} patients held back from this training, though not from the shared model's: "
-        f"{tuned.loss_before:.4f} with the shared model."
-    )
-    if not tuned.epochs:
-        print("No epoch did better, so nothing was saved. Use the shared model.")
+    _show_tuning(tuned)
+    if not tuned.is_new:
+        print("Nothing that this site can learn alone improves the shared model, so nothing was saved. Use that model.")
         return
-    print(f"After {tuned.epochs} epochs it is {tuned.loss_after:.4f}, which is flattered by choosing the best epoch.")
     make_private_folder(site.tuned)
     tuned.model.save(out := site.tuned / f"{local.run or '_'}.{tuned.model.digest.hex()[:12]}")
     print(f"The model is in {out}. {NOT_PRIVATE}")
@@ -104,6 +101,20 @@ def finetune(
         print("`wardfed evaluate` judges either model on patients whom neither has seen.")
     else:
         print("No run says whom to hold out of these records, so it can be judged only on others.")
+
+
+def _show_tuning(tuned: Tuned) -> None:
+    losses = {"shared": tuned.loss_before, "this site's own regression": tuned.loss_alone, "blend": tuned.loss_after}
+    print_table(["model", "loss"], ([name, f"{loss:.4f}"] for name, loss in losses.items()))
+    print(
+        f"\nThe losses are cross-validated on {tuned.judged:,} patients; lower is better. They flatter the shared "
+        "model and the blend if the run trained on these patients."
+    )
+    if tuned.is_shifted:
+        print("The shared model was off on average here, so its intercept was moved.")
+    if tuned.epochs:
+        print(f"Further training clearly helped the shared model, and was kept up to epoch {tuned.epochs}.")
+    print(f"The blend is {1 - tuned.own_share:.0%} the shared model and {tuned.own_share:.0%} this site's own.")
 
 
 def _study(wanted: str | None, overrides: list[str], site: SiteFolder | None) -> Study:

@@ -1,61 +1,127 @@
-"""A finished model, trained further on one site's patients without privacy. The result stays at that site."""
+"""A finished model, blended with what one site can learn alone. It has no privacy, and stays at that site.
 
-from functools import partial
+The shared model has seen the site's patients, so their losses flatter it. The blend errs towards it for that reason.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from wardfed.errors import UserError
-from wardfed.learning.local import LocalData
+from wardfed.learning.further_training import train_further
+from wardfed.learning.own_regression import fit_regression, fit_shift
+from wardfed.models.batches import Batches
+from wardfed.models.blending import Line, blend_into
 from wardfed.models.directions import Directions
 from wardfed.models.inputs import Examples
-from wardfed.models.weights import get_weights, set_weights
 from wardfed.results.model import TrainedModel
 
+FOLDS = 5
 _LEAST_PATIENTS = 50
-_PATIENTS_PER_STEP = 64
-_LEARNING_RATE = 1e-3
-_PATIENCE = 3
+_MOST_VALUES = 2**25  # In the regression's inputs and scores. Beyond it, a sample of the examples is used.
+_OWN_SHARES = [step / 10 for step in range(11)]
+# A change is kept if its gain is so many standard errors. For one fitted number, 1 is a test at about 5%.
+_EVIDENCE_FOR_A_SHIFT, _EVIDENCE_FOR_EPOCHS = 1.0, 2.0
 
 
 class Tuned(NamedTuple):
-    """A fine-tuned model, with the mean loss on the `held_back` patients before and after."""
+    """A fine-tuned model, what went into it, and the mean loss of an example of the `judged` patients."""
 
     model: TrainedModel
-    epochs: int  # Zero if no epoch beat the shared model.
-    held_back: int
+    own: Line  # The site's own regression.
+    is_shifted: bool  # Whether the shared model was moved to the site's rate or mean of the outcome.
+    epochs: int  # Of further training. Zero unless they clearly helped.
+    own_share: float
+    judged: int
     loss_before: float
+    loss_alone: float
     loss_after: float
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it differs from the shared model."""
+        return bool(self.is_shifted or self.epochs or self.own_share)
 
 
 def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, most_epochs: int) -> Tuned:
-    """Trains the model further on the examples, and returns the epoch that suits a held-back fifth of them best."""
-    local, random = LocalData(model.study, examples, device), np.random.default_rng(0)
-    if local.batches.patients < _LEAST_PATIENTS:
-        raise UserError(
-            f"Fine-tuning needs {_LEAST_PATIENTS} patients with a label, and there are {local.batches.patients}."
-        )
-    local.network.load_state_dict(model.network().state_dict())
-    held_back, training = np.split(random.permutation(local.batches.patients), [local.batches.patients // 5])
-    optimizer = torch.optim.Adam(local.network.parameters(), _LEARNING_RATE)
-    losses, directions = partial(local.losses, with_trees=True), Directions(model.study)
+    """Adapts the shared model to the examples where that clearly helps, and blends it with their own regression."""
+    examples = examples.labelled()
+    if (patients := len(examples.starts())) < _LEAST_PATIENTS:
+        raise UserError(f"Fine-tuning needs {_LEAST_PATIENTS} patients with a label, and there are {patients}.")
+    if np.nanmin(examples.labels) == np.nanmax(examples.labels):
+        raise UserError("All of these patients have the same outcome, so they teach nothing. Use the shared model.")
+    rows = _SiteRows(model, examples)
+    everyone, held_back = torch.ones(len(rows.folds), dtype=torch.bool), rows.folds == 0
+    scores = shared = rows.scores(model)
 
-    @torch.no_grad()
-    def result(epochs: int, before: float | None) -> Tuned:
-        loss = float(sum(losses(batch).double().sum() for batch in local.batches.of(held_back))) / len(held_back)
-        return Tuned(TrainedModel.of(model.study, None, local.network), epochs, len(held_back), before or loss, loss)
+    shift = fit_shift(scores, rows.losses)
+    if is_shifted := rows.gain(scores, scores + shift, everyone) > _EVIDENCE_FOR_A_SHIFT:
+        model, scores = blended(model, 1, Line(torch.zeros(()), shift)), scores + shift
 
-    best = result(0, None)
-    for epoch in range(1, most_epochs + 1):
-        for patients in np.array_split(random.permutation(training), max(1, len(training) // _PATIENTS_PER_STEP)):
-            optimizer.zero_grad()
-            for batch in local.batches.of(patients):
-                losses(batch).sum().backward()
-            optimizer.step()
-            if directions.is_declared.any():
-                set_weights(local.network, directions.projected(get_weights(local.network)))
-        best = min(best, result(epoch, best.loss_before), key=lambda tuned: tuned.loss_after)
-        if epoch - best.epochs >= _PATIENCE:
-            break
-    return best
+    trained, epochs = train_further(model, examples, rows.patient_folds == 0, device, most_epochs)
+    if epochs and rows.gain(scores, after := rows.scores(trained), held_back) > _EVIDENCE_FOR_EPOCHS:
+        model, scores, judged = trained, after, held_back  # It has now been fitted to the other folds.
+    else:
+        epochs, judged = 0, everyone
+
+    usual = shared.mean(0).expand_as(shared)
+    usual = usual + fit_shift(usual, rows.losses)
+    own, alone = fit_regression(rows.inputs, rows.losses, usual[0], rows.folds, Directions(model.study))
+    # With a handful of events a constant can have the least loss, and it would rank nobody.
+    shares = _OWN_SHARES if rows.mean_loss(alone, everyone) < rows.mean_loss(usual, everyone) else [0.0]
+    loss, share = min((rows.mean_loss(scores.lerp(alone, share), judged), share) for share in shares)
+    return Tuned(
+        model=blended(model, 1 - share, own.scaled(share)),
+        own=own,
+        is_shifted=is_shifted,
+        epochs=epochs,
+        own_share=share,
+        judged=len(rows.patients[judged].unique()),
+        loss_before=rows.mean_loss(shared, judged),
+        loss_alone=rows.mean_loss(alone, judged),
+        loss_after=loss,
+    )
+
+
+def blended(model: TrainedModel, share: float, line: Line) -> TrainedModel:
+    """Returns a model without privacy, whose score is `share` times this one's plus the line's."""
+    blend_into(network := model.network(), share, line)
+    return TrainedModel.of(model.study, None, network)
+
+
+class _SiteRows:
+    """A site's labelled examples, in folds of whole patients. Scores are a network's outputs before its link."""
+
+    def __init__(self, model: TrainedModel, examples: Examples) -> None:
+        network, random = model.network().requires_grad_(False), np.random.default_rng(0)
+        self._task, self._link = model.study.task, network.link
+        self._batches = Batches(model.study, examples, torch.device("cpu"))
+        most = _MOST_VALUES // (examples.summaries.shape[1] + FOLDS * self._task.outputs)
+        self._rows = np.sort(random.permutation(np.flatnonzero(~np.isnan(examples.labels)))[:most])
+        patients = np.repeat(np.arange(self._batches.patients), examples.sizes())[self._rows]
+        self.patient_folds: NDArray[np.intp] = random.permutation(self._batches.patients) % FOLDS
+        self.patients, self.folds = torch.from_numpy(patients), torch.from_numpy(self.patient_folds[patients])
+        self.inputs = network.inputs(torch.from_numpy(examples.summaries[self._rows]))
+        labels = torch.from_numpy(examples.labels[self._rows, None])
+        self._labels = labels if network.baseline is None else self._task.on_baseline(labels, network.baseline)
+
+    def scores(self, model: TrainedModel) -> Tensor:
+        network = model.network()
+        network.link = None
+        return self._batches.outputs(network)[self._rows].clone()
+
+    def losses(self, scores: Tensor) -> Tensor:
+        return self._task.losses(self._link(scores) if self._link else scores, self._labels.expand(scores.shape[:2]))
+
+    def mean_loss(self, scores: Tensor, among: Tensor) -> float:
+        return float(self.losses(scores[:, None])[among].double().mean())
+
+    def gain(self, before: Tensor, after: Tensor, among: Tensor) -> float:
+        """Returns by how many standard errors the loss falls, where each patient is one observation."""
+        falls = (self.losses(before[:, None]) - self.losses(after[:, None]))[among, 0].double()
+        by_patient = self.patients[among].unique(return_inverse=True)[1].bincount(falls)
+        return float(by_patient.mean() * math.sqrt(len(by_patient)) / by_patient.std().clamp(min=1e-6))
