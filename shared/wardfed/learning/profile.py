@@ -25,9 +25,10 @@ _OF_SIZE = 0.004  # The share of the budget for each of the count, the inputs' s
 _LEAST_COUNT_DEVIATIONS = 5
 _LEAST_CENTRED = 0.15  # Of the inputs' mean square, however much of it the noised centre seems to explain.
 _GUESSED_PATIENTS = 10_000
-_CLIP, _CLEAR_SIGNAL, _MOST_ROOM = 0.85, 150.0, 2.0
+_CLIP, _CLEAR_SIGNAL, _MOST_ROOM = 0.72, 150.0, 2.0
 _OF_A_FURTHER_EXAMPLE = 0.25  # A patient's examples pull partly against each other.
-_NOISE_STEP, _FIRST_STEP, _LONGEST_STEP = 0.2, 12.0, 12.0
+_NOISE_STEP = 0.15
+_FIRST_STEP, _LONGEST_FIRST_STEP, _LONGEST_STEP = 80.0, 3.0, 12.0  # In units of 1 / curvature.
 _INTERCEPT_STEP = 0.5
 
 
@@ -117,7 +118,7 @@ class Profile(PrivateSum):
         )
 
     def _settings(self, start: Start, patients: float, examples: float, size: float) -> dict[str, Vector]:
-        """Returns the clip norm, and the first step, the longest and the intercept's, for inputs of this size.
+        """Returns the clip norm, and the limits on a step that `SelfSetStep` reads, for inputs of this size.
 
         A step is limited by the noise that it lets in, and by the loss's curvature. Where the noise is slight, a larger
         clip norm costs nothing and biases the model less.
@@ -128,11 +129,9 @@ class Profile(PrivateSum):
         overall = self.gradient_multiplier * clip_norm / math.sqrt(training.rounds) + 1e-9
         room = math.sqrt(math.sqrt(curvature * start.reach / (overall * _CLEAR_SIGNAL)))
         clip_norm = training.clip_norm or clip_norm * min(max(room, 0.9), _MOST_ROOM)
-        of_noise = (
-            self.gradient_multiplier * clip_norm * size * math.sqrt(training.rounds / 30) / (_NOISE_STEP * start.reach)
-        )
-        first, longest = (
-            1 / (of_noise + curvature / one) for one in (min(_FIRST_STEP / (size * size), 3), _LONGEST_STEP)
-        )
-        of_intercept = 1 / (curvature / _INTERCEPT_STEP + of_noise / (size * size))
-        return {"clip_norm": np.array([clip_norm]), "step": np.array([first, longest, of_intercept, start.reach])}
+        noise = self.gradient_multiplier * clip_norm * size * math.sqrt(training.rounds / 30) + 1e-9
+        of_noise = _NOISE_STEP * start.reach / noise
+        first = min(_FIRST_STEP / (size * size), _LONGEST_FIRST_STEP) / curvature
+        of_intercept = 1 / (curvature / _INTERCEPT_STEP + 1 / (of_noise * size * size))
+        step = [first, _LONGEST_STEP / curvature, of_noise, of_intercept, start.reach]
+        return {"clip_norm": np.array([clip_norm]), "step": np.array(step)}

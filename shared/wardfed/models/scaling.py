@@ -18,6 +18,9 @@ from wardfed.study.variables import Number
 LEAST_SPREAD = 1 / 64
 _SIGNED = ("last", "min", "max", "mean")
 _SIZES = ("abs_last", "abs_mean", "abs_late_mean")
+# All features share one clip norm. A series has many that say much the same, and would drown a static number's one.
+_OF_SUMMARIES = {"min": 0.7, "max": 0.7, "change": 1.3}
+_OF_TOTALS, _OF_STATIC, _OF_CATEGORIES = 0.4, 2.0, 1.5
 
 
 def public_scales(study: Study) -> NDArray[np.float64]:
@@ -43,21 +46,37 @@ def _public_scale(number: Number, scaling: str) -> tuple[float, float]:
     return 0, 1
 
 
+def _balance(study: Study) -> Tensor | None:
+    """Returns a factor for each feature, by which quantile scaling balances series against the other variables."""
+    layout, variables = FeatureLayout(study), study.variables
+    if variables.scaling != "quantile" or not variables.series:
+        return None
+    factors = torch.ones(layout.width)
+    for name in layout.series.keys() & _OF_SUMMARIES:
+        factors[layout.series[name]] = _OF_SUMMARIES[name]
+    factors[layout.totals], factors[layout.static["first"]] = _OF_TOTALS, _OF_STATIC
+    for name in variables.categories:
+        factors[layout.levels[name]] = _OF_CATEGORIES
+    return factors
+
+
 class Scaling(nn.Module):
     """Shifts and divides each number's features by its scale. What was not measured stays zero."""
 
     scales: Tensor
+    balance: Tensor | None
 
     def __init__(self, study: Study) -> None:
         super().__init__()
         self._layout, self._series = FeatureLayout(study), len(study.variables.series)
         self._changes_nothing = study.variables.scaling in ("quantile", "reference")
         self.register_buffer("scales", torch.zeros(2 * len(study.variables.numbers)))
+        self.register_buffer("balance", _balance(study), persistent=False)
 
     def of_summaries(self, summaries: Tensor) -> Tensor:
-        """Returns the summaries with the numbers' values scaled. Flags, counts and totals stay as they are."""
+        """Returns the summaries with the numbers' values scaled. It is affine."""
         if self._changes_nothing:
-            return summaries
+            return summaries if self.balance is None else summaries * self.balance
         scaled, (shift, spread) = summaries.clone(), self.scales.view(2, -1)
         groups = (
             (self._layout.series, _SIGNED, slice(self._series)),

@@ -7,7 +7,10 @@ from wardfed.kinds import BACKBONES, TASKS, class_of
 
 _TASK_KEYS_AS_UNSET: dict[str, object] = {"classes": [], "class_weights": [], "typical": None, "log": False}
 FIXED_DEFAULTS: dict[str, dict[str, object]] = {
-    "variables": {"scaling": "reference"},
+    "variables": {
+        "scaling": "reference",
+        "summaries": ["min", "max", "mean", "count", "abs_last", "abs_mean", "abs_late_mean", "totals"],
+    },
     "model": {"logit_offset": 0.0},
     "training": {"clip_norm": 6.0, "learning_rate": 0.05},
     "privacy": {"statistics_norm": 20.0},

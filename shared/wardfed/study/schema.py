@@ -53,7 +53,7 @@ class Training(Settings):
     clip_norm: float | None = Field(default=None, ge=1e-3, le=1e3)
     learning_rate: float | None = Field(default=None, gt=0, le=10)
     cooldown: float = Field(default=0.0, ge=0, le=1)
-    momentum: float = Field(default=0.5, ge=0, lt=1)
+    momentum: float = Field(default=0.8, ge=0, lt=1)
     local_epochs: int = Field(default=1, ge=1, le=1000)
     proximal: float = Field(default=0.0, ge=0, le=1e3)
     init: WarmStart | None = None

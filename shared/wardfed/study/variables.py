@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from types import GenericAlias
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
@@ -17,8 +17,7 @@ from wardfed.tasks.task import Levels, Lookback, Task
 
 _MOST_EXPONENT = 700  # Its power still fits a float.
 
-Summary = Literal["min", "max", "mean", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
-_USUAL_SUMMARIES: list[Summary] = ["min", "max", "mean", "count", "abs_last", "abs_mean", "abs_late_mean", "totals"]
+Summary = Literal["min", "max", "mean", "change", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
 
 Weight = Annotated[float, Field(ge=1e-3, le=10)]
 Wording = Annotated[str, Field(max_length=200)]  # For the questionnaire. Empty: the dictionary's title.
@@ -218,7 +217,7 @@ class Variables(Settings):
     imputation: Annotated[Literal["normal", "mean"], AnyCase] = "normal"
     least_correlation: float = Field(default=0.0, ge=0, lt=1)
     count_earlier: bool = True  # With `each`, whether the number of earlier examples is a feature.
-    summaries: list[Summary] = Field(default=_USUAL_SUMMARIES, max_length=20)  # Beside `last` and `measured`.
+    summaries: list[Summary] = Field(default=list(get_args(Summary)), max_length=20)  # Beside `last` and `measured`.
     series: dict[EventCode, Number] = Field(default={}, max_length=1000)
     static: dict[EventCode, Static] = Field(default={}, max_length=1000)
     categories: dict[EventCode, _Category] = Field(default={}, max_length=1000)

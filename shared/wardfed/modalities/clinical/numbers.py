@@ -126,10 +126,11 @@ def fill_tokens(tokens: NDArray[np.float32], readings: Readings, timeline: Timel
 
 
 def _summaries(basics: dict[str, Floats], task: Task) -> dict[str, Floats]:
-    last = np.abs(basics["last"])
+    last, change = np.abs(basics["last"]), basics["last"] - basics["first"]
     return basics | {
         "count": np.minimum(np.log1p(basics["count"]) / math.log1p(max(task.span_hours, 1)), MOST_WIDTHS),
         "measured": np.ones(len(last)),
+        "change": np.sign(change) * np.sqrt(np.abs(change)),  # The root lets a laboratory value's small drift count.
         "abs_last": last,
         "abs_mean": np.abs(basics["mean"]),
         "abs_late_mean": np.abs(basics["late_mean"]),
