@@ -27,7 +27,7 @@ _LEAST_CENTRED = 0.15  # Of the inputs' mean square, however much of it the nois
 _GUESSED_PATIENTS = 10_000
 _CLIP, _CLEAR_SIGNAL, _MOST_ROOM = 0.72, 150.0, 2.0
 _OF_A_FURTHER_EXAMPLE = 0.25  # A patient's examples pull partly against each other.
-_NOISE_STEP = 0.15
+_NOISE_STEP = 0.13
 _FIRST_STEP, _LONGEST_FIRST_STEP, _LONGEST_STEP = 80.0, 3.0, 12.0  # In units of 1 / curvature.
 _INTERCEPT_STEP = 0.5
 
@@ -64,7 +64,7 @@ class Profile(PrivateSum):
         squares = [0.9 * (2 + len(variables.summaries)) * one.weight * one.weight for one in variables.series.values()]
         squares += [(2.5 + len(one.knots)) * one.weight * one.weight for one in variables.static.values()]
         squares += [one.weight * one.weight for one in variables.categories.values()]
-        squares += [16 * one.weight * one.weight for one in variables.codes.values()]
+        squares += [4 * one.weight * one.weight for one in variables.codes.values()]
         squares += [1 + variables.notes.weight * variables.notes.weight] if variables.notes else []
         squares += [len(variables.signal.summary_names)] if variables.signal else []
         return self.study.privacy.statistics_norm or math.sqrt(math.fsum(squares) + 1)

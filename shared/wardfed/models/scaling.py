@@ -21,6 +21,7 @@ _SIZES = ("abs_last", "abs_mean", "abs_late_mean")
 # All features share one clip norm. A series has many that say much the same, and would drown a static number's one.
 _OF_SUMMARIES = {"min": 0.7, "max": 0.7, "change": 1.3}
 _OF_TOTALS, _OF_STATIC, _OF_CATEGORIES = 0.4, 2.0, 1.5
+_OF_CODES = 0.5  # Of hundreds of codes, each tells little.
 
 
 def public_scales(study: Study) -> NDArray[np.float64]:
@@ -47,11 +48,15 @@ def _public_scale(number: Number, scaling: str) -> tuple[float, float]:
 
 
 def _balance(study: Study) -> Tensor | None:
-    """Returns a factor for each feature, by which quantile scaling balances series against the other variables."""
+    """Returns a factor for each feature, by which quantile scaling balances series and codes against the rest."""
     layout, variables = FeatureLayout(study), study.variables
-    if variables.scaling != "quantile" or not variables.series:
+    if variables.scaling != "quantile" or not (variables.series or variables.codes):
         return None
     factors = torch.ones(layout.width)
+    for name in variables.codes:
+        factors[layout.levels[name]] = _OF_CODES
+    if not variables.series:
+        return factors
     for name in layout.series.keys() & _OF_SUMMARIES:
         factors[layout.series[name]] = _OF_SUMMARIES[name]
     factors[layout.totals], factors[layout.static["first"]] = _OF_TOTALS, _OF_STATIC
