@@ -26,7 +26,7 @@ _LEAST_COUNT_DEVIATIONS = 5
 _LEAST_CENTRED = 0.15  # Of the inputs' mean square, however much of it the noised centre seems to explain.
 _GUESSED_PATIENTS = 10_000
 _CLIP, _CLEAR_SIGNAL, _MOST_ROOM = 0.72, 150.0, 2.0
-_OF_A_FURTHER_EXAMPLE = 0.25  # A patient's examples pull partly against each other.
+_OF_FURTHER_EXAMPLES = 1.5  # Times the root of their number, since they pull partly against each other.
 _NOISE_STEP = 0.13
 _FIRST_STEP, _LONGEST_FIRST_STEP, _LONGEST_STEP = 80.0, 3.0, 12.0  # In units of 1 / curvature.
 _INTERCEPT_STEP = 0.5
@@ -105,7 +105,8 @@ class Profile(PrivateSum):
         square = self._radius * self._radius * min(max(float(means[width + 1]) + 1, 0.02), 2)
         explained = max(portable.total(centre * centre) - width * noise * noise, 0)
         size = math.sqrt(max(square - explained, _LEAST_CENTRED * square) + 0.5)
-        doublings = min(max(float(means[width + 2]), 0), 1) * (study.task.examples_per_patient - 1).bit_length()
+        clear_of_noise = float(means[width + 2] - 2 * deviations[width + 2] / patients)
+        doublings = min(max(clear_of_noise, 0), 1) * (study.task.examples_per_patient - 1).bit_length()
         start = study.task.start(means[width + 3 :], float(deviations[-1]) / patients)
         weights = state["weights"].copy()
         if study.model.logit_offset is None and not study.training.init:
@@ -125,7 +126,7 @@ class Profile(PrivateSum):
         """
         training = self.study.training
         curvature = training.sample_rate * patients * examples * start.curvature
-        clip_norm = _CLIP * size * start.residual * (1 + _OF_A_FURTHER_EXAMPLE * (examples - 1))
+        clip_norm = _CLIP * size * start.residual * (1 + _OF_FURTHER_EXAMPLES * math.sqrt(max(examples - 1, 0)))
         overall = self.gradient_multiplier * clip_norm / math.sqrt(training.rounds) + 1e-9
         room = math.sqrt(math.sqrt(curvature * start.reach / (overall * _CLEAR_SIGNAL)))
         clip_norm = training.clip_norm or clip_norm * min(max(room, 0.9), _MOST_ROOM)

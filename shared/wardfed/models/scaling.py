@@ -60,6 +60,7 @@ def _balance(study: Study) -> Tensor | None:
     for name in layout.series.keys() & _OF_SUMMARIES:
         factors[layout.series[name]] = _OF_SUMMARIES[name]
     factors[layout.totals], factors[layout.static["first"]] = _OF_TOTALS, _OF_STATIC
+    factors[layout.elapsed] = _OF_STATIC
     for name in variables.categories:
         factors[layout.levels[name]] = _OF_CATEGORIES
     return factors
