@@ -32,9 +32,8 @@ class Curves(nn.Module):
     of_values: Tensor
     of_features: Tensor
     weights: Tensor
-    order: Tensor
+    columns: Tensor
     series: Tensor
-    token_order: Tensor
 
     def __init__(self, study: Study) -> None:
         super().__init__()
@@ -51,9 +50,8 @@ class Curves(nn.Module):
             "of_values": torch.tensor(values).T,
             "of_features": torch.tensor(of_features).T,
             "weights": torch.tensor([weights[number] for number, _, _ in values]),
-            "order": _replacing(layout.width, list(features)),
+            "columns": torch.tensor(list(features)),
             "series": torch.tensor(series, dtype=torch.long),
-            "token_order": _replacing(2 * len(variables.series), series),
         }
         for name, tensor in fixed.items():
             self.register_buffer(name, tensor.contiguous(), persistent=False)
@@ -61,19 +59,19 @@ class Curves(nn.Module):
     def of_summaries(self, summaries: Tensor) -> Tensor:
         """Returns the summaries with the curves' features in their columns."""
         (numbers, sources, flags), (values, curves) = self.of_values, self.of_features
-        pieces, shares = self._located(summaries.index_select(-1, sources) / self.weights, numbers)
-        found = self._at(numbers[values], curves, pieces.index_select(-1, values), shares.index_select(-1, values))
-        found = found * summaries.index_select(-1, flags[values])  # A flag is the number's weight, or zero.
-        return torch.cat([summaries, found], -1).index_select(-1, self.order)
+        pieces, shares = self._located(_taken(summaries, sources) / self.weights, numbers)
+        found = self._at(numbers[values], curves, _taken(pieces, values), _taken(shares, values))
+        found = found * _taken(summaries, flags[values])  # A flag is the number's weight, or zero.
+        return summaries.scatter(-1, self.columns.expand_as(found), found)
 
     def of_tokens(self, tokens: Tensor) -> Tensor:
         """Returns the tokens with normal scores for the curved series' means."""
         if not len(self.series):
             return tokens
-        means, flags = (half.index_select(-1, self.series) for half in tokens.chunk(2, -1))
+        means, flags = (_taken(half, self.series) for half in tokens.chunk(2, -1))
         numbers = torch.arange(len(self.series), device=tokens.device)
         found = self._at(numbers, SCORE, *self._located(means, numbers)) * flags
-        return torch.cat([tokens, found], -1).index_select(-1, self.token_order)
+        return tokens.scatter(-1, self.series.expand_as(found), found)
 
     def _located(self, values: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each value's piece, and how far along it lies. The search takes the same steps for any value."""
@@ -108,7 +106,6 @@ def _features(study: Study, layout: FeatureLayout) -> dict[int, tuple[int, int, 
     return features
 
 
-def _replacing(width: int, columns: list[int]) -> Tensor:
-    """Returns the order that puts values, which follow a row of this width, in place of these columns."""
-    places = {column: width + at for at, column in enumerate(columns)}
-    return torch.tensor([places.get(column, column) for column in range(width)], dtype=torch.long)
+def _taken(table: Tensor, columns: Tensor) -> Tensor:
+    """Along the last axis, `gather` is several times as fast as `index_select`."""
+    return table.gather(-1, columns.expand(*table.shape[:-1], -1))
