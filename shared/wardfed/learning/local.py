@@ -96,14 +96,14 @@ class LocalData:
         return passes.rehearsed_seconds(training.sample_rate, partial(self._clipped_sum, training.clip_norm or 1.0))
 
     def _clipped_sum(self, clip_norm: float, batch: Batch) -> Tensor:
-        return clipped_gradient_sum(self.network, partial(self.losses, batch), clip_norm)
+        return clipped_gradient_sum(self.network, partial(self.losses, batch, evened=True), clip_norm)
 
-    def losses(self, batch: Batch, *, with_trees: bool = False) -> Tensor:
+    def losses(self, batch: Batch, *, with_trees: bool = False, evened: bool = False) -> Tensor:
         """Returns one loss for each patient in the batch.
 
         By default the trees are left out: the network learns on its own, so that its vote is a second opinion.
         """
-        outputs = self.network(batch.summaries, batch.tokens, with_trees=with_trees)
+        outputs = self.network(batch.summaries, batch.tokens, with_trees=with_trees, evened=evened)
         task, baseline = self.study.task, self.network.baseline
         return task.patient_losses(
             outputs, batch.labels if baseline is None else task.on_baseline(batch.labels, baseline)

@@ -24,7 +24,7 @@ def load_state(state: State, network: Network) -> Network:
     if network.baseline is not None:
         network.baseline.copy_(torch.from_numpy(state["baseline"]))
     if network.settings is not None:
-        network.settings.copy_(torch.tensor([state["clip_norm"][0], state["step"][0]]))
+        network.settings.copy_(torch.from_numpy(state["settings"]))
     if network.ranges is not None:
         network.ranges.copy_(torch.from_numpy(state["ranges"]).view_as(network.ranges))
     if network.selected is not None:

@@ -117,7 +117,7 @@ class SumOfGradients(PrivateSum):
 
     def unit(self, state: State) -> float:
         """Returns what 1 in a contribution stands for: the clip norm, if the run sets it. `clip_norm` is then 1."""
-        return 1.0 if self.study.training.clip_norm else float(state["clip_norm"][0])
+        return 1.0 if self.study.training.clip_norm else float(state["settings"][0])
 
     def gradient_sum(self, state: State, local: LocalData) -> Tensor:
         """Returns the sum of clipped gradients over a fresh Poisson sample, without noise."""

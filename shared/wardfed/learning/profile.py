@@ -119,14 +119,15 @@ class Profile(PrivateSum):
         )
 
     def _settings(self, start: Start, patients: float, examples: float, size: float) -> dict[str, Vector]:
-        """Returns the clip norm, and the limits on a step that `SelfSetStep` reads, for inputs of this size.
+        """Returns the network's `settings`, and the limits on `SelfSetStep`'s step, for inputs of this size.
 
         A step is limited by the noise that it lets in, and by the loss's curvature. Where the noise is slight, a larger
         clip norm costs nothing and biases the model less.
         """
         training = self.study.training
         curvature = training.sample_rate * patients * examples * start.curvature
-        clip_norm = _CLIP * size * start.residual * (1 + _OF_FURTHER_EXAMPLES * math.sqrt(max(examples - 1, 0)))
+        of_examples = 1 + _OF_FURTHER_EXAMPLES * math.sqrt(max(examples - 1, 0))
+        clip_norm = _CLIP * size * start.residual * of_examples
         overall = self.gradient_multiplier * clip_norm / math.sqrt(training.rounds) + 1e-9
         room = math.sqrt(math.sqrt(curvature * start.reach / (overall * _CLEAR_SIGNAL)))
         clip_norm = training.clip_norm or clip_norm * min(max(room, 0.9), _MOST_ROOM)
@@ -135,4 +136,5 @@ class Profile(PrivateSum):
         first = min(_FIRST_STEP / (size * size), _LONGEST_FIRST_STEP) / curvature
         of_intercept = 1 / (curvature / _INTERCEPT_STEP + 1 / (of_noise * size * size))
         step = [first, _LONGEST_STEP / curvature, of_noise, of_intercept, start.reach]
-        return {"clip_norm": np.array([clip_norm]), "step": np.array(step)}
+        per_length = 0.0 if training.clip_norm else start.rare_residual * of_examples / clip_norm
+        return {"settings": np.array([clip_norm, per_length, 1 / (1 / first + 1 / of_noise)]), "step": np.array(step)}

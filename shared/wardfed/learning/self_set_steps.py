@@ -28,7 +28,9 @@ class SelfSetStep(SumOfGradients):
 
     def initial_entries(self) -> dict[str, Vector]:
         """The iterate is kept as its distance from the model."""
-        return dict.fromkeys(["ahead", "velocity", "last_gradient", "all_gradients"], np.zeros(self.length)) | {"steps": np.zeros(1)}
+        return dict.fromkeys(["ahead", "velocity", "last_gradient", "all_gradients"], np.zeros(self.length)) | {
+            "steps": np.zeros(1)
+        }
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         load_state(state.updated(weights=state["weights"] + state["ahead"]), local.network)
@@ -44,7 +46,10 @@ class SelfSetStep(SumOfGradients):
         steps, all_gradients = state["steps"] + 1, state["all_gradients"] + gradient
         noise = self.largest_deviation * self.unit(state) * math.sqrt(steps[0])
         # Curvature and noise each limit a weight's step, and the lower limit counts most.
-        lengths, intercepts = 1 / (1 / step + 1 / (of_noise * _by_evidence(all_gradients, noise))), intercepts_of(self.study)
+        lengths, intercepts = (
+            1 / (1 / step + 1 / (of_noise * _by_evidence(all_gradients, noise))),
+            intercepts_of(self.study),
+        )
         lengths[intercepts] = np.maximum(lengths[intercepts], of_intercept)  # All patients tell of it.
         move = lengths * velocity
         move *= min(self.cooling, _LONGEST_MOVE * reach / (_norm(move) + 1e-30))

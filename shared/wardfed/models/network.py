@@ -24,7 +24,7 @@ class Network(nn.Module):
     undirected: Tensor | None  # 1 for each summary that the deep path may read: it could go against a direction.
     ranges: Tensor | None  # Numbers × 2: how far the training patients' values reach, in widths. No score reads it.
     baseline: Tensor | None  # What the task's loss needs of the cohort.
-    settings: Tensor | None  # The clip norm and the last step, if the run set them. No score reads them.
+    settings: Tensor | None  # If the run set them: the clip norm, the factor for `evened`, and the usual step.
 
     def __init__(self, study: Study) -> None:
         super().__init__()
@@ -50,15 +50,22 @@ class Network(nn.Module):
         self.register_buffer("ranges", torch.zeros(numbers, 2) if study.variables.supported_ranges else None)
         baseline = study.task.guessed_start.baseline
         self.register_buffer("baseline", torch.tensor(baseline, dtype=torch.float32) if len(baseline) else None)
-        self.register_buffer("settings", torch.zeros(2) if study.sets_itself else None)
+        self.register_buffer("settings", torch.zeros(3) if study.sets_itself else None)
 
-    def forward(self, summaries: Tensor, tokens: Tensor, *, with_trees: bool = True) -> Tensor:
-        """Returns the outputs, patients × examples × outputs. No example sees a later one."""
+    def forward(self, summaries: Tensor, tokens: Tensor, *, with_trees: bool = True, evened: bool = False) -> Tensor:
+        """Returns the outputs, patients × examples × outputs. No example sees a later one.
+
+        With `evened`, an example with long inputs passes on less of its gradient, whatever its outcome. Clipping alone
+        would cut down only those with the rarer outcome, and so make every risk too low.
+        """
         inputs = self.inputs(summaries)
         scores = self._both_paths(summaries, inputs, tokens)
         if self.forest and with_trees:
             scores = scores + self.forest.vote * (self.forest(inputs) - scores)
         outputs: Tensor = self.link(scores) if self.link else scores
+        if evened and self.settings is not None:
+            lengths = (inputs.square().sum(-1, keepdim=True) + 1).sqrt()
+            outputs = outputs.detach() + (outputs - outputs.detach()) / (lengths * self.settings[1]).clamp(min=1)
         return outputs
 
     def inputs(self, summaries: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ class EffectNoise:
             return 1.0
         if not self._training.learning_rate and (settings := self._network.settings) is not None:
             pull = spread * spread * self._information * self._training.sample_rate
-            return -math.expm1(-self._steps * float(settings[1]) * pull / 2)  # The model is the iterates' mean.
+            return -math.expm1(-self._steps * float(settings[2]) * pull / 2)  # The model is the iterates' mean.
         pull = spread * spread * self._information / (_ADAM_DEVIATIONS * self._gradient_noise * math.sqrt(self._steps))
         return -math.expm1(-self._steps * self._training.rate_in(0) * pull)
 

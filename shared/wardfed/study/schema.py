@@ -38,6 +38,7 @@ MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
 _USUAL_STAYS = 8
 _ADAM_RATE = 0.05
+_FEW_ROUNDS, _MANY_ROUNDS = 40, 60
 _LEAST_GROWING_ROUNDS, _FITS_OF_A_TREE = 10, 5
 
 
@@ -139,7 +140,7 @@ class Study(Settings):
     rules: Rules = Field(default={}, max_length=MOST_RULES)
     variables: Variables
     model: Annotated[SerializeAsAny[Model], by_kind(BACKBONES, "transformer"), Field(default={}, validate_default=True)]
-    training: Training = Training()
+    training: Training = Field(default=Training(), validate_default=True)
     trees: Trees | None = None
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Field(default=Evaluation(), validate_default=True)
@@ -163,6 +164,17 @@ class Study(Settings):
             growing_rounds = max(_LEAST_GROWING_ROUNDS, trees.rounds // _FITS_OF_A_TREE)
             return trees.model_copy(update={"growing_rounds": growing_rounds})
         return trees
+
+    @field_validator("training")
+    @classmethod
+    def _with_rounds_for_its_inputs(cls, training: Training, info: ValidationInfo) -> Training:
+        """Gives a self-set step more rounds where inputs are many and alike, as those of series and codes are."""
+        variables = info.data.get("variables")
+        if not variables or training.learning_rate or "rounds" in training.model_fields_set:
+            return training
+        return training.model_copy(
+            update={"rounds": _MANY_ROUNDS if variables.series or variables.codes else _FEW_ROUNDS}
+        )
 
     @field_validator("evaluation")
     @classmethod

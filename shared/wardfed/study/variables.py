@@ -17,7 +17,9 @@ from wardfed.tasks.task import Levels, Lookback, Task
 
 _MOST_EXPONENT = 700  # Its power still fits a float.
 
-Summary = Literal["min", "max", "mean", "change", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"]
+Summary = Literal[
+    "min", "max", "mean", "change", "count", "recent", "renewed", "abs_last", "abs_mean", "abs_late_mean", "totals"
+]
 
 Weight = Annotated[float, Field(ge=1e-3, le=10)]
 Wording = Annotated[str, Field(max_length=200)]  # For the questionnaire. Empty: the dictionary's title.

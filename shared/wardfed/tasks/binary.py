@@ -60,7 +60,8 @@ class Binary(Task):
     def start(self, means: Floats, deviation: float) -> Start:
         least = min(max(deviation / 2, 1e-3), 0.5)
         rate = min(max(self.mean_outcome(float(means[0])), least), 1 - least)
-        return Start(portable.log([rate / (1 - rate)]), curvature=rate * (1 - rate), residual=1.0, reach=1.0)
+        log_odds, curvature = portable.log([rate / (1 - rate)]), rate * (1 - rate)
+        return Start(log_odds, curvature, residual=1.0, reach=1.0, rare_residual=max(rate, 1 - rate))
 
     def mean_outcome(self, mean: float) -> float:
         return min(max((1 + mean) / 2, 0), 1)

@@ -89,7 +89,8 @@ class MultiClass(Task):
         shares = np.maximum(means, min(max(deviation, 1e-3), 1.0))
         shares = shares / portable.total(shares)
         curvature = 2 * float((shares * (1 - shares)).max())
-        return Start(portable.log(shares * self.outputs), curvature, residual=1.25, reach=1.0)
+        outputs, of_rarest = portable.log(shares * self.outputs), 1.4 * float(shares.max())
+        return Start(outputs, curvature, residual=1.25, reach=1.0, rare_residual=of_rarest)
 
     def mean_outcome(self, mean: float) -> float:
         return min(max(mean, 0), 1)

@@ -69,6 +69,7 @@ class Start(NamedTuple):
     residual: float  # The loss's gradient in the outputs, for an example that is predicted badly.
     reach: float  # About how far apart a good model's outputs lie, where logits count as 1.
     baseline: Floats = np.zeros(0)  # What `on_baseline` is given. Its length follows from the task alone.
+    rare_residual: float = 0.0  # That of the rarer outcome, if clipping would otherwise tilt the model against it.
 
 
 class Task(Settings, ABC):
