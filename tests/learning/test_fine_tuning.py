@@ -79,7 +79,8 @@ def loss_of(model, examples):
 def test_the_blend_beats_both_parts_on_average_when_each_has_its_own_errors(kind):
     study = study_with(kind)
     truth = linear_model(study, weights := true_weights(study))
-    error = {"binary": 0.5, "multi-class": 0.5}.get(kind, 0.22) * true_weights(study, 5)
+    # So large that the two parts are about equally good.
+    error = {"regression": 0.22, "survival": 0.3}.get(kind, 0.5) * true_weights(study, 5)
     shared, unseen = linear_model(study, weights + error), patients_under(truth, 10_000, 99)
     sites = [fine_tune(shared, patients_under(truth, 200, seed), CPU, 1) for seed in range(1, 7)]
     alone = np.mean([loss_of(blended(shared, 0, tuned.own), unseen) for tuned in sites])
@@ -103,6 +104,17 @@ def test_a_small_site_with_a_rarer_outcome_keeps_the_shared_ranking_and_gets_its
     assert np.mean(risks) == pytest.approx(unseen.labels.mean(), abs=0.04)
     auroc = np.mean([roc_auc_score(unseen.labels, risk) for risk in risks])
     assert auroc > roc_auc_score(unseen.labels, shared.predict(unseen)) - 0.02
+
+
+@pytest.mark.parametrize("intercept", [-0.37, 0.6])
+def test_a_survival_blend_has_the_right_mean_risk_where_hazards_are_not_as_assumed(intercept):
+    """Half of the patients have the event, all of them early. The first shared model has that risk."""
+    shared = linear_model(study := study_with("survival"), 0 * true_weights(study), intercept)
+    own = patients_under(shared, 1000)
+    own = replace(own, labels=np.where(own.summaries[:, :2].sum(1) + own.patients % 3 > 1, 0.02, -1).astype(np.float32))
+    tuned = fine_tune(shared, own, CPU, 1)
+    assert (tuned.own_share > 0, tuned.is_shifted) == (True, intercept > 0)
+    assert tuned.model.predict(own).mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_further_training_is_kept_where_no_line_fits():

@@ -26,6 +26,8 @@ _MOST_VALUES = 2**25  # In the regression's inputs and scores. Beyond it, a samp
 _OWN_SHARES = [step / 10 for step in range(11)]
 # A change is kept if its gain is so many standard errors. For one fitted number, 1 is a test at about 5%.
 _EVIDENCE_FOR_A_SHIFT, _EVIDENCE_FOR_EPOCHS = 1.0, 2.0
+_EVIDENCE_FOR_A_RISK = 2.0  # Standard errors between the site's mean risk and the shared model's.
+_LONGEST_SHIFT, _HALVINGS = 10.0, 24
 
 
 class Tuned(NamedTuple):
@@ -74,8 +76,12 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
     # With a handful of events a constant can have the least loss, and it would rank nobody.
     shares = _OWN_SHARES if rows.mean_loss(alone, everyone) < rows.mean_loss(usual, everyone) else [0.0]
     loss, share = min((rows.mean_loss(scores.lerp(alone, share), judged), share) for share in shares)
+    line = own.scaled(share)
+    if model.study.task.calibration_share:  # The least loss does not give such a task the right mean risk.
+        risk, is_shifted = rows.mean_risk(shared)
+        line = line._replace(biases=line.biases + rows.shift_to(risk, scores.lerp(alone, share)))
     return Tuned(
-        model=blended(model, 1 - share, own.scaled(share)),
+        model=blended(model, 1 - share, line),
         own=own,
         is_shifted=is_shifted,
         epochs=epochs,
@@ -98,7 +104,7 @@ class _SiteRows:
 
     def __init__(self, model: TrainedModel, examples: Examples) -> None:
         network, random = model.network().requires_grad_(False), np.random.default_rng(0)
-        self._task, self._link = model.study.task, network.link
+        self._task, self._link, self._baseline = model.study.task, network.link, network.baseline
         self._batches = Batches(model.study, examples, torch.device("cpu"))
         most = _MOST_VALUES // (examples.summaries.shape[1] + FOLDS * self._task.outputs)
         self._rows = np.sort(random.permutation(np.flatnonzero(~np.isnan(examples.labels)))[:most])
@@ -106,7 +112,7 @@ class _SiteRows:
         self.patient_folds: NDArray[np.intp] = random.permutation(self._batches.patients) % FOLDS
         self.patients, self.folds = torch.from_numpy(patients), torch.from_numpy(self.patient_folds[patients])
         self.inputs = network.inputs(torch.from_numpy(examples.summaries[self._rows]))
-        labels = torch.from_numpy(examples.labels[self._rows, None])
+        self._outcomes = labels = torch.from_numpy(examples.labels[self._rows, None])
         self._labels = labels if network.baseline is None else self._task.on_baseline(labels, network.baseline)
 
     def scores(self, model: TrainedModel) -> Tensor:
@@ -121,7 +127,23 @@ class _SiteRows:
         return float(self.losses(scores[:, None])[among].double().mean())
 
     def gain(self, before: Tensor, after: Tensor, among: Tensor) -> float:
-        """Returns by how many standard errors the loss falls, where each patient is one observation."""
-        falls = (self.losses(before[:, None]) - self.losses(after[:, None]))[among, 0].double()
-        by_patient = self.patients[among].unique(return_inverse=True)[1].bincount(falls)
+        """Returns by how many standard errors the loss falls."""
+        return self._in_standard_errors((self.losses(before[:, None]) - self.losses(after[:, None]))[:, 0], among)
+
+    def mean_risk(self, shared: Tensor) -> tuple[float, bool]:
+        """Returns the mean risk to aim at, and whether it is the site's own, because the shared one is clearly off."""
+        risks, seen = self._task.predictions(shared), self._task.expected_outcomes(self._outcomes[:, 0], self._baseline)
+        is_off = abs(self._in_standard_errors(seen - risks, self.folds >= 0)) > _EVIDENCE_FOR_A_RISK
+        return float((seen if is_off else risks).mean()), is_off
+
+    def shift_to(self, risk: float, scores: Tensor) -> float:
+        """Returns what must be added to the scores for this mean risk."""
+        shift = 0.0
+        for step in (_LONGEST_SHIFT / 2**halving for halving in range(1, _HALVINGS)):
+            shift += step if self._task.predictions(scores + shift).mean() < risk else -step
+        return shift
+
+    def _in_standard_errors(self, values: Tensor, among: Tensor) -> float:
+        """Returns how far the values' mean is above zero, where each patient is one observation."""
+        by_patient = self.patients[among].unique(return_inverse=True)[1].bincount(values[among].double())
         return float(by_patient.mean() * math.sqrt(len(by_patient)) / by_patient.std().clamp(min=1e-6))
