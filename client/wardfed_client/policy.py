@@ -6,13 +6,13 @@ from wardfed.dictionary.lookup import built_in
 from wardfed.errors import Code, Refusal, UserError
 from wardfed.identity.signatures import Trust
 from wardfed.models.backbones.packaged.installed import network_class
-from wardfed.models.inputs import values_per_example, values_per_patient
 from wardfed.study.rules import codes_read
 from wardfed.study.schema import Study
 from wardfed_client.config import Policy, SiteConfig
 from wardfed_client.ledger.entries import Approved, Reserved
 from wardfed_client.ledger.state import Account, LedgerState
 from wardfed_client.rule import is_plain
+from wardfed_client.study_limits import beyond_policy, beyond_run_limits
 from wardfed_client.work_folder import WorkFolder
 
 # Ten runs at δ = 1e-5 should fit in 1e-4, whatever the last bit of their sum.
@@ -60,16 +60,8 @@ class AdmissionPolicy:
         """Raises Refusal if the run breaks a limit that no approval can lift, or has an untrusted member."""
         policy, study = self.config.policy, account.study
         check_network(study, policy)
-        limits = {
-            Code.UNIT_NOT_ALLOWED: study.privacy.unit in policy.units,
-            Code.TOO_FEW_COLLUDERS: study.privacy.colluders >= policy.least_colluders,
-            Code.TOO_FEW_SITES: study.least_roster >= policy.least_sites,
-            Code.MODEL_TOO_LARGE: account.proposed.parameters <= policy.most_parameters,
-            # Running out of memory would tell of the cohort's size.
-            Code.TOO_MANY_FEATURES: values_per_patient(study) <= policy.most_values_per_patient
-            and values_per_example(study) <= policy.most_values_per_example,
-        }
-        if code := next((code for code, kept in limits.items() if not kept), self._cost_refusal(account, data_set)):
+        exceeded = (excess.code for excess in beyond_policy(study, account.proposed.parameters, policy))
+        if code := next(exceeded, self._cost_refusal(account, data_set)):
             raise Refusal(code)
         if not all(name in self.trust.fingerprints for name in study.members):
             raise Refusal(Code.UNTRUSTED_MEMBER)
@@ -81,7 +73,7 @@ class AdmissionPolicy:
 
     def _cost_refusal(self, account: Account, data_set: str) -> Code | None:
         limits, cost = self.config.data_sets[data_set], account.proposed.cost
-        if cost.epsilon > limits.epsilon_per_run or cost.delta > limits.delta_per_run:
+        if beyond_run_limits(cost.epsilon, cost.delta, limits):
             return Code.OVER_RUN_LIMIT
         spent = self.ledger_state.spent_on(data_set, cost.unit)
         shares = (spent.epsilon + cost.epsilon) / limits.epsilon, (spent.delta + cost.delta) / limits.delta

@@ -71,6 +71,8 @@ def show_plan(plan: Plan) -> None:
         rows.append([release.name, release.population, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}"])
     print()
     print_table(["release", write.members, "count", "sample rate", "multiplier", "clip norm", "noise per site"], rows)
+    if study.trains and not study.training.clip_norm:
+        print("The run sets the gradient's clip norm from its statistics. That row is in units of it.")
 
 
 def show_outcome(outcome: Outcome) -> None:

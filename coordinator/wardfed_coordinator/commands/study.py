@@ -89,13 +89,31 @@ def networks() -> None:
 
 
 @app.command()
-def plan(study_name: StudyName, sites: Sites = None, overrides: Overrides = None) -> None:
-    """Show a study's noise, rounds, bytes and ε. It reads no records and spends nothing."""
+def plan(
+    study_name: StudyName,
+    sites: Sites = None,
+    overrides: Overrides = None,
+    patients: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=10**9, help="Forecast for so many patients, over all sites.")
+    ] = None,
+    prevalence: Annotated[
+        float | None, typer.Option(metavar="P", help="The share of them who have the outcome, such as 0.1.")
+    ] = None,
+) -> None:
+    """Show a study's noise, rounds, bytes and ε, and whether a cohort is large enough. It spends nothing."""
     from wardfed_coordinator.simulation.members import load_study_for
 
+    if prevalence is not None and not patients:
+        raise UserError("Give --patients too: the number of patients over all sites.")
     study = load_study_for(study_name, overrides, sites)
 
     from wardfed.learning.plan import Plan
     from wardfed_coordinator.display import show_plan
+    from wardfed_coordinator.plan_view import forecast_in_words, show_exceeded_limits
 
-    show_plan(Plan.of(study))
+    planned = Plan.of(study)
+    forecast = forecast_in_words(planned, patients, prevalence) if patients else []
+    show_plan(planned)
+    show_exceeded_limits(planned)
+    if forecast:
+        print("", *forecast, sep="\n")

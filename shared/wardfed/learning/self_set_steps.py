@@ -69,7 +69,7 @@ class SelfSetStep(SumOfGradients):
 
 
 def _by_evidence(all_gradients: Vector, noise: float) -> Vector:
-    """Returns a factor for the noise's limit on each step: larger where its gradients stand clear of the noise, and else smaller.
+    """Returns a factor for the noise's limit on each weight's step, which is larger where gradients stand clear.
 
     So a few strong inputs are learnt in full, while the many that tell nothing take in less noise.
     """

@@ -92,5 +92,11 @@ class MultiClass(Task):
         outputs, of_rarest = portable.log(shares * self.outputs), 1.4 * float(shares.max())
         return Start(outputs, curvature, residual=1.25, reach=1.0, rare_residual=of_rarest)
 
+    def imagined(self, patients: int, prevalence: float, random: np.random.Generator) -> tuple[Floats, Labels]:
+        """The first class has the prevalence, and the others share the rest."""
+        shares = np.append(prevalence, np.full(self.outputs - 1, (1 - prevalence) / (self.outputs - 1)))
+        labels = random.choice(self.outputs, patients, p=shares)
+        return np.log(shares) + random.normal(np.eye(self.outputs)[labels]), labels.astype(np.float32)
+
     def mean_outcome(self, mean: float) -> float:
         return min(max(mean, 0), 1)

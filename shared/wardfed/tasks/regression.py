@@ -93,6 +93,11 @@ class Regression(Task):
             spread = math.sqrt(portable.total(shares * np.square(_MIDDLES - mean)) / everyone + _BIN * _BIN / 12)
         return Start(np.array([mean]), curvature=1.0, residual=1.5 * spread, reach=0.6 * spread)
 
+    def imagined(self, patients: int, prevalence: float, random: np.random.Generator) -> tuple[Floats, Labels]:
+        (middle, width), outputs = self._middle_and_width, random.normal(0, 0.2, patients)
+        values = middle + width * random.normal(outputs, 0.22)
+        return outputs[:, None], (np.exp(values) if self.log else values).astype(np.float32)
+
     def mean_outcome(self, mean: float) -> float:
         middle, width = self._middle_and_width
         value = middle + width * MOST_WIDTHS * min(max(mean, -1), 1)

@@ -148,6 +148,13 @@ class Survival(Task):
         """Returns 1 for a patient who is seen to have the event by the horizon, and otherwise −1."""
         return 2.0 * np.logical_or.reduceat(labels[:, None] > 0, starts) - 1
 
+    def imagined(self, patients: int, prevalence: float, random: np.random.Generator) -> tuple[Floats, Labels]:
+        """Nobody is censored before the horizon."""
+        scores = random.normal(0, 1.3, patients)
+        times = random.exponential(np.exp(-scores))
+        horizon = float(np.quantile(times, prevalence))
+        return (scores + np.log(horizon))[:, None], np.where(times <= horizon, times / horizon, -1).astype(np.float32)
+
     def mean_outcome(self, mean: float) -> float:
         return min(max((1 + mean) / 2, 0), 1)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from wardfed.metrics.scores import Figures
 
+IMAGINED_SEPARATION = 1.19  # Standard deviations between two outcomes' scores, for an AUROC of 0.8.
 MOST_TOKENS = 512
 YEAR_HOURS = 24 * 366
 
@@ -207,6 +208,12 @@ class Task(Settings, ABC):
     def expected_outcomes(self, labels: Tensor, baseline: Tensor | None) -> Tensor:
         """Returns each example's chance of having had the outcome, given its finite label."""
         return labels
+
+    def imagined(self, patients: int, prevalence: float, random: np.random.Generator) -> tuple[Floats, Labels]:
+        """Returns the outputs of a good model, and labels, for patients who do not exist. `study plan` scores them."""
+        labels = random.random(patients) < prevalence
+        evidence = IMAGINED_SEPARATION * random.normal(IMAGINED_SEPARATION * (labels - 0.5))
+        return (math.log(prevalence / (1 - prevalence)) + evidence)[:, None], labels.astype(np.float32)
 
     def targets(self, labels: Labels) -> Labels:
         """Returns the labels on the scale on which the outputs are learnt."""
