@@ -68,7 +68,7 @@ def _cross_validate(plan: Plan, stays: Examples, repeats: int) -> dict[str, floa
         held_out = ids % FOLDS == fold
         training, test, in_b = stays.take(~held_out), stays.take(held_out), ids[held_out] > LAST_ID_OF_SET_A
         shares = dealt(training, sites)
-        alone.append(auroc_alone(plan.study.task, shares[fold], test) or 0.5)
+        alone.append(auroc_alone(plan.study, shares[fold], test) or 0.5)
         for repeat in range(repeats):
             scores = train_in_process(plan, shares).predict(test)
             auroc[repeat, fold], risk[repeat, fold] = roc_auc_score(test.labels, scores), scores.mean()

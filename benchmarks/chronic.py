@@ -51,7 +51,7 @@ def measure(name: str, data: Path, overrides: list[str], runs: int) -> dict[str,
     shares, unseen = _split(study, data / "tabular" / TABLES[name])
     plan = Plan.of(study)
     found = [_figures(train_in_process(plan, shares), unseen) for _ in range(runs)]
-    pooled = reference_models.outputs_of(reference_models.trees, study.task, Examples.joined(shares), unseen)
+    pooled = reference_models.outputs_of(reference_models.trees, study, Examples.joined(shares), unseen)
     figures = {key: np.mean([one[key] for one in found]) for key in found[0]} | {
         "lowest_auroc": min(one["auroc"] for one in found),
         "highest_auroc": max(one["auroc"] for one in found),

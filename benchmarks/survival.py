@@ -60,7 +60,7 @@ def measure(table: CohortTable, data: Path, overrides: Sequence[str], runs: int)
         site_of = np.random.default_rng(fold).permutation(len(training)) % SITES
         sites, plan = [training.take(site_of == site) for site in range(SITES)], Plan.of(study)
         for name, own in [("pooled", training), *(("one_site", site) for site in sites)]:
-            outputs = reference_models.outputs_of(reference_models.linear, study.task, own, unseen)
+            outputs = reference_models.outputs_of(reference_models.linear, study, own, unseen)
             assert outputs is not None
             ranked[name].append(_figures(outputs, unseen)["concordance"])
         everyone = table.examples(rows, study)

@@ -38,7 +38,7 @@ def main(folder: str, *overrides: str) -> None:
         for name, scores in [
             *(("together, private", model.outputs(unseen)) for model in models),
             *(
-                (name, reference_models.outputs_of(reference_models.linear, study.task, one, unseen))
+                (name, reference_models.outputs_of(reference_models.linear, study, one, unseen))
                 for name, one in rivals.items()
             ),
         ]:

@@ -26,14 +26,14 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
     `shares` has each site's events. Every model is trained on the run's training patients, and scored on all sites'
     held-out ones.
     """
-    study, task, encoder = model.study, model.study.task, encoder_for(model.study)
+    study, encoder = model.study, encoder_for(model.study)
     sites = [split(build_examples(share, study, encoder=encoder), study, holdout_secret) for share in shares]
     pooled, unseen = (Examples.joined(population) for population in zip(*sites, strict=True))
 
     def row(kind: str, name: str, own: Examples, reference: reference_models.ReferenceModel | None) -> dict[str, Any]:
         outputs = None
         if len(unseen):
-            outputs = reference_models.outputs_of(reference, task, own, unseen) if reference else model.outputs(unseen)
+            outputs = reference_models.outputs_of(reference, study, own, unseen) if reference else model.outputs(unseen)
         return {"kind": kind, "model": name, "patients": len(own.starts()), **_telling_scores(study, outputs, unseen)}
 
     rows = [
@@ -48,9 +48,10 @@ def on_held_out(model: TrainedModel, shares: Sequence[pl.DataFrame], holdout_sec
     return {"covered_by_epsilon": False, "held_out_patients": len(unseen.starts()), "rows": rows}
 
 
-def auroc_alone(task: Task, own: Examples, unseen: Examples) -> float | None:
+def auroc_alone(study: Study, own: Examples, unseen: Examples) -> float | None:
     """Returns the AUROC on `unseen` of a linear model fitted to `own`, or None if either has too few patients."""
-    return _scores(task, reference_models.outputs_of(reference_models.linear, task, own, unseen), unseen)["auroc"]
+    outputs = reference_models.outputs_of(reference_models.linear, study, own, unseen)
+    return _scores(study.task, outputs, unseen)["auroc"]
 
 
 def _telling_scores(study: Study, outputs: NDArray[np.floating] | None, unseen: Examples) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class DemoHospitals:
         """Fits each hospital's own linear model, on all its patients and without privacy, and scores it."""
         sites = (build_examples(share, self.study) for share in self.shares)
         return [
-            Alone(name, len(own.starts()), auroc_alone(self.study.task, own, self.unseen))
+            Alone(name, len(own.starts()), auroc_alone(self.study, own, self.unseen))
             for name, own in zip(self.study.members, sites, strict=True)
         ]
 
