@@ -139,6 +139,12 @@ def test_rules_combine_and_look_back():
     assert starts(kind="change", of="x", falls_by=8, baseline="highest", within_hours=1) == [(2, 3)]
 
 
+@pytest.mark.parametrize(("level", "patients"), [("yes", [0, 1, 2]), (1, [0, 1, 2]), ("No", [3, 4]), ("maybe", [5])])
+def test_a_level_of_yes_or_no_matches_any_spelling(level, patients):
+    rows = [(at, 0, "x", value) for at, value in enumerate(["Yes", "TRUE", 1, "false", 0, "maybe"])]
+    assert [at for at, _ in starts_of({"it": {"kind": "level", "of": "x", "one_of": [level]}}, *rows)] == patients
+
+
 def test_a_rule_on_age_works_from_a_date_of_birth():
     rows = [(patient, -years * 8766, "birth") for patient, years in ((1, 64), (2, 66))]
     rows += [(patient, 0, "icu_admission") for patient in (1, 2)]

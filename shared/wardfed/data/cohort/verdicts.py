@@ -12,8 +12,10 @@ from wardfed.data.cohort.study_events import StudyEvents, level_position
 from wardfed.data.events import AFTERWARDS, YES_WORDS, happened, says_unknown
 from wardfed.data.rules.vague_dates import earliest_time
 from wardfed.dictionary.lookup import built_in
+from wardfed.dictionary.yes_no import other_spellings
 from wardfed.study import rules
 from wardfed.study.schema import Study
+from wardfed.tasks.task import Levels
 
 DAWN = datetime(1, 1, 1)  # Before any record.
 INSTANT = timedelta(microseconds=1)
@@ -121,7 +123,7 @@ class Verdicts:
                 listed = listed_codes(self._events, rule.of, rule.begins_with, self._study.task.index_event)
                 return listed.with_columns(is_met=True)
             case rules.Level():
-                is_listed = level_position(rule.one_of).is_not_null()
+                is_listed = _is_one_of(rule.one_of)
                 has_value = (_TEXT.is_not_null() | pl.col("numeric_value").is_not_null()) & ~says_unknown()
                 return self._events.named(rule.of).filter(is_listed | has_value).with_columns(is_met=is_listed)
         own = self._events.named(rule.of).filter(happened()).with_columns(earliest=earliest_time())
@@ -158,6 +160,13 @@ class Verdicts:
             return rows
         rows = rows.select("subject_id", pl.col("^(time|value|baseline|is_met)$"))
         return rows.join(self._windows.select("window", "subject_id", "start"), on="subject_id")
+
+
+def _is_one_of(levels: Levels) -> pl.Expr:
+    """Says whether a value is one of the levels. A lone yes or no gets its opposite, so that any spelling matches."""
+    paired = ([*levels, opposite] for opposite in ("no", "yes", 0, 1))
+    known = levels if other_spellings(levels) else next(filter(other_spellings, paired), levels)
+    return (level_position(known) < len(levels)).fill_null(False)
 
 
 def _before(times: pl.DataFrame, hours: int | None) -> pl.DataFrame:
