@@ -30,6 +30,7 @@ OCCURS = {"window_hours": 2, "horizon_hours": 6, "label": "occurs", "outcome": "
 HIGH = {"of": "x", "above": 2}
 DRUG = {"kind": "codes", "of": "infused_drug", "begins_with": ["Norepinephrine", "Levophed"]}
 RISE = {"kind": "change", "of": "x", "rises_by": 2}
+DOCUMENTED = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/rules.md").read_text())
 
 
 def cohort(study, *rows):
@@ -284,6 +285,15 @@ def test_a_rule_takes_its_unit_and_range_from_the_variable_or_the_dictionary():
     assert 2 < rules["tall"].plausible[1] < 3
 
 
+def test_the_manuals_examples_load(tmp_path):
+    whole, rules, include, in_row = DOCUMENTED
+    task = '[task]\nindex_event = "first_shock"\nwindow_hours = 6\noutcome = "bleeding"\nlabel = "occurs"\n'
+    named, inputs = 'name = "x"\n', "[variables.static]\nage = {}\n"
+    for text in (whole, named + rules + task + include + inputs, named + in_row + inputs):
+        (path := tmp_path / "study.toml").write_text(text)
+        assert (study := load_study(str(path))).task.outcome in study.rules
+
+
 def _chain(length):
     return {"it": HIGH} | {f"r{at}": {"kind": "first", "of": f"r{at - 1}" if at else "it"} for at in range(length)}
 
@@ -332,19 +342,13 @@ def test_the_kidney_template_trains_on_the_mimic_iv_demo(tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["rounds"] > 0
 
 
-def documented(name):
-    """Returns the study that the manual's page on rules gives under this name."""
-    blocks = re.findall(r"(?s)```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/rules.md").read_text())
-    return next(block for block in blocks if f'name = "{name}"' in block)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("archive", "format_name", "patients"), [(MIMIC3, "mimic-iii", 0), (MIMIC4, "mimic-iv", 0), (EICU, "eicu", 0)]
+    ("archive", "format_name", "patients"), [(MIMIC3, "mimic-iii", 38), (MIMIC4, "mimic-iv", 43), (EICU, "eicu", 225)]
 )
 def test_the_manuals_study_finds_who_starts_a_vasopressor_in_real_stays(archive, format_name, patients, tmp_path):
-    (path := tmp_path / "study.toml").write_text(documented("starts-a-vasopressor"))
+    (path := tmp_path / "study.toml").write_text(DOCUMENTED[0])
     tally = Tally()
     examples = build_examples(demo(archive, format_name).events, load_study(str(path)), tally=tally)
-    assert tally.rules_met["vasopressor"] == patients
+    assert tally.rules_met["vasopressor"] == patients  # As counted straight from the tables.
     assert set(examples.labels) == {0, 1}
