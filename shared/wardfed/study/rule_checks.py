@@ -56,8 +56,8 @@ def _check_names(rules: Rules, variables: Variables) -> None:
     for name, rule in rules.items():
         if key(name) in taken:
             raise ValueError(
-                f"rules.{name}: a variable, an event or another rule has this name. Give the rule one of its own. "
-                'Only the kinds "any", "all", "first" and "history" can read a rule'
+                f"rules.{name}: this is a name of the variable, event or rule {built_in().name_of(name)}. Give the "
+                'rule one of its own. Only the kinds "any", "all", "first" and "history" can read a rule'
             )
         taken.add(key(name))
         notes = [variables.notes.code] if variables.notes else []

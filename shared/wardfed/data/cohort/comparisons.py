@@ -35,6 +35,7 @@ def meets_threshold(rule: Threshold) -> pl.Expr:
 
 def meets_change(rule: Change) -> pl.Expr:
     """Says whether `value` is far enough from `baseline`. It is null for a multiple of a baseline of 0 or less."""
+    bound: pl.Expr
     if rule.times:
         bound = pl.when(_BASELINE > 0).then(_BASELINE * rule.times)
     else:
