@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,9 +33,10 @@ def tour(timer: Timer, root: Path, records: Path, ports: Ports) -> None:
     timer.repeated(root, "study list")
     timer.repeated(root, "study networks")
     timer.once(root, f"study new {STUDY}")
-    timer.once(root, f"study new --from {shlex.quote(str(records))} --outcome heart_disease")
     timer.repeated(root, f"study plan {STUDY}")
     _enrol(timer, coordinator, hub, sites, records, ports.aggregator)
+    timer.once(sites[0], "study new --from records.csv --outcome heart_disease")
+    timer.costs["study new --from"] = [timer.costs["study new"].pop()]
     with ExitStack() as services:
         services.enter_context(timer.service(hub, "server run", "Listening", WARDFED_SERVER_METRICS=ports.metrics[0]))
         for site, metrics, health in zip(sites, ports.metrics[1:], ports.site_health, strict=True):

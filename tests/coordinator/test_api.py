@@ -10,12 +10,14 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from examples.tutorial.make_discharges import discharges
 from tests.prediction.small_models import busy_model, examples_of, small_study
 from tests.support import ROOT, events_of
 from wardfed_coordinator import api
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
 COLUMNS = ["patient_id", "hours", "code", "value", "unit"]
 STAY = [
     ("a", 0, "start", None, None),
@@ -126,9 +128,8 @@ def test_a_damaged_or_newer_model_is_refused(folder, tmp_path):
 
 def test_the_pages_example_runs(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(code, names := {})
+    exec(EXAMPLES[0], names := {})
     (risk,) = names["risk"]["probability"]
     assert names["same_risk"].tolist() == [pytest.approx(risk, abs=1e-5)]
     assert names["explanation"].prediction == pytest.approx(risk, abs=1e-5)
@@ -138,13 +139,44 @@ def test_the_pages_example_runs(tmp_path, monkeypatch):
     assert json.loads(facts["wardfed.threshold"]) == names["model"].threshold
 
 
+def test_the_pages_draft_is_simulated_in_silence(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    unknown = pl.when(pl.int_range(pl.len()) >= 3).then("readmitted")
+    discharges().head(600).with_columns(unknown).write_csv("discharges.csv")
+    exec(EXAMPLES[1], names := {"api": api, "pd": pd})
+    assert capfd.readouterr() == ("", "")
+    run = names["run"]
+    assert run.notes == ["3 examples are left out: no outcome is recorded."]
+    assert (run.model.study.name, run.model.study.privacy.epsilon) == ("readmission-pilot", 1)
+    assert "sex" not in run.model.study.variables.names
+
+
+@pytest.mark.parametrize(
+    ("study", "overrides", "message"),
+    [
+        (7, (), "study must be"),
+        ("stroke", "privacy.epsilon=1", "must be a list"),
+        ("stroke", [("privacy.epsilon", 1)], "must be a list"),
+        ("stroke", {"privacy.epsilon": {1}}, "it has a set"),
+        ("stroke", {"privacy": {"epsilom": 1}}, "did you mean 'epsilon'"),
+        ({"name": "a"}, (), "task: Field required"),
+    ],
+)
+def test_a_study_or_overrides_of_the_wrong_shape_are_refused(study, overrides, message):
+    with pytest.raises(api.UserError, match=message):
+        api.simulate(study, long_frame(), overrides=overrides)
+
+
 @pytest.mark.long
-def test_a_simulation_through_services_leaves_a_notebooks_process_as_it_was(events, tmp_path, monkeypatch):
+def test_a_simulation_through_services_leaves_a_notebooks_process_as_it_was(events, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     (shadow := tmp_path / "numpy.py").write_text("raise SystemExit")
     handlers = list(map(signal.getsignal, signal.Signals))
     with ThreadPoolExecutor() as threads:  # Only the main thread may set a handler.
-        run = threads.submit(api.simulate, "icu-mortality", events, sites=3, overrides=["training.rounds=2"]).result()
+        run = threads.submit(
+            api.simulate, "icu-mortality", events, sites=3, overrides=["training.rounds=2"], quiet=True
+        ).result()
+    assert capfd.readouterr() == ("", "")
     assert (run.summary["rounds"], len(run.summary["signed_by"])) == (2, 3)
     assert run.model.study.name == "icu-mortality"
     assert list(map(signal.getsignal, signal.Signals)) == handlers

@@ -1,3 +1,7 @@
+import copy
+import tomllib
+
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -117,3 +121,16 @@ def test_any_damage_to_a_study_file_gives_a_study_or_a_clear_error(tmp_path, con
         assert_sites_read_the_same(load_study(str(tmp_path / "study.toml")))
     except UserError as error:
         assert "study.toml" in str(error)
+
+
+def test_a_dict_gives_the_study_that_a_file_and_its_overrides_give():
+    table = tomllib.loads(TEMPLATE)
+    table["privacy"] |= {"colluders": 2}
+    before = copy.deepcopy(table)
+    pairs = ["privacy.colluders=2", "privacy.epsilon=0.5", "variables.static.age.plausible=[1, 99]", "name='12'"]
+    expected = load_study("icu-mortality", [*pairs, "evaluation.subgroups.gender={}"])
+    dotted = {"privacy.epsilon": np.float32(0.5), "variables.static.age.plausible": (1, 99), "privacy": {}}
+    nested = {"privacy": {"epsilon": 0.5}, "variables.static": {"age": {"plausible": np.array([1, 99])}}}
+    for overrides in (dotted, nested):
+        assert load_study(table, overrides | {"name": "12", "evaluation": {"subgroups": {"gender": {}}}}) == expected
+    assert table == before

@@ -182,7 +182,8 @@ def _of_values(study: Study, tally: Tally, findings: Findings) -> list[str]:
         spare = tally.unused + findings.unmapped
         hint = f" The study does not use these codes, which a mapping could tie to them: {listed(spare, 8)}."
         found.append(f"No record has these variables: {', '.join(absent)}.{hint if spare else ''}")
-    unseen = [name for name in study.variables.names if tally.recorded[name] and not tally.seen[name]]
+    # `seen` is empty until the features are built, which a simulation leaves to its sites.
+    unseen = [name for name, count in tally.seen.items() if tally.recorded[name] and not count]
     if unseen and tally.labelled:
         found.append(
             f"These variables are in the records, but in no example's window: {', '.join(unseen)}. Check their times, "

@@ -66,7 +66,8 @@ class ClinicalFeatures:
         timeline = Timeline(cohort, study.task.is_hourly)
         windows = cohort.filter(pl.col("window").is_first_distinct()) if study.task.is_hourly else cohort
         values = timeline.seen(events.in_windows(windows, variables.names))
-        tally.seen.update(dict(zip(variables.names, np.bincount(values["variable"].to_numpy()).tolist(), strict=False)))
+        counts = np.bincount(values["variable"].to_numpy(), minlength=len(variables.names))
+        tally.seen.update(dict(zip(variables.names, counts.tolist(), strict=True)))
         if variables.numbers:
             readings = Readings.scaled(values, study, tally)
             fill_summaries(summaries, readings, timeline, study)
