@@ -1,6 +1,7 @@
 """The last sum of a run: histograms of the finished model's scores on the patients who were held out."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -29,7 +30,11 @@ class ScoreHistograms(PrivateSum):
 
     def contribute(self, state: State, local: LocalData) -> Vector:
         batches, passes = self._passes(held_out := local.held_out, local)
-        outputs = batches.outputs(load_state(state, Network(self.study)), passes.of(np.arange(batches.patients), 1.0))
+        network = load_state(state, Network(self.study))
+        outputs = batches.outputs(network, passes.of(np.arange(batches.patients), 1.0))
+        if network.baseline is not None:  # On its clock, events spread evenly over the histogram's rows.
+            labels = self.study.task.on_baseline(torch.from_numpy(held_out.labels), network.baseline)
+            held_out = replace(held_out, labels=labels.numpy())
         clipped = math.isfinite(self.clip_norm)
         return Measurement(self.study).of(held_out, outputs.numpy().astype(np.float64), clipped=clipped)
 

@@ -24,7 +24,7 @@ _EDGES = np.array([0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1])
 _LEAST_DEVIATIONS_AT_RISK = 3
 _LEAST_SURVIVAL, _LEAST_HAZARD, _GUESSED_HAZARD = 0.02, 1e-3, 0.3
 _EVEN_SHARE = 0.01  # Of the hazard, spread over all the time, so that every example has some.
-_SCORED_EDGES = (1 / 3, 2 / 3)  # Every further interval adds two rows of noise.
+_SCORED_EDGES = (1 / 3, 2 / 3)  # On the baseline's clock. Every further interval adds two rows of noise.
 _STEEPEST_OUTPUT = 3.0  # Beyond it the loss is a straight line, so that no gradient overflows.
 
 
@@ -92,7 +92,7 @@ class Survival(Task):
 
     def on_baseline(self, labels: Tensor, baseline: Tensor) -> Tensor:
         """Measures time by the share of the baseline hazard that has passed. On that clock, hazards are constant."""
-        return (_hazards_by(labels.abs(), baseline) / baseline[-1]).clamp(min=1e-9).copysign(labels)
+        return _hazards_by(labels.abs(), baseline / baseline[-1]).clamp(min=1e-9).copysign(labels)
 
     @property
     def calibration_share(self) -> float:
@@ -161,5 +161,7 @@ class Survival(Task):
 
 def _hazards_by(times: Tensor, baseline: Tensor) -> Tensor:
     """Returns the baseline's cumulative hazard at these shares of the horizon, each from its own time alone."""
-    passed = (times[..., None] - times.new_tensor(_EDGES[:-1])) / times.new_tensor(np.diff(_EDGES))
-    return (passed.clamp(0, 1) * baseline.diff()).sum(-1)
+    hazards = times.new_zeros(times.shape)
+    for start, width, rise in zip(_EDGES[:-1].tolist(), np.diff(_EDGES).tolist(), baseline.diff(), strict=True):
+        hazards = hazards + ((times - start) * (1 / width)).clamp(0, 1) * rise  # A reduction could round by slot.
+    return hazards.where(times != 1, baseline[-1])

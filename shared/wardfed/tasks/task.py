@@ -197,7 +197,7 @@ class Task(Settings, ABC):
         return self.start(np.zeros(self.statistics_width), math.inf)
 
     def on_baseline(self, labels: Tensor, baseline: Tensor) -> Tensor:
-        """Returns the labels as the loss takes them in training. NaN stays NaN."""
+        """Returns the labels as the loss and the private evaluation take them. NaN stays NaN."""
         return labels
 
     @property
