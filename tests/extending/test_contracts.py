@@ -114,6 +114,7 @@ class TestTask:
         outcomes = task.patient_outcomes(labels, np.array([0, 1, 2, 5]))
         assert outcomes.shape == (4, task.outputs)
         assert np.linalg.norm(outcomes, axis=1).max() <= 1 + 1e-6
+        assert np.linalg.norm(task.outcome_statistics(labels, np.array([0, 1, 2, 5])), axis=1).max() <= 1 + 1e-6
         means = [task.mean_outcome(mean) for mean in (-1e9, -1, 0, 0.1, 1, 1e9)]
         assert all(low <= high < np.inf for low, high in pairwise(means))
 

@@ -7,6 +7,7 @@ import torch
 from tests.prediction.small_models import KINDS
 from tests.support import busy_weights, events_of, study_of
 from tests.tasks.lifetimes import TASK, labels_of, lifetimes
+from wardfed.evaluation.measurement import Measurement
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
@@ -63,6 +64,14 @@ def test_one_patient_moves_a_sum_by_at_most_its_bound(examples, name):
         for time, has in [(0, 1), (0, 0), (1, 1), (3e38, 0)]
     ]
     assert 0.5 < max(changes) <= private_sum.heaviest
+
+
+def test_the_evaluation_orders_events_that_all_come_early():
+    examples, private_sum = cohort(STUDY, [0, 0], [0.001, 0.2], [1, 1]), sum_named(STUDY, "evaluation")
+    state = initial_state(STUDY).updated(baseline=np.array([0, 0.5, 0.7, 0.9, 0.95, 1]))
+    total = private_sum.contribute(state, LocalData(STUDY, examples, CPU, examples))
+    rows = Measurement(STUDY).opened(total, 0)[0][0].histogram.counts.sum(-1)
+    assert rows == pytest.approx([1, 0, 0, 0, 1, 0, 0])
 
 
 def test_a_patient_who_opts_out_leaves_the_calibration():
