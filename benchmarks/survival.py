@@ -70,7 +70,7 @@ def measure(table: CohortTable, data: Path, overrides: Sequence[str], runs: int)
             risks.append(risks_of(outputs[:, 0]))
             whole = _figures(model.outputs(everyone).astype(np.float64), everyone)
             gaps.append(abs(whole["excess_risk"]))
-    figures = {name: np.mean(found) for name, found in ranked.items()}
+    figures = {name: float(np.mean(found)) for name, found in ranked.items()}
     figures |= {"kaplan_meier": whole["observed_risk"], "mean_risk": np.concatenate(risks).mean()}
     return {name: round(float(figure), 4) for name, figure in (figures | {"worst_gap": max(gaps)}).items()}
 
