@@ -70,3 +70,10 @@ def test_the_blend_on_real_stays(real_stays):
     result = benchmark("blend", "--quick", "--data", real_stays.parent)
     assert result["ratio"] > 0.995
     assert result["sites"]["3"]["own_share"] > result["sites"]["20"]["own_share"]
+
+
+@pytest.mark.long
+def test_untuned_studies_beat_a_site_alone(real_stays):
+    """One fold is too few to hold the mean to the pooled models exactly."""
+    mean = benchmark("untuned", "--quick", "--data", real_stays.parent)["cohorts"]["mean"]
+    assert mean["wardfed"] > max(mean["alone"], mean["regression"] - 0.003)
