@@ -242,7 +242,7 @@ class _Drafting:
         if not self._ignored.isdisjoint(column.headings):
             raise Unusable("a site reads these as one variable, and one is ignored. List that in a mapping's ignore")
         if not column.code:
-            raise Unusable("it is read as the rows' id or time, or says less than another column")
+            raise Unusable(_why_not_a_variable(column, self._mapping))
         if plain_name(column.code) in self._findings.dated_columns:
             raise Unusable(DATES)
         if not column.name:
@@ -254,6 +254,18 @@ class _Drafting:
             raise Unusable("all or nearly all rows have the same value")
         units = self._events_of(column)["unit"].drop_nulls()
         return input_of(column, own, units[0] if len(units) and not holds_id(column.code) else None)
+
+
+def _why_not_a_variable(column: Column, mapping: Mapping) -> str:
+    """Says why the reader gave a column no code."""
+    table = mapping.table
+    if holds_id(column.title) or plain_name(column.title) in map(
+        plain_name, (table.patient or "", table.example or "")
+    ):
+        return "it is read as an id"
+    if built_in().name_of(column.title) == "age":
+        return "the column age says more"
+    return "it is read as the rows' id or time"
 
 
 def _targets(task: Task, labels: np.ndarray[Any, Any], name: str) -> list[Target]:
