@@ -1,49 +1,18 @@
 """The two guides, command by command as written, with each party in its own folder."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, WARDFED, eventually, write_physionet
+from tests.guides import Reader
+from tests.support import eventually, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.results.model import TrainedModel
 from wardfed_coordinator.simulation.simulator import Ports
 
 HOSPITALS = ["north", "south", "west"]
-
-
-class Reader:
-    """Someone who types a guide's commands, in its order."""
-
-    def __init__(self, guide, folder, **variables):
-        blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / guide).read_text(), re.DOTALL)
-        self.untyped, self.typed, self.folder = "".join(blocks).splitlines(), 0, folder
-        path = f"{Path(WARDFED).parent}:{os.environ['PATH']}"
-        self._environment = os.environ | {"PATH": path, "XDG_STATE_HOME": str(folder.parent / "state")} | variables
-        folder.mkdir()
-
-    def _next(self, expected, folder):
-        line = self.untyped.pop(0)
-        assert expected in line
-        self.typed += 1
-        return {"args": ["bash", "-c", f"exec {line}"], "cwd": folder or self.folder, "env": self._environment}
-
-    def types(self, expected, folder=None):
-        result = subprocess.run(**self._next(expected, folder), input="y\n" * 9, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    def starts(self, expected, request, folder=None):
-        log = self.folder.parent / f"{(folder or self.folder).name}.log"
-        with log.open("w") as file:
-            process = subprocess.Popen(**self._next(expected, folder), stdout=file, stderr=file)
-        request.addfinalizer(lambda: (process.kill(), process.wait()))
-        return process, log
 
 
 @pytest.mark.timeout(900)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-PATIENTS = 8000
+PATIENTS = 20_000
 
 
 def discharges() -> pl.DataFrame:
