@@ -1,5 +1,6 @@
 """A run uses the patients who were shown, less those who opt out."""
 
+import re
 import shutil
 
 import numpy as np
@@ -91,7 +92,8 @@ def test_a_table_with_a_derived_outcome_is_shown_in_words_and_frozen_as_shown(si
         site.begin("ruled")
     shown = approve(site, run="ruled")
     assert "Predicts Whether rule sweet is met in the same row of the table." in shown
-    assert "tense is met when hypertension is 'yes'." in shown and "Its rules read diabetes and hypertension." in shown
+    assert "tense is met when hypertension is 'yes'." in shown
+    assert re.search("it also reads .*diabetes and hypertension", shown)
     site.begin("ruled")
     assert site.patients(FIRST) == {str(person) for person in range(3, 101, 3)}
 

@@ -60,6 +60,8 @@ TASKS = [
     *({"examples": "each", "most_examples": most} for most in (2, 3)),
     {"examples": "hourly"},
     {"kind": "survival"},
+    {"kind": "survival", "competing_events": ["visit"]},
+    *({"outcome": "visit", "positive": [word]} for word in ("flu", "cold")),
     {"outcome": "high", "negative_needs": "measurement"},
     *(
         {"include": {"high": {"met": met} | more}}
@@ -92,6 +94,13 @@ def test_studies_that_differ_in_any_setting_of_the_cohort_read_differently():
     studies += [study_of(BASE_TASK, INPUT, rules=BASE_RULES | {"it": rule}) for rule in RULES]
     screens = [str(shown(study)) for study in studies]
     assert [screen for screen in screens if screens.count(screen) > 1] == []
+
+
+def test_a_unit_cannot_pass_for_part_of_the_rule():
+    rules = {"it": {"of": "score", "above": 88, "unit": "points, or is at most 88"}}
+    assert (
+        "above 88 (in the unit 'points, or is at most 88')" in shown(study_of(BASE_TASK, INPUT, rules=rules))["Rules"]
+    )
 
 
 @pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - {"feasibility"}))

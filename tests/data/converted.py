@@ -268,6 +268,6 @@ def mimic4_to_fhir(mimic_folder: Path, out: Path) -> Path:
 def comparable_events(folder: Path, format_name: str, without: Iterable[str] = ()) -> pl.DataFrame:
     """The distinct events, less what only some formats have, and the words for what a number says."""
     events = read_events(folder, format_name).frame()
-    events = events.filter(~pl.col("code").is_in(["visit", "other_id", "note", *without]))
+    events = events.filter(~pl.col("code").is_in(["visit", "other_id", "note", "infused_drug", *without]))
     text = pl.when(pl.col("code") != "gender").then("text_value")
     return events.with_columns(pl.col("numeric_value").round_sig_figs(6), text_value=text).unique().sort(pl.all())

@@ -56,7 +56,7 @@ def last_sum(study):
     """With the study's clip norm and no noise, from a state in which every layer has a gradient."""
     state = initial_state(study)
     weights = state["weights"] + np.random.default_rng(0).normal(0, 0.1, len(state["weights"]))
-    private_sum = replace(Plan.without_privacy(study).sums[-2], clip_norm=study.training.clip_norm)
+    private_sum = replace(Plan.without_privacy(study).sums[-2], clip_norm=study.training.clip_norm or 1.0)
     return private_sum, state.updated(weights=weights, patients=np.ones(1))
 
 

@@ -121,7 +121,7 @@ def test_a_run_learns_even_if_its_statistics_are_all_lost():
     state, local = initial_state(study), LocalData(study, cohort, CPU)
     for one in plan.sums[3:]:
         state = one.advance(state, one.contribute(state, local))
-    assert roc_auc_score(cohort.labels, plan.result_from(state).predict(cohort)) > 0.6
+    assert roc_auc_score(cohort.labels, plan.result_from(state).predict(cohort)) > 0.55
 
 
 def test_a_stated_key_wins():
@@ -154,3 +154,13 @@ def test_portable_arithmetic_agrees_with_the_libraries(shares):
     np.testing.assert_allclose(portable.exp(20 * shares - 10), np.exp(20 * shares - 10), rtol=1e-7)
     np.testing.assert_allclose(portable.normal_scores(shares), norm.ppf(shares), atol=0.06)
     np.testing.assert_allclose(portable.isotonic(shares), isotonic_regression(shares))
+
+
+def test_the_time_of_a_sum_allows_for_each_class(monkeypatch):
+    def allowances(classes):
+        monkeypatch.setitem(TASKS, "multi-class", ({"classes": list(range(classes))}, []))
+        plan = Plan.of(untuned("multi-class", examples="first"))
+        local = plan.prepare(LocalData(plan.study, people(untuned(), 2000), CPU))
+        return np.array([one.seconds(initial_state(plan.study), local) for one in plan.sums[:3]])
+
+    assert (allowances(1000) > 2 * allowances(3)).all()

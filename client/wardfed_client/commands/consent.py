@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from wardfed.analyses.analysis import analysis_of
 from wardfed.modalities.modality import modality_of
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
-from wardfed.study.rules import codes_read
 from wardfed.study.schema import Study
 from wardfed.tasks.wording import duration, joined
 from wardfed.terminal.printing import escape_terminal
@@ -112,7 +111,8 @@ def _variables_in_words(study: Study) -> str:
         f"{name} (from {duration(lookbacks[name])} before)" if name in lookbacks else name
         for name in study.variables.names
     )
-    return inputs + f". Its rules read {joined(codes_read(study.rules), 'and')}" * bool(study.rules)
+    others = [code for code in dict.fromkeys(study.codes) if code not in (*study.variables.names, "row")]
+    return inputs + f". To find the cohort and the outcome, it also reads {joined(others, 'and')}" * bool(others)
 
 
 def _notes_in_words(study: Study, data_set: DataSet) -> str:

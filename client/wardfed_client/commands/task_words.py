@@ -41,6 +41,8 @@ def _outcome(study: Study) -> str:
     is_rule = task.outcome in study.rules
     happens = f"rule {task.outcome} is met" if is_rule else f"{task.outcome} is recorded"
     noes = f" A value of {_listed(task.negative)} does not count." * bool(task.negative and not is_rule)
+    if not (is_rule or study.is_code_set(task.outcome)):
+        noes += f" A word other than {_listed([*task.positive, *task.negative])} leaves the patient out."
     if task.label == "days-until":
         return f"The number of days until {happens}, if that is {_period(task)}.{noes}"
     return f"Whether{', and how soon,' * bool(task.follow_up)} {happens} {_period(task)}.{noes}"
@@ -114,6 +116,8 @@ def _follow_up(study: Study) -> str:
     elif task.window_hours or task.gap_hours:
         passed = "the window and the pause after it have" if task.gap_hours else "the window has"
         sentences.append(f"Whoever has the outcome, or whose follow-up ends, before {passed} passed is left out.")
+    if task.follow_up and task.competing_events and task.competing_events != task.end_events:
+        sentences.append(f"It also ends at {_events(study, task.competing_events)}.")
     tested = joined(dict.fromkeys(rule.of for rule in measurements(study.rules, task.outcome).values()), "or")
     if task.label != "occurs":
         sentences.append("Whoever has no known outcome is left out.")

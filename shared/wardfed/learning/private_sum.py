@@ -59,7 +59,9 @@ class PrivateSum(ABC):
 
     def seconds(self, state: State, local: LocalData) -> float:
         """Returns the time that `contribute` is given. It must follow from the workload, never from the patients."""
-        values = summary_width(self.study) + ROW_VALUES + STEPS_TO_A_VALUE * CURVES * len(self.study.variables.curved)
+        study = self.study
+        values = summary_width(study) + ROW_VALUES + study.task.outputs  # An outcome has a value for each class.
+        values += STEPS_TO_A_VALUE * CURVES * len(study.variables.curved)
         return seconds_for(local.workloads[self.release.population].rows * values)
 
     @property

@@ -1,9 +1,11 @@
 """Lengths of time, numbers and lists, as people say them."""
 
+import re
 from collections.abc import Iterable
 
 _MOST_PLAIN_HOURS = 72  # Clinicians count up to here in hours.
 _MOST_ODD_HOURS = 240
+_PLAIN_UNIT = re.compile(r"[A-Za-z0-9µ²°%/*^.\[\]]{0,14}")
 
 
 def duration(hours: float) -> str:
@@ -17,8 +19,9 @@ def duration(hours: float) -> str:
 
 
 def amount(number: float, unit: str = "") -> str:
-    """Returns a number with all its digits, and its unit if it has one."""
-    return f"{number:,.12g} {unit}".rstrip()
+    """Returns a number with all its digits, and its unit. An odd unit is quoted, lest it pass for part of a sentence."""
+    shown = unit if _PLAIN_UNIT.fullmatch(unit) else f"(in the unit {unit!r})"
+    return f"{number:,.12g} {shown}".rstrip()
 
 
 def joined(items: Iterable[object], conjunction: str) -> str:

@@ -352,3 +352,12 @@ def test_the_manuals_study_finds_who_starts_a_vasopressor_in_real_stays(archive,
     examples = build_examples(demo(archive, format_name).events, load_study(str(path)), tally=tally)
     assert tally.rules_met["vasopressor"] == patients  # As counted straight from the tables.
     assert set(examples.labels) == {0, 1}
+
+
+@pytest.mark.parametrize("name", ["a", "b", "c", "d", "e", "f"])
+def test_a_rule_on_age_sees_a_derived_index_event_whatever_the_names(name):
+    rules = {name: HIGH, "old": {"of": "age", "above": 40, "unit": "years"}}
+    study = study_of({"index_event": name, "window_hours": 1, "end_events": ["old"]}, INPUT, rules=rules)
+    rows = [(1, -500_000, "birth"), (2, -100_000, "birth")]
+    rows += [row for patient in (1, 2) for row in ((patient, 0, "x", 3), (patient, 5, "outcome", 1))]
+    assert labels_of(study, *rows)[0] == {2: 1}

@@ -24,8 +24,10 @@ class RuleBook:
         self._events, self._study, task = events, study, study.task
         self._by_patient = Verdicts(events, study)
         self._met_by: defaultdict[str, set[str]] = defaultdict(set)
-        for name in study.rules.keys() & {task.index_event, *task.end_events, *task.competing_events}:
-            events.derive(name, self._by_patient.met(name))
+        # The index event is first, since a rule on age takes the age there.
+        for name in dict.fromkeys([task.index_event, *task.end_events, *task.competing_events]):
+            if name in study.rules:
+                events.derive(name, self._by_patient.met(name))
 
     def with_answers(self, windows: pl.DataFrame, name: str) -> pl.DataFrame:
         """Adds `answer`: whether the rule that `task.include` names is met in the window, or null if that is unknown.
