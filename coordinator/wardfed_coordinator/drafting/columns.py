@@ -98,6 +98,11 @@ def column_named(given: str, columns: list[Column], option: str) -> Column:
     raise UserError(f"The table has no column {given!r}, which is named as {option}. {hint}")
 
 
+def such_as(cells: pl.Series) -> str:
+    """Returns the commonest cell as the end of a clause for the table's owner, or nothing if there is no cell."""
+    return f", as with {cells.mode().min()!r:.40}" if len(cells) else ""
+
+
 class Answer(NamedTuple):
     """One distinct value of a column, in all of its spellings."""
 
@@ -157,6 +162,11 @@ class Values:
     def numbers(self) -> pl.Series:
         """The values that are numbers."""
         return self.rows["number"].drop_nulls()
+
+    @cached_property
+    def words(self) -> pl.Series:
+        """The values that are not numbers, as the table spells them."""
+        return self.rows.filter(pl.col("number").is_null())["text"]
 
     @cached_property
     def are_whole(self) -> bool:

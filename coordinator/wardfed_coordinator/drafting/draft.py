@@ -13,6 +13,7 @@ import polars as pl
 from wardfed.data.cohort.selection import select_cohort
 from wardfed.data.cohort.study_events import StudyEvents
 from wardfed.data.cohort.tally import Tally
+from wardfed.data.ingestion.findings import EXPECTED, UNKNOWN_UNIT, Findings
 from wardfed.data.ingestion.store import EventStore
 from wardfed.data.mapping import Mapping
 from wardfed.data.rules.ids import holds_id
@@ -22,7 +23,7 @@ from wardfed.naming import plain_name
 from wardfed.study.schema import Study
 from wardfed.study_files.loading import load_study
 from wardfed.tasks.task import MOST_TOKENS, Task
-from wardfed_coordinator.drafting.columns import LEAST_PATIENTS, Column, Values, column_named, columns_of
+from wardfed_coordinator.drafting.columns import LEAST_PATIENTS, Column, Values, column_named, columns_of, such_as
 from wardfed_coordinator.drafting.inputs import DATES, Input, Unusable, input_of
 from wardfed_coordinator.drafting.leaks import Target, leak_in
 from wardfed_coordinator.drafting.outcome import outcome_of
@@ -124,6 +125,7 @@ class _Drafting:
 
     def draft(self) -> Draft:
         draft = self._draft
+        draft.notes += _notes_on_reading(self._findings)
         task = self._task()
         study, cohort, values = self._read(task)
         targets = _targets(study.task, cohort["label"].to_numpy(), self._outcome.title)
@@ -205,13 +207,17 @@ class _Drafting:
         assert self._time
         assert self._request.horizon
         times, title = values.rows.filter(pl.col("number") >= 0), self._time.title
+        others = values.rows.join(times, on="window", how="anti")["text"]
         if 2 * len(times) < rows:
             raise UserError(
                 f"The time {title!r} must be a number of 0 or more, such as days of follow-up, and in most rows it is "
-                "not. If you have dates, add a column with their difference."
+                f"not{such_as(others)}. Put any unit in the heading. If you have dates, add a column with their "
+                "difference."
             )
         if lacking := rows - len(times):
-            self._draft.notes.append(f"Rows are left out ({lacking:,}): they have no usable value of {title}.")
+            self._draft.notes.append(
+                f"Rows are left out ({lacking:,}): their {title} is not a number of 0 or more{such_as(others)}."
+            )
             self._draft.rows, self._draft.patients = len(times), times["subject_id"].n_unique()
         if not (times["number"] >= self._request.horizon).any():
             self._draft.notes.append(f"Nobody is followed up to the horizon. Check that it is in the unit of {title}.")
@@ -247,6 +253,9 @@ class _Drafting:
             raise Unusable(DATES)
         if not column.name:
             raise Unusable(column.how_to_name)
+        for variable, unit in self._findings.unknown_units:
+            if built_in().key(variable) == built_in().key(column.code) and not len(values[column]):
+                raise Unusable(f"its unit, {unit!r:.40}, is not known. Correct it, or add it to a mapping")
         own = values[column]
         if 0 < len(own) <= self._draft.rows and self._draft.rows - own.commonest(1)[0].rows < min(
             LEAST_PATIENTS, 0.01 * self._draft.rows
@@ -254,6 +263,16 @@ class _Drafting:
             raise Unusable("all or nearly all rows have the same value")
         units = self._events_of(column)["unit"].drop_nulls()
         return input_of(column, own, units[0] if len(units) and not holds_id(column.code) else None)
+
+
+def _notes_on_reading(findings: Findings) -> list[str]:
+    """Returns what the reader passed over or dropped. No count in the draft includes it."""
+    notes = [*findings.remarks, *(one for one in findings.problems if one not in findings.only_for)]
+    return notes + [
+        f"{table}: {count:,} of {findings.read[table]:,} values were dropped: {reason}."
+        for (table, reason), count in findings.dropped.items()
+        if reason not in (*EXPECTED, UNKNOWN_UNIT)
+    ]
 
 
 def _why_not_a_variable(column: Column, mapping: Mapping) -> str:

@@ -13,7 +13,7 @@ from wardfed.dictionary.schema import Entry
 from wardfed.dictionary.titles import title_of
 from wardfed.naming import plain_name
 from wardfed_coordinator.drafting import ranges
-from wardfed_coordinator.drafting.columns import LEAST_PATIENTS, Answer, Column, Values
+from wardfed_coordinator.drafting.columns import LEAST_PATIENTS, Answer, Column, Values, such_as
 
 ID, DATES = "it looks like an id", "it holds dates or times"
 
@@ -33,6 +33,10 @@ _DATE = (
     rf"(?i)\d{{1,4}}[./-]\d\d?[./-]\d{{1,4}}|^\d\d?:\d\d|^(19|20)\d\d[./-]?[01]\d([0-3]\d)?$|^\d\d?[./](19|20)\d\d$"
     rf"|^(\d\d?[ ./-]*)?{_MONTH}[ ,./-]*\d|^\p{{L}}{{3}}-\d\d$"
 )
+_SERIAL_DATES = 25_569, 54_789  # How a spreadsheet numbers the days from 1970 to 2050.
+# A number with a unit or a currency, or a negative one as accountants write it. Not a code such as 11A.
+_MARKED_NUMBER = r"^(\p{Sc} ?#|\(#\)|#(-| ?[%°\p{Sc}].?| \p{L}.{0,11}|\p{L}[\p{L}/].{0,10}))$"
+_MOST_MARKED_LEVELS = 10  # A few, such as the doses 5 mg and 10 mg, serve well as a category.
 _NUMBER = pl.col("number")
 
 
@@ -70,13 +74,35 @@ def input_of(column: Column, values: Values, unit: str | None) -> Input:
         if entry.text:
             return _code_set(column, values)
         raise Unusable("its rows have several values, which a site cannot tell apart. Give each column its own name")
-    return _number(column, values, entry, unit) if _holds_numbers(column, values) else _category(column, values, entry)
+    if _holds_numbers(column, values):
+        return _number(column, values, entry, unit)
+    if len(marked := _marked_numbers(values)):
+        raise Unusable(
+            f"its numbers cannot be read{such_as(marked)}. Write plain ones, such as -1.5, with any unit in the heading"
+        )
+    return _category(column, values, entry)
 
 
 def _holds_dates(column: Column, values: Values) -> bool:
     if {"date", "dob"} & set(column.words) and values.distinct > _MOST_NUMBERED_LEVELS:
         return True
+    if _may_be_serial_dates(values) and (column.words[-1] in ("on", "at", "dt") or column.words[-1].endswith("date")):
+        return True
     return 2 * values.rows["text"].str.contains(_DATE).sum() > len(values)
+
+
+def _may_be_serial_dates(values: Values) -> bool:
+    return values.numbers.is_between(*_SERIAL_DATES).sum() > 0.95 * len(values)
+
+
+def _marked_numbers(values: Values) -> pl.Series:
+    """Returns the cells such as `72 kg`, if most words are of one such form and too varied to be levels."""
+    if values.words.n_unique() <= _MOST_MARKED_LEVELS:
+        return values.words.clear()
+    forms = values.words.str.replace(r"-?\d[\d.,]*", "#")
+    marked = values.words.filter((forms == forms.mode().min()) & forms.str.contains(_MARKED_NUMBER))
+    is_most = 2 * len(marked) > len(forms) and marked.n_unique() > _MOST_MARKED_LEVELS
+    return marked if is_most else marked.clear()
 
 
 def _holds_numbers(column: Column, values: Values) -> bool:
@@ -115,11 +141,15 @@ def _number(column: Column, values: Values, entry: Entry, unit: str | None) -> I
             f"wardfed expects {title_of(column.code or '')} in {entry.unit}, which its values do not fit. They are "
             "taken as plain numbers, so every site must write them in the same way."
         )
+    elif entry.unit and not _fits(rows, entry.plausible):
+        notes.append(f"its values are not plausible for {title_of(column.code or '')}. Check its heading's unit.")
+    if _may_be_serial_dates(values):
+        notes.append("its numbers may be a spreadsheet's dates. If so, leave it out with --ignore.")
     low, high = settings["plausible"] = list(map(ranges.written, bounds))
     if outside := len(rows) - len(rows := rows.filter(_NUMBER.is_between(low, high))):
         notes.append(f"values outside the range ({outside:,}) will count as not measured.")
-    if words := values.rows["number"].null_count():
-        notes.append(f"values that are not numbers ({words:,}) will count as not measured.")
+    if len(words := values.words):
+        notes.append(f"values that are not numbers ({len(words):,}) will count as not measured{such_as(words)}.")
     disclosed = f"from {low} to {high} {unit or ''}".strip()
     return Input(column, "static", settings, disclosed, rows.select("window", value=_NUMBER), notes=tuple(notes))
 
@@ -142,7 +172,9 @@ def _are_ids(values: Values) -> bool:
     is_of_patient = values.rows.n_unique(["subject_id", "key"]) == values.patients
     if not is_of_patient and values.distinct < 0.98 * len(values):
         return False
-    are_dense = np.ptp(numbers) < values.distinct**2 / 10
+    # Numbers drawn evenly from a range repeat about n² / 2 / range times, as birthdays do.
+    repeats = (values.patients if is_of_patient else len(values)) - values.distinct
+    are_dense = values.distinct**2 / 2 > (5 + 3 * repeats) * np.ptp(numbers)
     have_one_length = numbers.min() >= 1e5 and len(str(int(numbers.min()))) == len(str(int(numbers.max())))
     return bool(are_dense or have_one_length or (np.diff(numbers) >= 0).all())
 
@@ -165,9 +197,12 @@ def _category(column: Column, values: Values, entry: Entry) -> Input:
         levels = [*map(int, entry.level_titles), *(level for level in levels if isinstance(level, str))]
     elif entry.level_titles and numbered - entry.level_titles.keys():
         notes.append(f"wardfed's own codes for it are {_titles(entry)}. Yours differ, so every site must use yours.")
+    elif entry.level_titles and numbered:
+        notes.append(f"wardfed takes {_titles(entry)}. If yours mean otherwise, write them as words.")
     comment = _titles(entry) if is_known else ""
-    disclosed = ", ".join(map(str, levels)) + f" ({comment})" * is_known
-    return Input(column, "categories", levels, disclosed, rows.select("window", value="key"), comment, tuple(notes))
+    disclosed = ", ".join(repr(one) if "," in str(one) else str(one) for one in levels) + f" ({comment})" * is_known
+    rows = rows.select("window", value=pl.col("key").replace({one.key: str(one.level) for one in kept}))
+    return Input(column, "categories", levels, disclosed, rows, comment, tuple(notes))
 
 
 def _is_sentence(answer: Answer) -> bool:

@@ -20,7 +20,7 @@ _LACKING_SHARE, _LEAST_EXPECTED = 0.02, 15
 _LARGE_SHARE = 0.2
 _LATER = re.compile(
     r"dead|death|died|deceased|mortal|expire|alive|surv(?!ey|eil)|censor|follow.?up|outcome|relapse|recur(?!rent)"
-    r"|readmi|discharge|length.?of.?stay|\b(s?los|fu|charges?|costs?|tte)\b"
+    r"|readmi|discharge|length.?of.?stay|\b(s?los|fu|charges?|costs?|tte)\b|cst\b"
     r"|^(fu|os|d|r|rfs|pfs|dfs|event|obs)? ?(time|days|months)$|^(time|days|months) to"
 )
 
@@ -66,7 +66,11 @@ def _signs(candidate: Input, target: Target, is_named: bool) -> Iterator[Leak]:
         yield Leak(f"it alone predicts {target.name} with an AUROC of {auroc:.3f}", auroc >= _GIVES_AWAY)
     for at in [0] if cells.dtype.is_numeric() else np.unique(bins):
         group = bins == at
-        if _is_one_sided(group, marks) and group.sum() >= _LARGE_SHARE * (marks == (marks[group].mean() > 0.5)).sum():
+        if not _is_one_sided(group, marks):
+            continue
+        side = marks == (marks[group].mean() > 0.5)
+        # A cause of death may cover few of the dead. A few who are surely spared are usual, and no sign.
+        if group.sum() >= _LARGE_SHARE * side.sum() or (is_named and side.mean() < 0.5):
             what = f"is {cells[int(group.argmax())]!r}" if at else "is blank"
             yield Leak(f"it {what} only with one value of {target.name}", False)
 

@@ -93,13 +93,68 @@ def test_a_number_gets_only_a_range_and_training_is_left_to_set_itself():
         ("arm", np.where(TURN == 7, "B", "A"), "same value"),
         ("assay", np.where(TURN < 9, NOISE, np.nan), "fewer than 10"),
         ("2nd dose", NOISE, "must begin with a letter"),
+        ("patient_id", TURN, "read as an id"),
+        ("seen_on", 44_000 + TURN * 7 % 90, "dates"),
+        ("girth", [f"{60 + turn % 20} cm" for turn in TURN], "as with '60 cm'"),
+        ("share", [f"{turn % 20}.5%" for turn in TURN], "as with '0.5%'"),
+        ("fee", [f"${turn}" for turn in TURN], "as with '$0'"),
+        ("balance", [f"({turn})" if turn % 4 else f"{turn}" for turn in TURN], "as with '(1)'"),
+        ("balance", [f"{turn}-" if turn % 4 else f"{turn}" for turn in TURN], "as with '1-'"),
+        ("Creatinine (furlongs)", 1 + NOISE, "its unit, 'furlongs', is not known"),
     ],
-    ids=range(11),
+    ids=range(19),
 )
 def test_what_is_no_predictor_is_left_out_with_its_reason(heading, cells, reason):
     draft = api.draft_study(table(**{heading: cells}).fill_nan(None), "ill")
     assert reason in draft.left_out[heading]
     assert load_study(draft.study).variables.names == ["score"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "group"),
+    [
+        ([f"{5 * (turn % 4)} mg" for turn in TURN], "categories"),
+        ([f"{turn % 20}A" for turn in TURN], "categories"),
+        (np.where(TURN < 6, 1200, 500 + TURN * 7919 % 14_000), "static"),  # It repeats as often as chance has it.
+    ],
+    ids=["doses", "codes", "amounts"],
+)
+def test_what_only_resembles_a_unit_or_an_id_is_an_input(cells, group):
+    assert "other" in api.draft_study(table(other=cells), "ill").study["variables"][group]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "note"),
+    [
+        ({"patient_id": [f"P{turn}" if turn % 5 else "" for turn in TURN]}, {}, "dropped: no patient id"),
+        ({"date": np.where(TURN % 50, "2020-01-10", "10 Smarch")}, {}, "dropped: unreadable time"),
+        ({"Creatinine (µmol/L)": 1 + NOISE}, {}, "Check its heading's unit"),
+        ({"admitted": 44_000 + TURN * 7 % 90}, {}, "may be a spreadsheet's dates"),
+        ({"assay": np.where(TURN % 50, NOISE.astype(str), "(0.5)")}, {}, "as with '(0.5)'"),
+        ({"sex": TURN % 2}, {}, "takes 0 for female, 1 for male"),
+        ({"fu": np.where(TURN % 5, TURN.astype(str), "90+")}, {"time": "fu", "horizon": 90}, "as with '90+'"),
+    ],
+    ids=range(7),
+)
+def test_what_was_dropped_or_may_be_misread_is_noted_for_the_owner_alone(columns, options, note):
+    draft = api.draft_study(table(**columns), "ill", **options)
+    assert any(note in one for one in draft.notes)
+    assert note not in draft.text
+
+
+def test_a_spreadsheets_export_gives_the_same_study_and_its_total_is_noted(tmp_path):
+    frame = pl.DataFrame({"patient_id": TURN}).hstack(table())
+    rows = frame.write_csv(separator=";").replace(".", ",")
+    (path := tmp_path / "t.csv").write_text(f"Ward audit\n\n{rows}Total;;{ILL.sum()}\n", "utf-8-sig")
+    draft = api.draft_study(path, "ill")
+    assert draft.text == api.draft_study(frame, "ill").text
+    assert any("such as 'Total'" in note for note in draft.notes)
+
+
+def test_the_account_spells_levels_as_the_table_does_and_keeps_them_apart():
+    draft = api.draft_study(table(state=np.where(ILL & TURN % 2, "Very ill, in bed", "Up")), "ill")
+    assert draft.disclosed["state"] == "Up, 'Very ill, in bed'"
+    assert draft.leaks["state"].startswith("it is 'Very ill, in bed' only")
 
 
 def test_a_level_is_rare_by_its_patients_and_not_by_its_rows():
@@ -121,10 +176,11 @@ def test_a_code_for_missing_does_not_stretch_the_range():
         ("twin", 5 * ILL + NOISE, True),
         ("cause", np.where(ILL, np.where(TURN % 2, "heart", "lung"), ""), True),
         ("days_to_discharge", ILL / 2 + NOISE, True),
+        ("died_of_stroke", ILL * (ILL.cumsum() <= 26), True),
         ("marker", 0.7 * ILL + NOISE, False),
         ("discharge_weight", NOISE, False),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_leak_is_pointed_out_and_a_likely_one_left_out_unless_kept(heading, cells, is_left_out):
     draft = api.draft_study(frame := table(**{heading: cells}), "ill")
