@@ -65,7 +65,7 @@ class Forecast:
 
 def enough_patients(plan: Plan, patients: int, prevalence: float | None) -> int | None:
     """Returns the first round number above `patients` that is enough for both, or None if none is."""
-    sizes = (step * 10**power for power in range(2, 8) for step in (1, 2, 3, 5, 7))
+    sizes: list[int] = [step * 10**power for power in range(2, 8) for step in (1, 2, 3, 5, 7)]
     for size in (size for size in sizes if size > patients):
         if (forecast := Forecast.of(plan, size, prevalence)).can_train and forecast.can_evaluate:
             return size

@@ -14,7 +14,7 @@ _LEAST_EXPOSURE, _LEAST_DEVIATION = 1e-6, 1e-9
 _WIDEST_SCORE = 50.0
 
 
-class Cox(BaseEstimator):
+class Cox(BaseEstimator):  # type: ignore[misc]
     """Cox regression with a ridge penalty of `alpha` on standardised inputs, and Breslow's rule for tied times."""
 
     def __init__(self, alpha: float = 1.0) -> None:
@@ -45,7 +45,7 @@ class Cox(BaseEstimator):
         return -_RiskSets(labels).loss_and_gradient(self.predict(inputs))[0]
 
 
-class BoostedHazards(BaseEstimator):
+class BoostedHazards(BaseEstimator):  # type: ignore[misc]
     """Boosted trees on the Poisson form of the likelihood, with the baseline hazard's shape from a Cox regression."""
 
     def __init__(self, trees: Any) -> None:

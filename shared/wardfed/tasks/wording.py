@@ -19,7 +19,7 @@ def duration(hours: float) -> str:
 
 
 def amount(number: float, unit: str = "") -> str:
-    """Returns a number with all its digits, and its unit. An odd unit is quoted, lest it pass for part of a sentence."""
+    """Returns a number with all its digits, and its unit. An odd unit is quoted, so it cannot pass for other words."""
     shown = unit if _PLAIN_UNIT.fullmatch(unit) else f"(in the unit {unit!r})"
     return f"{number:,.12g} {shown}".rstrip()
 
