@@ -8,9 +8,9 @@ from tests.client.driver import Driver
 from tests.services import Services
 from tests.support import events_of, refused, study_for
 from wardfed.errors import Code
-from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
 from wardfed.learning.passes import Passes
+from wardfed.learning.self_set_steps import SelfSetStep
 from wardfed.modalities.examples import build_examples
 from wardfed.privacy import workload
 from wardfed_client import pacing, site
@@ -96,8 +96,8 @@ def test_subnormal_numbers_are_flushed_in_the_work_on_patients_and_not_in_the_sh
     def subnormal():
         return bool(torch.full((1,), 1e-30) * 1e-10)
 
-    seen, honest = [], GradientSum.contribute
-    monkeypatch.setattr(GradientSum, "contribute", lambda *given: seen.append(subnormal()) or honest(*given))
+    seen, honest = [], SelfSetStep.contribute
+    monkeypatch.setattr(SelfSetStep, "contribute", lambda *given: seen.append(subnormal()) or honest(*given))
     running.gather(2, 0)
     assert (seen, subnormal()) == ([False] * 4, True)
 

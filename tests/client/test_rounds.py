@@ -11,7 +11,7 @@ from tests.support import refused, study_for
 from wardfed.errors import CannotWrite, Code, UserError
 from wardfed.identity.enrolment import install_members
 from wardfed.learning.fedavg import Optimizers
-from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.self_set_steps import SelfSetStep
 from wardfed.limits import most_readmissions
 from wardfed_client import outgoing
 from wardfed_client.decisions import change_trust
@@ -156,7 +156,7 @@ def test_an_exception_leaves_as_a_code_reaches_no_log_and_is_not_provoked_again(
 
     running.sum(1)
     with monkeypatch.context() as patched, refused(Code.SITE_FAULT):
-        patched.setattr(GradientSum, "contribute", fail)
+        patched.setattr(SelfSetStep, "contribute", fail)
         running.gather(2)
     assert "ValueError" in caplog.text
     assert "428442" not in caplog.text

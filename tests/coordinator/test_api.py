@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,6 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from examples.tutorial.make_discharges import discharges
 from tests.prediction.small_models import busy_model, examples_of, small_study
 from tests.support import ROOT, events_of
 from wardfed_coordinator import api
@@ -142,6 +142,7 @@ def test_the_pages_example_runs(tmp_path, monkeypatch):
 def test_the_pages_draft_is_simulated_in_silence(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     unknown = pl.when(pl.int_range(pl.len()) >= 3).then("readmitted")
+    discharges = runpy.run_path(ROOT / "examples/tutorial/make_discharges.py")["discharges"]
     discharges().head(600).with_columns(unknown).write_csv("discharges.csv")
     exec(EXAMPLES[1], names := {"api": api, "pd": pd})
     assert capfd.readouterr() == ("", "")

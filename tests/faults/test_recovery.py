@@ -92,9 +92,9 @@ def test_two_slow_sites_of_seven_are_left_out_and_the_summary_says_when(start):
 
 ALWAYS_SLOW = """
 import time
-from wardfed.learning.fedsgd import GradientSum
-honest = GradientSum.contribute
-GradientSum.contribute = lambda *given: time.sleep(1.3) or honest(*given)
+from wardfed.learning.self_set_steps import SelfSetStep
+honest = SelfSetStep.contribute
+SelfSetStep.contribute = lambda *given: time.sleep(1.3) or honest(*given)
 """
 
 

@@ -181,7 +181,9 @@ class _Drafting:
         keys, said = outcome_of(self._outcome, values, "binary" if self._time else request.kind, request.positive)
         self._draft.outcome = f"{self._outcome.title} ({'survival' if self._time else keys['kind']}): {said}"
         rows = self._events.filter(pl.col("code") == row_event).group_by("subject_id").agg(pl.col("time").n_unique())
-        most = max(rows["time"], default=1)
+        most = min(rows["time"].top_k(LEAST_PATIENTS), default=1)  # So the file does not tell of a few with more.
+        if most == 1 and (few := (rows["time"] > 1).sum()):
+            self._draft.notes.append(f"Only the first row is used of the few patients who have several ({few:,}).")
         task = {"kind": keys["kind"], "outcome": self._outcome.name, **keys, "index_event": row_event}
         task |= {"window_hours": 0, "horizon_hours": 0, "examples": "first" if most == 1 else "each"}
         return task | ({"most_examples": MOST_TOKENS} if most > Task.model_fields["most_examples"].default else {})

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from wardfed.data.cohort.study_events import level_word
@@ -20,6 +19,7 @@ KINDS = ("binary", "multi-class", "regression")
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CLASSES = 50
 _NO, _YES = ("0", "0.0", *NO_WORDS), ("1", "1.0", *YES_WORDS)
+_ANY_SPELLING = (1, "yes"), (0, "no")  # With these, a site may use any usual spelling of yes and no.
 # Pairs of values that leave no doubt: the noes, and then the yeses.
 _PAIRS = (
     (_NO, _YES),
@@ -57,7 +57,7 @@ def outcome_of(column: Column, values: Values, kind: str | None, positive: Seque
         yeses = [_answer_named(given, column, values, answers) for given in positive]
         return _binary(column, yeses, [one for one in answers if one not in yeses and _may_be_named(one)])
     if kind in (None, "binary") and (pair := _plain_pair(answers, values)):
-        return _binary(column, *pair)
+        return pair
     is_scale = not values.are_whole or values.numbers.n_unique() > _MOST_NUMBERED_CLASSES
     if kind == "regression" or (kind is None and is_scale and len(answers) > 2):
         return _regression(column, values)
@@ -84,14 +84,17 @@ def _may_be_named(answer: Answer) -> bool:
     return answer.is_common or answer.level in range(10)
 
 
-def _plain_pair(answers: list[Answer], values: Values) -> tuple[list[Answer], list[Answer]] | None:
-    """Returns the yeses and the noes, if any other value is a rare word or says that the outcome is not known."""
+def _plain_pair(answers: list[Answer], values: Values) -> Outcome | None:
+    """Returns a binary outcome, if any value beside a pair's is a rare word or says that the outcome is not known.
+
+    It names all of the pair's words, so that it does not show which of them occur.
+    """
     for no, yes in _PAIRS:
         noes, yeses = ([one for one in answers if one.key in keys] for keys in (no, yes))
         others = [one for one in answers if one.key not in (*no, *yes, *_UNKNOWN_BESIDE_ANSWERS)]
         is_all = not any(map(_may_be_named, others)) and sum(one.rows for one in others) <= 0.05 * len(values)
         if noes and yeses and is_all:
-            return yeses, noes
+            return _said(*(_ANY_SPELLING if no == _NO else (yes, no)), yeses, noes)
     return None
 
 
@@ -107,17 +110,21 @@ def _binary(column: Column, yeses: list[Answer], noes: list[Answer]) -> Outcome:
     if not noes:
         raise UserError(f"No common value of the outcome {column.title!r} is left to mean no. Name fewer as positive.")
     positive, negative = _levels(yeses), _levels(noes)
-    if (positive, negative) in (([1], [0]), (["yes"], ["no"])):  # With these, a site may use any usual spelling.
-        positive, negative = [1, "yes"], [0, "no"]
-    keys = {"kind": "binary", "positive": positive, "negative": negative}
+    if (positive, negative) in (([1], [0]), (["yes"], ["no"])):
+        return _said(*_ANY_SPELLING, yeses, noes)
+    return _said(positive, negative, yeses, noes)
+
+
+def _said(positive: Sequence[Level], negative: Sequence[Level], yeses: list[Answer], noes: list[Answer]) -> Outcome:
+    keys = {"kind": "binary", "positive": list(positive), "negative": list(negative)}
     return Outcome(keys, f"yes is {_listed(yeses)}, and no is {_listed(noes)}")
 
 
 def _regression(column: Column, values: Values) -> Outcome:
-    if len(values.numbers) < LEAST_PATIENTS:
+    if values.rows.drop_nulls("number")["subject_id"].n_unique() < LEAST_PATIENTS:
         raise UserError(f"The outcome {column.title!r} has too few numbers for a regression. Choose another kind.")
     least, most = ranges.inner_range(values.rows)
-    low, middle, high = map(float, np.quantile(values.numbers, [0.1, 0.5, 0.9]))
+    low, middle, high = ranges.quantiles(values.rows, 0.1, 0.5, 0.9)
     if low == high:
         low, high = least, most
     if low >= high:

@@ -20,6 +20,12 @@ def inner_range(rows: pl.DataFrame) -> Bounds:
     return own["low"].sort()[hidden], own["high"].sort(descending=True)[hidden]
 
 
+def quantiles(rows: pl.DataFrame, *shares: float) -> list[float]:
+    """Returns quantiles of the column `number`, in which each patient counts once and none is beyond `inner_range`."""
+    own = rows.drop_nulls("number").group_by("subject_id").agg(pl.median("number"))["number"]
+    return list(map(float, np.quantile(own, shares).clip(*inner_range(rows))))
+
+
 def generous_range(rows: pl.DataFrame) -> Bounds | None:
     """Returns a round range for the column `number`, or None if nearly all patients have the same value.
 
@@ -28,7 +34,7 @@ def generous_range(rows: pl.DataFrame) -> Bounds | None:
     low, high = inner_range(rows)
     if low >= high:
         return None
-    middle, least = float(np.median(rows["number"].drop_nulls())), _LEAST_MARGIN * (high - low)
+    (middle,), least = quantiles(rows, 0.5), _LEAST_MARGIN * (high - low)
     start, end = low - max(middle - low, least), high + max(high - middle, least)
     return rounded_outward(max(start, 0) if low >= 0 else start, end)
 

@@ -41,7 +41,7 @@ def read(draft, frame):
     [
         (ILL, {}, {"kind": "binary"}, ILL),
         (np.where(ILL, "Y", np.where(TURN % 2, "N", "no")), {}, {"kind": "binary"}, ILL),
-        (np.where(ILL, "Dead", "Alive"), {}, {"positive": ["Dead"], "negative": ["Alive"]}, ILL),
+        (np.where(ILL, "Dead", "Alive"), {}, {"negative": ["alive", "living", "survived", "censored"]}, ILL),
         (2 - ILL, {"positive": 1}, {"positive": [1], "negative": [2]}, ILL),
         (np.array(["a", "b", "c"])[TURN % 3], {"positive": ["a", "C"]}, {"negative": ["b"]}, TURN % 3 != 1),
         (np.array(["a", "b", "c"])[TURN % 3], {}, {"kind": "multi-class", "classes": ["a", "b", "c"]}, TURN % 3),
@@ -278,3 +278,17 @@ def test_a_draft_loads_reads_its_own_table_and_tells_of_no_single_patient(seed, 
     highest = [pl.when(pl.col(name) == pl.max(name)).then(1e3 * pl.col(name).abs()).otherwise(name) for name in shapes]
     changed = frame.with_columns(one.alias(name) for one, name in zip(highest, shapes, strict=True))
     assert api.draft_study(changed, "y", **options).text == draft.text
+
+
+@pytest.mark.parametrize("outcome", ["ill", "score"])
+def test_one_patient_with_many_extreme_rows_changes_nothing_in_the_file(outcome):
+    others = table(patient_id=TURN, weeks=20 + TURN % 50)
+    odd = pl.DataFrame({"score": 41_000.5, "ill": 1, "patient_id": [ROWS] * 500, "weeks": 7300}, others.schema)
+    assert api.draft_study(pl.concat([others, odd]), outcome).study == api.draft_study(others, outcome).study
+
+
+def test_the_file_does_not_show_that_one_patient_has_another_word_for_the_outcome():
+    words = np.where(ILL, "dead", "alive").astype(object)
+    usual = api.draft_study(table(ill=list(words)), "ill").study
+    words[ILL.argmax()] = "Expired"
+    assert api.draft_study(table(ill=list(words)), "ill").study == usual
