@@ -51,6 +51,8 @@ class Case(NamedTuple):
 CASES = [
     *(Case(algorithm, NONE, 100) for algorithm in ALGORITHMS),
     *(Case(algorithm, QUARTER, 10) for algorithm in ALGORITHMS),
+    Case("self-set", NONE, 100),
+    Case("self-set", QUARTER, 10),
     *(Case("fedsgd", fault, 10) for fault in (NO_CLIPPING, NO_SAMPLING, BY_STAY)),
     Case("trees", BY_STAY, 10),
     Case("fedsgd", NO_COLLUDER, 100),

@@ -51,6 +51,7 @@ def _study(algorithm: str, codes: int) -> Study:
         "variables": {
             "codes": {"finding": {"vocabulary": [f"c{code}" for code in range(codes)], "weight": 10}},
             "count_earlier": False,
+            "scaling": "reference",
         },
         "model": {"kind": "linear", "logit_offset": -20},
         "training": {"rounds": 30, "sample_rate": 0.5, "clip_norm": 5, "learning_rate": 1e-3},
@@ -59,6 +60,8 @@ def _study(algorithm: str, codes: int) -> Study:
         "evaluation": {"holdout": 0},
     }
     sites = 3
+    if algorithm == "self-set":
+        table["training"] = {"rounds": 10, "sample_rate": 1}  # In so few, the model stays sure.
     if algorithm == "fedavg":
         # Each site adds the full noise, so a second honest one would hide a fault in the first one's.
         sites = 2

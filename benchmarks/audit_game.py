@@ -14,9 +14,8 @@ from wardfed.learning import in_process
 from wardfed.learning.boosted_scores import ScoreCache
 from wardfed.learning.boosting import LeafSums
 from wardfed.learning.fedavg import AveragedUpdate
-from wardfed.learning.fedsgd import GradientSum
 from wardfed.learning.local import LocalData
-from wardfed.learning.private_sum import PrivateSum
+from wardfed.learning.private_sum import PrivateSum, SumOfGradients
 from wardfed.learning.recipe import initial_state
 from wardfed.learning.state import Vector
 from wardfed.learning.statistics import MeanOfSummaries
@@ -73,7 +72,7 @@ class _Adversary:
                 return self._in_leaves(private_sum.trees, others)
             case AveragedUpdate():
                 return others[:CANARIES] / float(others[-1])
-            case GradientSum() if not study.trees:
+            case SumOfGradients() if not study.trees:
                 return -weight * others[:CANARIES]
             case MeanOfSummaries() if not study.trees and study.training.algorithm == "fedsgd":
                 return weight * others[:CANARIES]

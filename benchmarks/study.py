@@ -48,6 +48,13 @@ FOLDS = 5
 RUNS = {"wardfed": 3, "flare": 3, "flare_simulator": 3, "flower": 1}
 QUICK_RUNS = {"wardfed": 1, "flare_simulator": 1}
 MOST_AUROC_GAP = 0.04
+# The peers' loop has no settings that set themselves, so every side gets these. The number of sums stays the same.
+_STATED = [
+    "variables.scaling=reference",
+    "model.logit_offset=-2",
+    "training.clip_norm=5",
+    "training.learning_rate=0.05",
+]
 _IS_UNSEEN = pl.col("subject_id").cast(pl.Int64) % FOLDS == 0
 
 Figures = dict[str, float]
@@ -65,6 +72,7 @@ class Work:
     @classmethod
     def of(cls, events: pl.DataFrame, records: Path, format_name: str, overrides: Sequence[str]) -> "Work":
         """`records` holds the seen stays of `events`, and no others."""
+        overrides = [*_STATED, *overrides]
         plan = Plan.of(load_study_for(STUDY, overrides, SITES))
         training_sums(plan)
         shares = split_events(events.filter(~_IS_UNSEEN), plan.study, SplitRule.parse("iid"))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from wardfed.learning.fedsgd import GradientSum
+from wardfed.learning.self_set_steps import SelfSetStep
 from wardfed.securesum.epoch import EpochKeys
 from wardfed.securesum.quantizer import NoisyQuantizer
 from wardfed_client import service
@@ -21,9 +21,9 @@ TIMES_FILE = "times.json"
 WHOLE = "whole"
 PARTS: dict[str, list[tuple[type, str]]] = {
     "training, noise and the update": [
-        (GradientSum, "contribute"),
+        (SelfSetStep, "contribute"),
         (NoisyQuantizer, "encode"),
-        (GradientSum, "advance"),
+        (SelfSetStep, "advance"),
     ],
     "checks, masks, encryption and opening": [(EpochKeys, "seal"), (EpochKeys, "open")],
     "ledger: three signed entries and heads, with fsync": [(Ledger, "append")],

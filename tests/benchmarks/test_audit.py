@@ -14,7 +14,7 @@ from scipy.stats import binom
 
 from benchmarks.audit import AIMED, QUICK_CASES, QUICK_CHANCE, Case, audit
 from benchmarks.audit_bounds import gaussian_bound, general_bound, one_run_bound
-from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE
+from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE, QUARTER
 from benchmarks.audit_rounding import settings_on_the_edge
 
 EPSILON, DELTA = 1.6, 1e-5
@@ -38,6 +38,7 @@ def test_the_claim_stands_and_a_planted_fault_is_caught(case):
 @pytest.mark.parametrize(
     "case",
     [
+        Case("self-set", QUARTER, 2),
         Case("fedsgd", NO_CLIPPING, 2),
         Case("fedsgd", NO_SAMPLING, 8),
         Case("fedsgd", BY_STAY, 8),
@@ -67,8 +68,9 @@ def test_reply_times_do_not_show_one_patient():
 
 
 @pytest.mark.long
-def test_the_audit_comes_close_to_the_claim():
-    result = audit(Case("fedsgd", NONE, 100), QUICK_CHANCE)
+@pytest.mark.parametrize("attack", ["fedsgd", "self-set"])
+def test_the_audit_comes_close_to_the_claim(attack):
+    result = audit(Case(attack, NONE, 100), QUICK_CHANCE)
     assert 1.1 < result["bound"] < result["claimed"]
 
 

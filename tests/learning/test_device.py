@@ -77,7 +77,11 @@ def test_features_are_sent_once_and_then_only_the_state_indices_and_noise(gpu, a
         private_sum.contribute(state, local)
     weights, noise = len(state["weights"]), [len(state["weights"])] * (algorithm == "fedavg")
     # The 100 patients fill two tiles.
-    assert gpu.sent == [weights, len(state["scales"]), len(state["centre"]), *[128, 128, *noise] * steps]
+    assert gpu.sent == [
+        weights,
+        *(len(state[name]) for name in ("scales", "centre", "settings")),
+        *[128, 128, *noise] * steps,
+    ]
     assert gpu.fetched == [weights, *noise]
 
 

@@ -75,7 +75,8 @@ def test_the_opened_total_has_the_planned_noise(examples, sites, colluders, posi
         for site in keys:
             total.add(site.seal(quantizer.encode(private_sum.contribute(state, empty_site)), view))
         totals.append(quantizer.decode(keys[0].open(total.to_blocks(), view)))
-    planned = plan.privacy.releases[position].noise_multiplier * 0.25 * math.sqrt(sites / (sites - colluders))
+    norm = (1, 0.25)[position]  # The profile's rows are scaled to 1.
+    planned = plan.privacy.releases[position].noise_multiplier * norm * math.sqrt(sites / (sites - colluders))
     assert np.std(totals) == pytest.approx(planned, rel=0.025)
 
 
@@ -155,7 +156,9 @@ def test_configured_observed_and_accounted_sample_rates_agree(examples, patients
     study = study_for(3, "training.sample_rate=0.1")
     plan, local, seen = Plan.of(study), LocalData(study, examples.take(np.arange(patients)), CPU), []
     losses, state = local.losses, initial_state(study)
-    monkeypatch.setattr(local, "losses", lambda batch: seen.append(int(batch.is_real.sum())) or losses(batch))
+    monkeypatch.setattr(
+        local, "losses", lambda batch, **how: seen.append(int(batch.is_real.sum())) or losses(batch, **how)
+    )
     for _ in range(100):
         plan.sums[1].contribute(state, local)
     assert sum(seen) / (100 * patients) == pytest.approx(0.1, rel=0.1)
@@ -170,12 +173,14 @@ def test_the_size_of_a_pass_does_not_change_the_sum(examples, monkeypatch):
     np.testing.assert_allclose(gradient.contribute(state, LocalData(study, examples, CPU)), whole, atol=1e-3)
 
 
-def test_the_private_mean_is_near_the_true_one():
-    study = study_for(3)
+@pytest.mark.parametrize("stated", [[], ["model.logit_offset=0", "training.clip_norm=5", "training.learning_rate=0.1"]])
+def test_the_private_mean_is_near_the_true_one(stated):
+    study = study_for(3, *stated)
     cohort = build_examples(synthetic_icu_events(6000), study)
     mean, state = Plan.of(study).sums[0], initial_state(study)
-    centre = mean.advance(state, mean.contribute(state, LocalData(study, cohort, CPU)))["centre"]
-    np.testing.assert_allclose(centre, cohort.summaries.mean(0), atol=0.03)
+    local = LocalData(study, cohort, CPU)
+    centre = mean.advance(state, mean.contribute(state, local))["centre"]
+    np.testing.assert_allclose(centre, local.inputs(state).mean(0), atol=0.03)
 
 
 @pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
