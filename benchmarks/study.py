@@ -49,7 +49,7 @@ RUNS = {"wardfed": 3, "flare": 3, "flare_simulator": 3, "flower": 1}
 QUICK_RUNS = {"wardfed": 1, "flare_simulator": 1}
 MOST_AUROC_GAP = 0.04
 # The peers' loop has no settings that set themselves, so every side gets these. The number of sums stays the same.
-_STATED = [
+STATED = [
     "variables.scaling=reference",
     "model.logit_offset=-2",
     "training.clip_norm=5",
@@ -72,7 +72,7 @@ class Work:
     @classmethod
     def of(cls, events: pl.DataFrame, records: Path, format_name: str, overrides: Sequence[str]) -> "Work":
         """`records` holds the seen stays of `events`, and no others."""
-        overrides = [*_STATED, *overrides]
+        overrides = [*STATED, *overrides]
         plan = Plan.of(load_study_for(STUDY, overrides, SITES))
         training_sums(plan)
         shares = split_events(events.filter(~_IS_UNSEEN), plan.study, SplitRule.parse("iid"))

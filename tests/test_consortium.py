@@ -81,7 +81,7 @@ def test_a_rerun_past_the_budget_reaches_the_coordinator_as_a_code(finished):
 MARKED_ID, MARKED_TEXT, MARKED_VALUE = "MRN-7741903", "Zyxwv-Qponm", 123.4375
 FAULT_IN_TRAINING = """
 from wardfed.learning.local import LocalData
-def losses(self, patients):
+def losses(self, patients, **_):
     raise ValueError(open(__import__("os").environ["RECORDS"]).read())
 LocalData.losses = losses
 """

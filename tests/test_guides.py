@@ -16,6 +16,7 @@ HOSPITALS = ["north", "south", "west"]
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_the_guides_lead_from_nothing_to_a_pulled_model(tmp_path, request):
     coordinator = Reader("coordinator.md", tmp_path / "coordinator", AGGREGATOR=Ports().addresses(0).dial)
     (hub := tmp_path / "hub").mkdir()

@@ -25,7 +25,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the peers are o
 
 @pytest.fixture(scope="module")
 def plan():
-    return Plan.of(study_for(3, "training.rounds=3"))
+    return Plan.of(study_for(3, "training.rounds=3", *benchmark.STATED))
 
 
 @pytest.fixture(scope="module")

@@ -175,6 +175,7 @@ def test_length_of_stay_predicts_days(tmp_path, stays_folder):
     assert (found.columns, found["value"].median()) == (["id", "value"], pytest.approx(5, rel=0.1))
 
 
+@pytest.mark.long
 def test_classes_become_columns_and_stay_text(tmp_path):
     rows = "".join(f"{number},{number // 2},{number % 5},{['=1+1', 'id', 'NO'][number % 3]}\n" for number in range(60))
     (data := tmp_path / "stays.csv").write_text("encounter_id,patient_nbr,number_inpatient,readmitted\n" + rows)

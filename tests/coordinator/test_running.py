@@ -76,6 +76,7 @@ def test_runs_queue_and_a_pause_is_free_and_lets_the_next_one_go(desk):
     assert_mistake(desk.services.command("coordinator", "run", "cancel", "long"), "finished already")
 
 
+@pytest.mark.long
 def test_a_run_goes_without_a_site_that_declines_and_fails_if_too_many_do(desk):
     desk.start("without-one", 3)
     assert desk.services.command("site-4", "site", "decline", "without-one").returncode == 0

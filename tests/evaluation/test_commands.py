@@ -37,6 +37,7 @@ def test_the_private_figures_are_those_of_the_patients_whom_the_sites_find_again
     assert services.site("site-1").holdout_key(run).stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.long
 def test_other_records_can_be_judged_and_a_wrong_key_is_noticed(finished, stays_folder):
     services, _, run = finished
     site = services.site("site-2")

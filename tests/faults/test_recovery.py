@@ -60,6 +60,7 @@ def start(tmp_path, events, request):
     return start
 
 
+@pytest.mark.long
 def test_below_the_least_roster_the_run_waits_says_why_and_loses_nothing(start):
     run = start(3, 20, deadline_seconds=1)
     run.rounds_on()
@@ -208,6 +209,7 @@ def limited(*given):
 """
 
 
+@pytest.mark.long
 def test_a_site_that_cannot_write_stops_uploading_and_goes_on_when_it_can(start):
     run = start(2, 5, preludes={"site-1": unable_to_write_from_the_fourth("wardfed_client.site", "Site.contribute")})
     site, unlimited = psutil.Process(run.services.processes["site-1"].pid), resource.RLIM_INFINITY

@@ -63,8 +63,9 @@ def test_on_a_device_whose_slots_disagree_wholly_one_patient_still_counts_for_on
     """Half of a pass has the opposite gradient to the rest, so slots that were filled in order would show."""
     honest = LocalData.losses
 
-    def uneven(local, batch):
-        return honest(local, batch) * torch.where(torch.arange(len(batch.rows)) < len(batch.rows) // 2, 1.0, -1.0)
+    def uneven(local, batch, **how):
+        signs = torch.where(torch.arange(len(batch.rows)) < len(batch.rows) // 2, 1.0, -1.0)
+        return honest(local, batch, **how) * signs
 
     monkeypatch.setattr(LocalData, "losses", uneven)
     plan, one = Plan.of(STUDY), random_examples(STUDY, 1, [1])

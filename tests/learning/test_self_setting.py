@@ -1,7 +1,6 @@
 """Studies that state no scale, start, clip norm or step."""
 
 import hashlib
-import math
 import os
 import subprocess
 import sys
@@ -18,13 +17,13 @@ from sklearn.metrics import roc_auc_score
 
 from tests.learning.surveys import survey_events, trained
 from tests.services import PLAIN_KERNELS
-from tests.support import ROOT, busy_weights, events_of, study_for, study_of
+from tests.support import ROOT, busy_weights, study_of
 from wardfed import portable
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.recipe import initial_state
 from wardfed.modalities.examples import build_examples
-from wardfed.models.inputs import Examples, FeatureLayout
+from wardfed.models.inputs import Examples
 
 CPU = torch.device("cpu")
 TASKS = {
@@ -136,15 +135,6 @@ def test_a_stated_key_wins():
 
 def test_all_releases_fit_in_epsilon():
     assert 1.58 < Plan.of(untuned("survival", examples="first")).privacy.epsilon <= 1.6
-
-
-def test_change_is_the_signed_root_of_the_last_value_less_the_first():
-    study = study_for(3, "variables.series.heart_rate.weight=1")
-    rows = [(1, 0, "icu_admission"), (1, 60, "death_in_hospital", 0)]
-    rows += [(1, hour, "heart_rate", value) for hour, value in ((1, 90), (2, 150), (3, 80))]
-    low, high = study.variables.series["heart_rate"].normal
-    changes = build_examples(events_of(*rows), study).summaries[0, FeatureLayout(study).series["change"]]
-    assert changes[changes != 0].tolist() == pytest.approx([-math.sqrt(10 / (high - low))])
 
 
 @settings(max_examples=50)

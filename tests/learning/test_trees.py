@@ -206,6 +206,7 @@ def test_mistakes_are_named(tables, cause):
         Plan.of(survey_study(**tables))
 
 
+@pytest.mark.long
 def test_sites_on_unlike_cpus_grow_the_same_trees_through_real_services(tmp_path):
     variables = {"scaling": "z-score", "statistics": "private", "supported_ranges": True} | declaring()
     study = survey_study(variables, trees=TREES | {"cliffs": 1}, privacy={"epsilon": 8})

@@ -143,9 +143,11 @@ def test_a_model_without_directions_can_start_a_study_with_them(tmp_path):
 def test_true_directions_cost_no_accuracy(people):
     unseen, aurocs = build_examples(survey_events(3000, seed=1), survey_study()), []
     for variables in ({}, declaring()):
-        study = survey_study(variables, trees={"rounds": 20, "per_round": 4}, training=UNSAMPLED)
-        model = trained(Plan.without_privacy(study), people)
-        aurocs.append(roc_auc_score(unseen.labels, model.predict(unseen)))
+        # The splits are drawn from the digest, which any change of name gives anew.
+        trees = {"rounds": 20, "per_round": 8}
+        studies = [survey_study(variables, name=name, trees=trees, training=UNSAMPLED) for name in "abc"]
+        models = [trained(Plan.without_privacy(study), people) for study in studies]
+        aurocs.append(np.mean([roc_auc_score(unseen.labels, model.predict(unseen)) for model in models]))
     assert aurocs[1] > max(0.85, aurocs[0] - 0.01)
 
 

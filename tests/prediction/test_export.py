@@ -14,13 +14,12 @@ from wardfed.prediction.onnx_inputs import column_names, feed_of
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 LONG = [("hourly", kind) for kind in ("linear", "transformer", "cnn")] + [("each", "lstm"), ("multi-class", "cnn")]
-LONG += [("survival", "transformer")]
+LONG += [("survival", "transformer"), ("hourly classes", "lstm")]
 
 
 @pytest.mark.parametrize(
     ("task", "kind"),
     [
-        ("hourly classes", "lstm"),
         ("regression", "linear"),
         *(pytest.param(*one, marks=pytest.mark.long) for one in LONG),
     ],

@@ -40,7 +40,7 @@ def test_a_model_without_privacy_must_be_declared_public(models):
     assert study_for(3, f'training.init={{model="{models / "exact"}", public=true}}').training.init
 
 
-@pytest.mark.parametrize("change", ["model.width=32", "model.heads=2", "variables.static.age.weight=1"])
+@pytest.mark.parametrize("change", ["model.width=32", "model.heads=2", "variables.static.age.weight=2"])
 def test_a_start_whose_weights_mean_something_else_is_refused(models, change):
     with pytest.raises(UserError, match="other variables or another network"):
         study_for(3, f"training.init={models / 'private'}", change)

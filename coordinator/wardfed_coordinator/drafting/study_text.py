@@ -36,6 +36,9 @@ def study_text(name: str, description: str, task: dict[str, Any], inputs: Sequen
         "",
         "[privacy]",
         "epsilon = 1.6  # For the whole study, and all of a patient's rows together.",
+        "",
+        "[model]",
+        'kind = "linear"  # In each number\'s learnt curves, so it can follow a threshold or a U shape.',
     ]
     for group, comment in _GROUP_COMMENTS.items():
         if own := [one for one in inputs if one.group == group]:

@@ -84,7 +84,7 @@ class Mapping(Entries):
     @cached_property
     def dictionary(self) -> Dictionary:
         """The built-in dictionary with this site's entries laid over it."""
-        return Dictionary([*built_in().layers, self])
+        return Dictionary([*built_in().layers, self]) if self.variables or self.units else built_in()
 
     @cached_property
     def _ignored(self) -> set[str]:

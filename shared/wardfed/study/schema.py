@@ -167,14 +167,17 @@ class Study(Settings):
 
     @field_validator("training")
     @classmethod
-    def _with_rounds_for_its_inputs(cls, training: Training, info: ValidationInfo) -> Training:
-        """Gives a self-set step more rounds where inputs are many and alike, as those of series and codes are."""
+    def _with_steps_for_its_inputs(cls, training: Training, info: ValidationInfo) -> Training:
+        """Gives a self-set step more rounds where inputs are many and alike, as those of series and codes are.
+
+        A flat table's gradients are cheap, so everyone is in each batch, which spares them the error of sampling.
+        """
         variables = info.data.get("variables")
-        if not variables or training.learning_rate or "rounds" in training.model_fields_set:
+        if not variables or training.learning_rate:
             return training
-        return training.model_copy(
-            update={"rounds": _MANY_ROUNDS if variables.series or variables.codes else _FEW_ROUNDS}
-        )
+        is_flat = not (variables.series or variables.codes)
+        defaults = {"rounds": _FEW_ROUNDS, "sample_rate": 1.0} if is_flat else {"rounds": _MANY_ROUNDS}
+        return training.model_copy(update=defaults | training.model_dump(exclude_unset=True, include=set(defaults)))
 
     @field_validator("evaluation")
     @classmethod

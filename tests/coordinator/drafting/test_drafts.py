@@ -72,7 +72,7 @@ def test_a_time_column_makes_a_survival_study_and_is_no_input(heading):
 
 def test_a_number_gets_only_a_range_and_training_is_left_to_set_itself():
     draft = api.draft_study(frame := table(bmi=30 + 30 * NOISE), "ill")
-    assert draft.study.keys() == {"format_version", "name", "description", "task", "privacy", "variables"}
+    assert draft.study.keys() == {"format_version", "name", "description", "task", "model", "privacy", "variables"}
     assert [list(number) for number in draft.study["variables"]["static"].values()] == [["plausible"]] * 2
     assert load_study(draft.study).sets_itself
     # The dictionary's normal range would give every BMI over 41 the same feature.

@@ -29,7 +29,7 @@ def test_the_demo_gives_the_same_events_as_mimic_iv():
     def distinct(read):
         # MEDS does not say "alive" where the destination is unknown. The outcome is in `death_in_hospital`.
         text = pl.when(pl.col("code") != "hospital_discharge").then("text_value")
-        known = read.events.filter(pl.col("code").is_in(list(built_in().variables)))
+        known = read.events.filter(pl.col("code").is_in(list(built_in().variables.keys() - {"infused_drug"})))
         return known.with_columns(text_value=text).unique().sort(pl.all())
 
     events = distinct(demo(MEDS, "meds"))

@@ -47,6 +47,7 @@ def test_summaries_and_tokens_worked_by_hand():
     assert summaries_of(examples, "heart_rate") == pytest.approx(
         {"last": -1, "min": -1, "max": 3, "mean": 0.875, "measured": 1}
         | {"count": count, "abs_last": 1, "abs_mean": 0.875, "abs_late_mean": 1}
+        | {"change": -math.sqrt(2), "recent": 1, "renewed": 1}
     )
     totals = examples.summaries[0, -11:-6]  # Before the six levels of gender and ICU type.
     assert totals.tolist() == pytest.approx([3 / math.sqrt(len(SERIES)) * part for part in (1, 0.875, 3, 0.5, count)])

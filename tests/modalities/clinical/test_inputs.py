@@ -28,6 +28,7 @@ def encoder(files):
     return NoteEncoder(files)
 
 
+@pytest.mark.long
 def test_notes_codes_and_series_each_add_accuracy_under_privacy(files, encoder):
     """The notes of the patients who are scored are worded as no training note is."""
     vectors = {}
