@@ -93,7 +93,7 @@ def test_a_table_with_a_derived_outcome_is_shown_in_words_and_frozen_as_shown(si
     shown = approve(site, run="ruled")
     assert "Predicts Whether rule sweet is met in the same row of the table." in shown
     assert "tense is met when hypertension is 'yes'." in shown
-    assert re.search("it also reads .*diabetes and hypertension", shown)
+    assert re.search(r"hypertension, [^.]*\. To find the cohort and the outcome, it also reads [^.]*diabetes\.", shown)
     site.begin("ruled")
     assert site.patients(FIRST) == {str(person) for person in range(3, 101, 3)}
 
