@@ -26,6 +26,7 @@ _MOST_VALUES = 2**25  # In the regression's inputs and scores. Beyond it, a samp
 _OWN_SHARES = [step / 10 for step in range(11)]
 # A change is kept if its gain is so many standard errors. For one fitted number, 1 is a test at about 5%.
 _EVIDENCE_FOR_A_SHIFT, _EVIDENCE_FOR_EPOCHS = 1.0, 2.0
+_EVIDENCE_FOR_A_SHARE = 0.5  # The least share this near to the best is taken, since a small site's best is often luck.
 _EVIDENCE_FOR_A_RISK = 2.0  # Standard errors between the site's mean risk and the shared model's.
 _LONGEST_SHIFT, _HALVINGS = 10.0, 24
 
@@ -75,7 +76,8 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
     own, alone = fit_regression(rows.inputs, rows.losses, usual[0], rows.folds, Directions(model.study))
     # With a handful of events a constant can have the least loss, and it would rank nobody.
     shares = _OWN_SHARES if rows.mean_loss(alone, everyone) < rows.mean_loss(usual, everyone) else [0.0]
-    loss, share = min((rows.mean_loss(scores.lerp(alone, share), judged), share) for share in shares)
+    best = min((scores.lerp(alone, share) for share in shares), key=lambda one: rows.mean_loss(one, judged))
+    share = next(one for one in shares if rows.gain(scores.lerp(alone, one), best, judged) <= _EVIDENCE_FOR_A_SHARE)
     line = own.scaled(share)
     if model.study.task.calibration_share:  # The least loss does not give such a task the right mean risk.
         risk, is_shifted = rows.mean_risk(shared)
@@ -89,7 +91,7 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
         judged=len(rows.patients[judged].unique()),
         loss_before=rows.mean_loss(shared, judged),
         loss_alone=rows.mean_loss(alone, judged),
-        loss_after=loss,
+        loss_after=rows.mean_loss(scores.lerp(alone, share), judged),
     )
 
 
