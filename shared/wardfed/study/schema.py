@@ -165,6 +165,15 @@ class Study(Settings):
             return trees.model_copy(update={"growing_rounds": growing_rounds})
         return trees
 
+    @field_validator("variables")
+    @classmethod
+    def _with_summaries_for_its_task(cls, variables: Variables, info: ValidationInfo) -> Variables:
+        """Leaves the timing of tests out by default, except hour by hour. Elsewhere it adds more noise than signal."""
+        if "summaries" in variables.model_fields_set or not (task := info.data.get("task")) or task.is_hourly:
+            return variables
+        summaries = [name for name in variables.summaries if name not in ("recent", "renewed")]
+        return variables.model_copy(update={"summaries": summaries})
+
     @field_validator("training")
     @classmethod
     def _with_steps_for_its_inputs(cls, training: Training, info: ValidationInfo) -> Training:
