@@ -133,6 +133,17 @@ def test_a_stated_key_wins():
     assert gradient.clip_norm == 0.01
 
 
+def test_only_an_hourly_task_has_the_timing_of_tests_by_default():
+    def timing(examples, **variables):
+        task = {"examples": examples, "window_hours": 12} | ({"horizon_hours": 6} if examples == "hourly" else {})
+        study = study_of(task, {"series": {"pulse": {"plausible": [0, 300]}}, **variables}, sets_itself=True)
+        return {"recent", "renewed"} & set(study.variables.summaries)
+
+    assert timing("hourly") == {"recent", "renewed"}
+    assert timing("first") == set()
+    assert timing("first", summaries=["mean", "recent"]) == {"recent"}
+
+
 def test_all_releases_fit_in_epsilon():
     assert 1.58 < Plan.of(untuned("survival", examples="first")).privacy.epsilon <= 1.6
 
