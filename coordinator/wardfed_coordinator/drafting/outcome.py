@@ -94,7 +94,7 @@ def _plain_pair(answers: list[Answer], values: Values) -> Outcome | None:
         others = [one for one in answers if one.key not in (*no, *yes, *_UNKNOWN_BESIDE_ANSWERS)]
         is_all = not any(map(_may_be_named, others)) and sum(one.rows for one in others) <= 0.05 * len(values)
         if noes and yeses and is_all:
-            return _said(*(_ANY_SPELLING if no == _NO else (yes, no)), yeses, noes)
+            return _said(*_ANY_SPELLING, yeses, noes) if no == _NO else _said(yes, no, yeses, noes)
     return None
 
 
