@@ -35,7 +35,9 @@ def features(cohort: pd.DataFrame, readings: pd.DataFrame, study: Study) -> list
     readings["late"] = readings["value"].where(readings["hour"] >= 36)
     grouped = readings.groupby(["subject_id", "variable"])
     summary = grouped["value"].agg(["first", "last", "min", "max", "mean", "count"])
+    drift = summary["last"] - summary["first"]
     summary = summary.assign(
+        change=np.sign(drift) * np.sqrt(drift.abs()),
         count=np.log1p(summary["count"]) / math.log(49),
         measured=1.0,
         abs_last=summary["last"].abs(),
