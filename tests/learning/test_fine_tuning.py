@@ -82,7 +82,7 @@ def test_the_blend_beats_both_parts_on_average_when_each_has_its_own_errors(kind
     # So large that the two parts are about equally good.
     error = {"regression": 0.22, "survival": 0.3}.get(kind, 0.5) * true_weights(study, 5)
     shared, unseen = linear_model(study, weights + error), patients_under(truth, 10_000, 99)
-    sites = [fine_tune(shared, patients_under(truth, 200, seed), CPU, 1) for seed in range(1, 7)]
+    sites = [fine_tune(shared, patients_under(truth, 200, seed), CPU, 1) for seed in range(1, 25)]
     alone = np.mean([loss_of(blended(shared, 0, tuned.own), unseen) for tuned in sites])
     assert np.mean([loss_of(tuned.model, unseen) for tuned in sites]) < min(alone, loss_of(shared, unseen))
 

@@ -26,7 +26,7 @@ _MOST_VALUES = 2**25  # In the regression's inputs and scores. Beyond it, a samp
 _OWN_SHARES = [step / 10 for step in range(11)]
 # A change is kept if its gain is so many standard errors. For one fitted number, 1 is a test at about 5%.
 _EVIDENCE_FOR_A_SHIFT, _EVIDENCE_FOR_EPOCHS = 1.0, 2.0
-_EVIDENCE_FOR_A_SHARE = 0.5  # The least share this near to the best is taken, since a small site's best is often luck.
+_EVIDENCE_FOR_A_SHARE = 0.5  # The gain of a share that is one standard error from zero.
 _EVIDENCE_FOR_A_RISK = 2.0  # Standard errors between the site's mean risk and the shared model's.
 _LONGEST_SHIFT, _HALVINGS = 10.0, 24
 
@@ -76,8 +76,10 @@ def fine_tune(model: TrainedModel, examples: Examples, device: torch.device, mos
     own, alone = fit_regression(rows.inputs, rows.losses, usual[0], rows.folds, Directions(model.study))
     # With a handful of events a constant can have the least loss, and it would rank nobody.
     shares = _OWN_SHARES if rows.mean_loss(alone, everyone) < rows.mean_loss(usual, everyone) else [0.0]
-    best = min((scores.lerp(alone, share) for share in shares), key=lambda one: rows.mean_loss(one, judged))
-    share = next(one for one in shares if rows.gain(scores.lerp(alone, one), best, judged) <= _EVIDENCE_FOR_A_SHARE)
+    best = min(shares, key=lambda share: rows.mean_loss(scores.lerp(alone, share), judged))
+    # A small site's best share is often luck, so it is shrunk by its evidence, as James and Stein shrink a mean.
+    evidence = max(rows.gain(scores, scores.lerp(alone, best), judged), _EVIDENCE_FOR_A_SHARE)
+    share = round(best * (1 - (_EVIDENCE_FOR_A_SHARE / evidence) ** 2), 1)
     line = own.scaled(share)
     if model.study.task.calibration_share:  # The least loss does not give such a task the right mean risk.
         risk, is_shifted = rows.mean_risk(shared)
