@@ -12,7 +12,20 @@ from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.modalities import examples as building
 from wardfed.models.inputs import FeatureLayout, summary_width, token_width
 
-STUDY = study_for(3)
+SUMMARIES = [
+    "min",
+    "max",
+    "mean",
+    "change",
+    "count",
+    "abs_last",
+    "abs_mean",
+    "abs_late_mean",
+    "recent",
+    "renewed",
+    "totals",
+]
+STUDY = study_for(3, f"variables.summaries={SUMMARIES}")
 SERIES = list(STUDY.variables.series)
 
 
