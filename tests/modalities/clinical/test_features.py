@@ -12,20 +12,7 @@ from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.modalities import examples as building
 from wardfed.models.inputs import FeatureLayout, summary_width, token_width
 
-SUMMARIES = [
-    "min",
-    "max",
-    "mean",
-    "change",
-    "count",
-    "abs_last",
-    "abs_mean",
-    "abs_late_mean",
-    "recent",
-    "renewed",
-    "totals",
-]
-STUDY = study_for(3, f"variables.summaries={SUMMARIES}")
+STUDY = study_for(3)
 SERIES = list(STUDY.variables.series)
 
 
@@ -60,13 +47,21 @@ def test_summaries_and_tokens_worked_by_hand():
     assert summaries_of(examples, "heart_rate") == pytest.approx(
         {"last": -1, "min": -1, "max": 3, "mean": 0.875, "measured": 1}
         | {"count": count, "abs_last": 1, "abs_mean": 0.875, "abs_late_mean": 1}
-        | {"change": -math.sqrt(2), "recent": 1, "renewed": 1}
+        | {"change": -math.sqrt(2)}
     )
     totals = examples.summaries[0, -11:-6]  # Before the six levels of gender and ICU type.
     assert totals.tolist() == pytest.approx([3 / math.sqrt(len(SERIES)) * part for part in (1, 0.875, 3, 0.5, count)])
     assert examples.tokens[0, :, 0].tolist() == [0.75, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, -1]
     assert examples.tokens[0, :, len(SERIES)].tolist() == [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]
     assert set(summaries_of(examples, "lactate").values()) == {0}
+
+
+def test_a_test_done_on_admission_is_recent_but_not_renewed():
+    for hour, renewed in ((8, 0), (16, 1)):
+        study = study_for(3, 'variables.summaries=["recent", "renewed"]', f"task.window_hours={hour}")
+        summaries = build_examples(stay((hour, "heart_rate", 80)), study).summaries[0]
+        blocks = FeatureLayout(study).series
+        assert [summaries[blocks[name]][0] for name in ("recent", "renewed")] == [1, renewed]
 
 
 def test_skewed_variables_are_scaled_by_their_logarithm():
