@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple, Self
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from wardfed.data.files.discovery import SourceFile
@@ -275,16 +276,23 @@ class _Delimited(_Report):
 
         Where there are fewer rows than lines, some cell holds line breaks, and may have swallowed rows.
         """
-        lines = rows = 0
+        rows = 0
         for number, block in enumerate(self._blocks()):
             above = 0 if number else self._header.lines_above
-            for batch in self._streamed(self._scan(block, above, self._quote).select(pl.nth(*positions))):
+            for batch in self._streamed(self._scan(block, above).select(pl.nth(*positions))):
                 rows += len(batch)
                 yield batch
-            with self._reading():
-                lines += self._scan(block, above, None).select(pl.len()).collect(engine="streaming").item()
-        if rows < lines:
+        if self._quote and rows < self._lines() - self._header.lines_above:
             self._refuse_stray_quote()
+
+    def _lines(self) -> int:
+        """Counts in pieces, since polars would map the whole file into memory."""
+        end, lines, is_open = self._header.line_end.encode(), 0, False
+        with self._file.open() as stream:
+            while piece := stream.read(_LINE_BYTES):
+                lines += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord(end)))
+                is_open = not piece.rstrip(b"\0").endswith(end)
+        return lines + is_open
 
     def _blocks(self) -> Iterator[Path | bytes]:
         """Yields the content to scan.
@@ -311,14 +319,14 @@ class _Delimited(_Report):
         """
         return None if (self._header.separator, self.headings[0].lower()) == ("\t", "concept_id") else '"'
 
-    def _scan(self, content: Path | bytes, lines_above: int, quote: str | None) -> pl.LazyFrame:
+    def _scan(self, content: Path | bytes, lines_above: int) -> pl.LazyFrame:
         return pl.scan_csv(
             content,
             glob=False,
             has_header=False,
             separator=self._header.separator,
             eol_char=self._header.line_end,
-            quote_char=quote,
+            quote_char=self._quote,
             skip_lines=lines_above,
             schema={str(number): pl.String for number in range(len(self.headings) + 1)},
             missing_columns="insert",
