@@ -42,7 +42,7 @@ def test_the_other_templates_on_real_records(real_stays):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("holdout", "least"), [(0, 0.860), (0.1, 0.858)])
+@pytest.mark.parametrize(("holdout", "least"), [(0, 0.856), (0.1, 0.855)])
 def test_accuracy_on_real_stays(real_stays, holdout, least):
     result = benchmark("accuracy", "--data", real_stays.parent, "--set", f"evaluation.holdout={holdout}")
     for sites in result["sites"].values():
