@@ -9,7 +9,10 @@ from tests.support import study_for
 SAY_DEVICE = """
 from wardfed.learning.local import LocalData
 honest = LocalData.losses
-LocalData.losses = lambda self, batch: print("pass on", batch.rows.device.type, flush=True) or honest(self, batch)
+def losses(self, batch, **options):
+    print("pass on", batch.rows.device.type, flush=True)
+    return honest(self, batch, **options)
+LocalData.losses = losses
 """
 
 
