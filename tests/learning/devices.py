@@ -30,13 +30,13 @@ CASES = {
 }
 
 
-def study_with(task, model, **training):
+def study_with(task, model, variables=None, **training):
     number = {"normal": [-0.5, 0.5], "plausible": [-9, 9]}
     table = {
         "name": "devices",
         "members": ["site-1", "site-2", "site-3"],
         "task": {"index_event": "start", "outcome": "outcome", "window_hours": 8, "token_hours": 2} | task,
-        "variables": {"scaling": "z-score", "series": {"x": number, "y": number}, "static": {"z": number}},
+        "variables": variables or {"scaling": "z-score", "series": {"x": number, "y": number}, "static": {"z": number}},
         "model": model,
         "training": {"sample_rate": 1.0, "rounds": 3} | training,
     }

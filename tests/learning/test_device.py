@@ -14,6 +14,7 @@ from wardfed.learning import device
 from wardfed.learning.further_training import train_further
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.learning.recipe import initial_state
 from wardfed.models import batches
 from wardfed.privacy import clipping, precision
 
@@ -83,6 +84,22 @@ def test_features_are_sent_once_and_then_only_the_state_indices_and_noise(gpu, a
         *[128, 128, *noise] * steps,
     ]
     assert gpu.fetched == [weights, *noise]
+
+
+@pytest.mark.parametrize("task", [{}, {"kind": "survival", "horizon_hours": 48}], ids=["binary", "survival"])
+def test_no_sum_of_a_self_set_linear_study_mixes_devices(gpu, task):
+    number = {"plausible": [-9, 9]}
+    study = study_with(task, {"kind": "linear"}, variables={"series": {"x": number}, "static": {"z": number}})
+    assert study.variables.curved
+    plan, examples = Plan.of(study), random_examples(study, 100)
+    state, on_cpu = initial_state(study), plan.prepare(LocalData(study, examples, torch.device("cpu")))
+    with gpu:
+        local = plan.prepare(LocalData(study, examples, META))
+    for private_sum in plan.sums:
+        with gpu:
+            assert len(private_sum.contribute(state, local)) == private_sum.length
+        state = private_sum.advance(state, private_sum.contribute(state, on_cpu))
+    assert len(gpu.fetched) >= study.training.rounds
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
