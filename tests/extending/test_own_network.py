@@ -72,7 +72,7 @@ def test_the_example_trains_through_real_services_and_then_serves_every_use(tmp_
         assert "width = 4" in " ".join(shown[0].stdout.split())
         assert eventually(lambda: services.model_digests("own") == [outcome.model.digest] * 3)
     trained = get_weights(outcome.model.network().backbone)
-    assert 0 < abs(trained - Network(study).backbone.initial_weights(b"")).max() < 0.5
+    assert 0.5 < np.corrcoef(trained, Network(study).backbone.initial_weights(b""))[0, 1] < 1 - 1e-9
 
     outcome.save(tmp_path / "run")
     events.write_parquet(records := tmp_path / "events.parquet")
