@@ -21,8 +21,10 @@ from tests.support import ROOT, busy_weights, study_of
 from wardfed import portable
 from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.learning.quantiles import BINS
 from wardfed.learning.recipe import initial_state
 from wardfed.modalities.examples import build_examples
+from wardfed.models.curves import CURVES, SHAPE
 from wardfed.models.inputs import Examples
 
 CPU = torch.device("cpu")
@@ -105,6 +107,22 @@ def test_a_generous_range_is_enough_to_learn_a_curve_and_the_mean_risk(widest):
     risks = trained(Plan.of(study), people(study, 8000)).predict(unseen)
     assert roc_auc_score(unseen.labels, risks) > 0.88  # A straight line in sugar reaches 0.65.
     assert risks.mean() == pytest.approx(unseen.labels.mean(), abs=0.02)
+
+
+def bend_shown_for(log_odds_of):
+    """Returns the height of a number's third curve, from the expected counts of 9,000 patients."""
+    plan = Plan.of(untuned(examples="first"))
+    locations, quantiles = plan.sums[:2]
+    state = locations.advance(initial_state(plan.study), np.full(locations.length, 1e4))
+    scores = norm.ppf((np.arange(BINS) + 0.5) / BINS)
+    having = 9000 / BINS / (1 + np.exp(-log_odds_of(scores)))
+    state = quantiles.advance(state, np.tile(np.append(9000 / BINS - having, having), 3))
+    return np.ptp(state["heights"].reshape(3, CURVES, -1)[0, SHAPE])
+
+
+def test_a_steep_line_shows_no_bend_where_its_risk_nears_0_or_1_but_a_threshold_does():
+    assert bend_shown_for(lambda scores: 4 * scores) < 0.1
+    assert bend_shown_for(lambda scores: np.where(scores > 1, 2.0, -2.0)) > 1
 
 
 def test_clipping_does_not_lower_the_risk_of_a_rare_outcome():

@@ -109,10 +109,10 @@ def test_a_private_model_ranks_as_the_truth_does_and_its_mean_risk_is_kaplan_mei
     random = np.random.default_rng(0)
     values = random.normal(size=9000)
     examples = cohort(STUDY, values, *lifetimes(0.7 + 1.5 * values, random, 0.5, 1.5))
-    found = exact_figures(train_in_process(Plan.of(STUDY), sites_of(examples)), examples)["figures"]
+    runs = [exact_figures(train_in_process(Plan.of(STUDY), sites_of(examples)), examples)["figures"] for _ in range(5)]
     truth = exact_figures_of_times(examples.summaries[:, 0].astype(float), examples.labels)
-    assert found["concordance"] > truth["concordance"] - 0.005
-    assert abs(found["excess_risk"]) < 0.02
+    assert np.median([run["concordance"] for run in runs]) > truth["concordance"] - 0.005
+    assert max(abs(run["excess_risk"]) for run in runs) < 0.02
 
 
 @pytest.mark.parametrize("error", [-0.3, 0.3])

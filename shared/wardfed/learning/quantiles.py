@@ -138,22 +138,37 @@ def _shape(counts: Vector, everyone: Vector, scores: Vector, deviation: float, d
     """
     without, having = np.maximum(counts, 0)
     overall = min(max(portable.total(having) / portable.total(everyone), 0.01), 0.99)
-    rates = ((having + deviation * overall) / (having + without + deviation)).clip(_MOST_LOG_ODDS, 1 - _MOST_LOG_ODDS)
-    of_noise = [deviation / (everyone * share + deviation / 2) for share in (rates, 1 - rates)]
-    variances = of_noise[0] * of_noise[0] + of_noise[1] * of_noise[1] + 1 / (everyone * rates * (1 - rates) + 1)
-    weights = 1 / (variances + 0.01)
 
-    def centred(values: Vector) -> Vector:
-        return values - portable.total(weights * values) / portable.total(weights)
+    def shown(rates: Vector) -> Vector:
+        """Noise hides how near a rate is to 0 or 1, so each is drawn towards the overall one."""
+        drawn: Vector = (rates * (having + without) + deviation * overall) / (having + without + deviation)
+        return drawn.clip(_MOST_LOG_ODDS, 1 - _MOST_LOG_ODDS)
 
-    log_odds, across = centred(portable.log(rates / (1 - rates))), centred(scores)
-    line = across * portable.total(weights * across * log_odds) / (portable.total(weights * across * across) + 1e-9)
-    noise = _SHAPE_DEVIATIONS * np.sqrt(variances)
-    beyond: Vector = log_odds - line - (log_odds - line).clip(-noise, noise)
+    def variances(rates: Vector) -> Vector:
+        of_noise = [deviation / (everyone * share + deviation / 2) for share in (rates, 1 - rates)]
+        return of_noise[0] * of_noise[0] + of_noise[1] * of_noise[1] + 1 / (everyone * rates * (1 - rates) + 1)
+
+    rates = shown(having / (having + without + 1e-9))
+    weights = 1 / (variances(rates) + 0.01)
+
+    def mean(values: Vector) -> float:
+        return portable.total(weights * values) / portable.total(weights)
+
+    log_odds, across = _log_odds(rates), scores - mean(scores)
+    line = across * mean(across * log_odds) / (mean(across * across) + 1e-9)
+    # The line is drawn in as the rates were. Otherwise the ends of a steep one would seem to bend back.
+    on_line = shown(1 / (1 + portable.exp(-line - mean(log_odds))))
+    gaps = log_odds - _log_odds(on_line)
+    noise = _SHAPE_DEVIATIONS * np.sqrt(np.maximum(variances(rates), variances(on_line)))
+    beyond: Vector = gaps - gaps.clip(-noise, noise)
     if not direction:
         return beyond
     sign = 1 if direction == "raises" else -1
     return portable.isotonic(sign * (line + beyond)) * bool(beyond.any()) / 2
+
+
+def _log_odds(rates: Vector) -> Vector:
+    return portable.log(rates / (1 - rates))
 
 
 def _with_curves(state: State, curves: list[tuple[Vector, Vector]]) -> State:
