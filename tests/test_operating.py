@@ -60,6 +60,7 @@ def test_a_mistaken_variable_is_named_and_never_ignored(services, name, value, c
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.long
 def test_a_simulation_ignores_the_settings_of_a_real_site(tmp_path):
     real = {"WARDFED_SITE_LEDGER_HEAD": str(tmp_path / "head"), "WARDFED_SITE_DATA_SETS__RECORDS__PATH": "/absent"}
     result = wardfed("demo", "--set", "training.rounds=1", env=os.environ | real)

@@ -29,6 +29,7 @@ def run(stays_folder, tmp_path_factory):
     return out, simulate(stays_folder, out, "--sites", 3, "--set", "training.rounds=8")
 
 
+@pytest.mark.long
 def test_the_summary_states_the_run_and_agrees_with_the_plan(run):
     _, summary = run
     assert (summary["sites"], summary["rounds"]) == (3, 8)
@@ -73,6 +74,7 @@ def test_training_without_privacy_is_marked(stays_folder, tmp_path):
     assert json.loads((tmp_path / "model/model.json").read_text())["covered_by_epsilon"] is False
 
 
+@pytest.mark.long
 def test_names_that_match_nothing_are_reported(events, tmp_path):
     data = tmp_path / "events.parquet"
     events.with_columns(pl.col("code").replace("heart_rate", "beats")).write_parquet(data)

@@ -102,6 +102,7 @@ def test_a_run_goes_without_a_site_that_declines_and_fails_if_too_many_do(desk):
     assert "site-3, site-4: it declined the study (DECLINED)" in watched.stderr
 
 
+@pytest.mark.long
 def test_an_undecided_site_can_be_left_behind_and_join_later(desk):
     desk.start("early", 3000)
     desk.approve("early", SITES[:3])

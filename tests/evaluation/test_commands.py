@@ -54,6 +54,7 @@ def test_other_records_can_be_judged_and_a_wrong_key_is_noticed(finished, stays_
     assert_mistake(services.command("site-2", "evaluate", run), "damaged")
 
 
+@pytest.mark.long
 def test_a_comparison_is_marked_as_outside_the_promise(stays_folder, tmp_path):
     common = "simulate", "icu-mortality", "--data", stays_folder, "--sites", 2, "--in-process", "--compare"
     result = wardfed(*common, "--out", tmp_path / "run", "--set", "evaluation.holdout=0.3")

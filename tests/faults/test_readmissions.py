@@ -72,6 +72,7 @@ class Roaming(LocalLinks):
             self.is_away = name == ROAMER  # It is the last of a roster to be called.
 
 
+@pytest.mark.long
 def test_the_aggregator_readmits_a_site_as_often_as_the_sites_allow_and_then_goes_on_without_it(
     tmp_path, events, monkeypatch
 ):

@@ -184,6 +184,7 @@ def test_numbers_are_scaled_by_public_or_private_statistics(scaling, statistics,
     assert not summaries[:, layout.static["first"]].any()
 
 
+@pytest.mark.long
 def test_feasibilitys_intervals_cover_the_truth_and_are_narrow_enough_to_use():
     study = load_study_for("feasibility", [], 5)
     plan, examples = Plan.of(study), build_examples(synthetic_icu_events(8000), study)

@@ -182,6 +182,7 @@ def test_any_edit_gives_events_or_a_clear_error(tmp_path_factory, position, remo
         assert events["subject_id"].n_unique() == 1
 
 
+@pytest.mark.long
 def test_the_real_stays_have_their_published_counts(real_stays):
     events = read(real_stays)
     assert events["subject_id"].n_unique() == 8000

@@ -182,6 +182,7 @@ def test_files_that_are_parts_of_a_table_keep_their_patients_apart(tmp_path):
     assert sorted(has_opted_out(pl.Series(["1"]), aliases_in(events))) == ["north.csv:1", "south.csv:1"]
 
 
+@pytest.mark.long
 def test_headerless_files_are_sites_and_predictions_follow_the_rows(tmp_path):
     (data := tmp_path / "data").mkdir()
     for name in "abc":

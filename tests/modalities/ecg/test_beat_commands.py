@@ -42,6 +42,7 @@ def model(root):
     return model
 
 
+@pytest.mark.long
 def test_the_template_runs_through_real_services(root):
     arguments = "--sites", 2, "--set", "training.rounds=3", "--out", root / "run"
     result = wardfed("simulate", "ecg-beats", "--data", root / "training", "--format", "wfdb", *arguments)
@@ -96,6 +97,7 @@ def test_the_page_shows_each_beat_with_its_rules_and_asks_for_nothing(root, mode
     np.testing.assert_allclose(np.sum(parts, axis=0), total, atol=0.1)
 
 
+@pytest.mark.long
 def test_explain_shows_a_plot_and_the_rules(root, model):
     ventricular = examples_in(root / "unseen").ids[3]
     shown = wardfed("explain", root / "model", "--data", root / "unseen", "--id", ventricular).stdout
