@@ -183,7 +183,7 @@ def test_the_private_mean_is_near_the_true_one(stated):
     np.testing.assert_allclose(centre, local.inputs(state).mean(0), atol=0.03)
 
 
-@pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
+@pytest.mark.parametrize("algorithm", ["fedsgd", pytest.param("fedavg", marks=pytest.mark.long)])
 def test_both_algorithms_learn_even_with_an_empty_site(algorithm):
     study = study_for(4, f"training.algorithm={algorithm}")
     cohort = build_examples(synthetic_icu_events(8000), study)

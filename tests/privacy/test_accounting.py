@@ -27,7 +27,7 @@ def second_opinion(privacy, population):
     return accountant.get_epsilon(privacy.delta, eps_error=error) - error
 
 
-@pytest.mark.parametrize("epsilon", [0.1, 0.5, 1.6, 8])
+@pytest.mark.parametrize("epsilon", [1.6, *(pytest.param(one, marks=pytest.mark.long) for one in (0.1, 0.5, 8))])
 @pytest.mark.parametrize(
     "training",
     [

@@ -159,7 +159,7 @@ def test_missing_things_are_named(tmp_path):
         read_events(tmp_path, "xml", labelled=True).frame()
 
 
-@pytest.mark.parametrize("kind", ["xztar", "gztar", "zip", "tar"])
+@pytest.mark.parametrize("kind", [pytest.param("xztar", marks=pytest.mark.long), "gztar", "zip", "tar"])
 def test_archives_read_like_folders_and_a_cut_one_is_refused(stays_folder, tmp_path, kind):
     archive = tmp_path / shutil.make_archive(tmp_path / "deep/er/set-a", kind, stays_folder, "set-a")
     shutil.copy(stays_folder / "Outcomes-a.txt", tmp_path)
