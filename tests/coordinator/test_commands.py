@@ -29,7 +29,6 @@ def run(stays_folder, tmp_path_factory):
     return out, simulate(stays_folder, out, "--sites", 3, "--set", "training.rounds=8")
 
 
-@pytest.mark.long
 def test_the_summary_states_the_run_and_agrees_with_the_plan(run):
     _, summary = run
     assert (summary["sites"], summary["rounds"]) == (3, 8)

@@ -216,7 +216,6 @@ def test_a_site_that_cannot_write_stops_uploading_and_goes_on_when_it_can(start)
     assert_uploads_stop_until(run, lambda: site.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited)))
 
 
-@pytest.mark.long
 def test_a_site_works_through_an_http_connect_proxy_that_first_turns_it_away(tmp_path, events):
     with (
         Services(tmp_path, study_for(2, "training.rounds=2"), events) as services,

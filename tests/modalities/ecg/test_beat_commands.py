@@ -42,7 +42,6 @@ def model(root):
     return model
 
 
-@pytest.mark.long
 def test_the_template_runs_through_real_services(root):
     arguments = "--sites", 2, "--set", "training.rounds=3", "--out", root / "run"
     result = wardfed("simulate", "ecg-beats", "--data", root / "training", "--format", "wfdb", *arguments)
