@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from wardfed.history import History
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.reporting.exhibits import Estimate
 from wardfed.reporting.notation import Notation
 from wardfed.results.result import NOT_PRIVATE
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
@@ -126,12 +127,17 @@ def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> Non
     verdict = analysis.verdict(findings, sites, write)
     print(f"{verdict.headline}. {verdict.reason}", *map(escape_terminal, verdict.cautions), sep="\n")
     for section in analysis.sections(findings, write):
-        rows = (
-            [escape_terminal(name), write.estimate(section.figure, one), write.ends(section.figure, one)]
-            for name, one in section.rows.items()
-        )
         print(f"\n{escape_terminal(section.introduction)}")
-        print_table([section.heading.lower(), "estimate", "95% interval"], rows)
+        for table in section.tables:
+            if table.caption:
+                print(escape_terminal(table.caption))
+            print_table(list(map(escape_terminal, table.headings)), (list(map(_as_text, row)) for row in table.rows))
+        for note in section.notes:
+            print(escape_terminal(note))
+
+
+def _as_text(cell: str | Estimate) -> str:
+    return escape_terminal(cell if isinstance(cell, str) else f"{cell.text} ({cell.ends})" if cell.ends else cell.text)
 
 
 def _traffic(up: int, down: int) -> str:

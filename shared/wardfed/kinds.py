@@ -41,6 +41,9 @@ PURPOSES = {
     "feasibility": "wardfed.analyses.feasibility:Feasibility",
 }
 
+# The `[analysis]` table of each purpose that has one: subclasses of `wardfed.study.analysis.AnalysisSettings`.
+ANALYSIS_SETTINGS: dict[str, str] = {}
+
 
 def known_kind(kinds: Mapping[str, str], name: object) -> str:
     """Returns the name as it is registered, or raises ValueError with the names that are."""

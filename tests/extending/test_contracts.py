@@ -12,7 +12,7 @@ from tests.coordinator.report.beats import beat_events
 from tests.extending.toys import toys_registered, walks
 from tests.modalities.documents.made_up_documents import SENTENCES, document_study
 from tests.support import busy_weights, events_of, study_for, study_of
-from wardfed.analyses.analysis import findings_in
+from wardfed.analyses.analysis import analysis_of, findings_in
 from wardfed.data.cohort.tally import Tally
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.history import History
@@ -186,7 +186,8 @@ class TestAnalysis:
         plan = Plan.of(study_for(3, f"purpose={purpose}"))
         result = run_in_process(plan, [examples] * 3)
         Outcome(result, plan, History.whole(len(plan.sums), plan.study.members), seconds=1).save(tmp_path)
-        assert json.loads((tmp_path / "summary.json").read_text())[purpose] == findings_in(result, 3)
+        summary = json.loads((tmp_path / "summary.json").read_text())
+        assert analysis_of(plan.study).from_summary(summary) == findings_in(result, 3)
         assert plan.study.name in (tmp_path / "report.html").read_text()
         result.save(tmp_path / "kept")
         assert findings_in(Result.load(tmp_path / "kept"), 3) == findings_in(result, 3)

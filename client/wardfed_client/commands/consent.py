@@ -41,6 +41,7 @@ def describe(
             "Its words": study.description or "None.",
             "Digest": proposed.study_digest,
             **task_in_words(study, has_dates=not cohort.findings.nominal_event),
+            **({"Analysis": asked} if (asked := study.analysis and study.analysis.in_words(study)) else {}),
             "Reads": f"{_variables_in_words(study)}.{_notes_in_words(study, limits)}{_screen_in_words(study, limits)}",
             units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "

@@ -10,9 +10,10 @@ from wardfed.reporting.notation import Notation, counted, in_decimals
 from wardfed.results.result import Result
 from wardfed_coordinator.report import guarantee, plots
 from wardfed_coordinator.report.attendance import Attendance
+from wardfed_coordinator.report.frame import Frame
 from wardfed_coordinator.report.verdict import verdict_on
 
-_PAGES = Pages(__package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, plots=plots)
+_PAGES = Pages(__package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, plots=plots, Frame=Frame)
 
 
 def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendance) -> str:
@@ -24,7 +25,7 @@ def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendan
         summary=summary,
         privacy=result.privacy,
         evaluation=summary.get("evaluation"),
-        sections=analysis.sections(summary[study.purpose], write) if analysis else [],
+        sections=analysis.sections(analysis.from_summary(summary), write) if analysis else [],
         comparison=summary.get("comparison"),
         verdict=verdict_on(study, summary),
         attendance=attendance,

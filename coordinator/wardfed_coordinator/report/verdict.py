@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wardfed.analyses.analysis import analysis_of
-from wardfed.reporting.notation import Interval, Notation, Verdict, competing_risk_caution
+from wardfed.reporting.exhibits import Interval
+from wardfed.reporting.notation import Notation, Verdict, competing_risk_caution
 from wardfed.study.schema import Study
 from wardfed_coordinator.report.terminal import classes_left_out, looks_promising
 
@@ -17,7 +18,7 @@ def verdict_on(study: Study, summary: Mapping[str, Any]) -> Verdict:
     """Returns the verdict on a run that has this `summary.json`, with any cautions."""
     write = Notation(study)
     if analysis := analysis_of(study):
-        return analysis.verdict(summary[study.purpose], summary["sites"], write)
+        return analysis.verdict(analysis.from_summary(summary), summary["sites"], write)
     evaluation = summary["evaluation"]
     cautions = []
     if summary["rounds"] < summary["rounds_planned"]:

@@ -102,7 +102,7 @@ class Outcome:
 
         if self.history.sums < len(self.plan.sums):
             raise RunFailed("A sum of this study was lost, so it has no findings. Start it again.")
-        return findings_in(self.result, len(self.history.spans[-1].roster))
+        return findings_in(self.result, min(len(span.roster) for span in self.history.spans))
 
     def whereabouts(self, folder: Path) -> str:
         """Returns text that says where the saved report and result are. The caller ends its last sentence."""
@@ -113,7 +113,9 @@ class Outcome:
 
     def summary(self) -> dict[str, Any]:
         """Returns the contents of `summary.json`."""
-        study, attendance = self.result.study, self.attendance
+        from wardfed.analyses.analysis import analysis_of
+
+        study, attendance, analysis = self.result.study, self.attendance, analysis_of(self.result.study)
         return {
             "format_version": SUMMARY_FORMAT_VERSION,
             "wardfed_version": version("wardfed"),
@@ -130,7 +132,7 @@ class Outcome:
             "model_digest": self.result.digest.hex(),
             "signed_by": sorted(self.signatures.by_site) if self.signatures else [],
             "participation": attendance.participation,
-            **({"evaluation": self.evaluation} if study.trains else {study.purpose: self.findings}),
+            **(analysis.to_summary(self.findings) if analysis else {"evaluation": self.evaluation}),
             **({"comparison": self.comparison} if self.comparison else {}),
             "privacy": self._privacy(),
         }

@@ -1,30 +1,21 @@
 """A study that gives figures and no model."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import safetensors.numpy
 
 from wardfed.learning.recipe import Recipe, recipe_of
 from wardfed.learning.state import State, Vector
-from wardfed.privacy.releases import PrivacyStatement
-from wardfed.reporting.notation import Interval, Notation, Verdict
+from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.reporting.exhibits import Section
+from wardfed.reporting.notation import Notation, Verdict
 from wardfed.results.result import Result
 from wardfed.study.schema import Study
 
 Findings = Mapping[str, Any]
-
-
-class Section(NamedTuple):
-    """One table of findings, for the terminal and the report."""
-
-    key: str
-    title: str
-    introduction: str
-    heading: str  # Of the rows' names.
-    figure: str  # Says how `Notation` writes the estimates.
-    rows: Mapping[str, Interval]
 
 
 class Analysis(Recipe):
@@ -35,6 +26,7 @@ class Analysis(Recipe):
 
     # What leaves the sites, for the person who approves it. It follows "The noised total of all sites'".
     contents: ClassVar[str]
+    top_level: ClassVar[tuple[str, ...]] = ()  # Findings that `summary.json` has beside the others' key, not under it.
 
     @abstractmethod
     def totals(self, state: State) -> dict[str, Vector]:
@@ -42,7 +34,7 @@ class Analysis(Recipe):
 
     @abstractmethod
     def findings(self, totals: Mapping[str, Vector], privacy: PrivacyStatement | None, sites: int) -> Findings:
-        """Returns what `summary.json` has under the study's purpose, from totals over so many sites."""
+        """Returns what `summary.json` has under the study's purpose, from totals over at least so many sites."""
 
     @abstractmethod
     def verdict(self, findings: Findings, sites: int, write: Notation) -> Verdict:
@@ -50,7 +42,20 @@ class Analysis(Recipe):
 
     @abstractmethod
     def sections(self, findings: Findings, write: Notation) -> list[Section]:
-        """Returns the findings as tables."""
+        """Returns the findings as tables and plots."""
+
+    def to_summary(self, findings: Findings) -> dict[str, Any]:
+        """Returns the findings as entries of `summary.json`."""
+        others = dict(findings)
+        return {key: others.pop(key) for key in self.top_level} | {self.study.purpose: others}
+
+    def from_summary(self, summary: Mapping[str, Any]) -> Findings:
+        """Returns the findings that `to_summary` was given."""
+        return {**summary[self.study.purpose], **{key: summary[key] for key in self.top_level}}
+
+    def deviation_in(self, release: Release, clip_norm: float, sites: int) -> float:
+        """Returns the standard deviation of the noise in one total over so many sites."""
+        return clip_norm * release.noise_multiplier * math.sqrt(sites / (sites - self.study.privacy.colluders))
 
     def result(self, state: State, privacy: PrivacyStatement | None, deviation: float) -> Result:
         return Result(self.study, privacy, safetensors.numpy.save(self.totals(state)))

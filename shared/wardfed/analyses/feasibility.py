@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from wardfed.analyses.analysis import Analysis, Findings, Section
+from wardfed.analyses.analysis import Analysis, Findings
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import NOTHING, State, Vector
 from wardfed.models.inputs import FeatureLayout
 from wardfed.privacy.clipping import clipped_row_sum
 from wardfed.privacy.releases import PrivacyStatement, Release
-from wardfed.reporting.notation import Interval, Notation, Verdict
+from wardfed.reporting.exhibits import Interval, Section, Table
+from wardfed.reporting.notation import Notation, Verdict
 from wardfed.study.schema import Study
 
 # A row is a 1, then the outcome, then the coverage. Each of the three parts has a norm of at most 1.
@@ -63,9 +64,8 @@ class Feasibility(Analysis):
         return {"totals": state.get(_entry_in(self.study), NOTHING)}  # There are none if the sum was lost.
 
     def findings(self, totals: Mapping[str, Vector], privacy: PrivacyStatement | None, sites: int) -> Findings:
-        task, names, deviation = self.study.task, self.study.variables.names, 0.0
-        if privacy:
-            deviation = NORM * privacy.releases[0].noise_multiplier * math.sqrt(sites / (sites - privacy.colluders))
+        task, names = self.study.task, self.study.variables.names
+        deviation = self.deviation_in(privacy.releases[0], NORM, sites) if privacy else 0.0
         count, *sums = totals["totals"].tolist()
 
         def interval(value: float, error: float, written: Callable[[float], float]) -> Interval:
@@ -116,7 +116,19 @@ class Feasibility(Analysis):
             figure = "label"
             of_outcome = f"Its {'geometric ' * task.errors_are_factors}mean over {members}, in {write.unit}."
         of_coverage = f"The share of {members} that have each variable."
+
+        def table(key: str, heading: str, figure: str) -> list[Table]:
+            rows = [(name, write.cell(figure, interval)) for name, interval in findings[key].items()]
+            return [Table(key, [heading, "Estimate, with 95% interval"], rows)]
+
+        of_intervals = "The counts are of the whole cohort, so an interval is for the privacy noise alone."
         return [
-            Section("outcome", "The outcome", of_outcome, "Outcome", figure, findings["outcome"]),
-            Section("coverage", "What is recorded", of_coverage, "Variable", "share", findings["coverage"]),
+            Section("outcome", "The outcome", of_outcome, table("outcome", "Outcome", figure)),
+            Section(
+                "coverage",
+                "What is recorded",
+                of_coverage,
+                table("coverage", "Variable", "share"),
+                notes=[of_intervals],
+            ),
         ]

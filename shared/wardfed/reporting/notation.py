@@ -1,7 +1,7 @@
 """How each figure is named and written, the same in a sentence, a table and a plot."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -10,10 +10,9 @@ from typing import Literal, NamedTuple
 from wardfed.dictionary.lookup import built_in
 from wardfed.metrics.scores import IN_LABEL_UNITS
 from wardfed.modalities.modality import Modality, modality_of
+from wardfed.reporting.exhibits import Estimate, Interval
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
-
-Interval = Mapping[str, float]
 
 WITHHELD = "withheld"
 TRAINED_WITHOUT_PRIVACY = "This model was trained without privacy: no ε covers it."
@@ -113,6 +112,12 @@ class Notation:
     def in_full(self, name: str, interval: Interval) -> str:
         """Returns an estimate with its interval, as in "0.843 (95% interval 0.812 to 0.874)"."""
         return f"{self.estimate(name, interval)} (95% interval {self.ends(name, interval)})"
+
+    def cell(self, name: str, interval: Interval | None) -> Estimate:
+        """Returns an estimate with its interval, for a table."""
+        if not interval:
+            return Estimate("Withheld", "too uncertain")
+        return Estimate(self.estimate(name, interval), self.ends(name, interval), interval, self.is_share(name))
 
     @property
     def example(self) -> str:

@@ -19,11 +19,12 @@ from wardfed.dictionary.schema import EventCode
 from wardfed.digests import digest_of
 from wardfed.errors import UserError
 from wardfed.identity.names import MemberName
-from wardfed.kinds import BACKBONES, PURPOSES, TASKS, known_kind
+from wardfed.kinds import ANALYSIS_SETTINGS, BACKBONES, PURPOSES, TASKS, class_of, known_kind
 from wardfed.limits import MOST_ROUNDS, MOST_SITES
 from wardfed.privacy.units import PATIENT, Unit
 from wardfed.settings import AnyCase, Settings, by_kind
 from wardfed.strict_json import parse_json
+from wardfed.study.analysis import AnalysisSettings
 from wardfed.study.format_1 import as_it_was_meant
 from wardfed.study.model import Model, Pin
 from wardfed.study.rule_checks import check_rules
@@ -144,6 +145,9 @@ class Study(Settings):
     trees: Trees | None = None
     privacy: Privacy = Privacy()
     evaluation: Evaluation = Field(default=Evaluation(), validate_default=True)
+    analysis: SerializeAsAny[AnalysisSettings] | None = Field(
+        default=None, validate_default=True, exclude_if=lambda table: table is None
+    )
     # The bytes that it was read from. A key that is added later must default to what studies without it did.
     _content: bytes | None = PrivateAttr(default=None)
 
@@ -151,6 +155,15 @@ class Study(Settings):
     @classmethod
     def _from_format_1(cls, table: Any) -> Any:
         return as_it_was_meant(table) if isinstance(table, dict) and table.get("format_version") == 1 else table
+
+    @field_validator("analysis", mode="before")
+    @classmethod
+    def _as_its_purposes(cls, table: Any, info: ValidationInfo) -> Any:
+        if (purpose := info.data.get("purpose")) in ANALYSIS_SETTINGS:
+            return class_of(ANALYSIS_SETTINGS, purpose).model_validate({} if table is None else table)
+        if purpose and table is not None:
+            raise ValueError(f'purpose = "{purpose}" has no such table')
+        return None
 
     @field_validator("trees")
     @classmethod
@@ -212,6 +225,8 @@ class Study(Settings):
             raise ValueError("task.time is part of the outcome, so it cannot also be an input, a rule or the status")
         check_rules(self.rules, self.task, self.variables)
         self.model.check(self.task, self.variables)
+        if self.analysis:
+            self.analysis.check(self)
         if len(set(self.members)) < len(self.members):
             raise ValueError("members: a site is named twice")
         least = max(2, self.privacy.colluders + 1)
