@@ -17,6 +17,8 @@ _NAMES = {
     "share with the outcome": "prevalence",
     "mean predicted risk": "mean_risk",
     "mean absolute error of always giving the median": "baseline_absolute_error",
+    "majority class": "majority_accuracy",
+    "always the median": "baseline_absolute_error",
     "mean error": "bias",
     "patients": "examples",
 }
@@ -172,7 +174,7 @@ def _by_name(cells: Sequence[str]) -> dict[str, Shown]:
 
 
 def _name(heading: str) -> str:
-    words = heading.partition("<")[0].strip().lower().removeprefix("macro ")
+    words = heading.partition("<")[0].strip().lower().removeprefix("macro ").removesuffix(" (in-sample)")
     return _NAMES.get(words, words.replace(" ", "_"))
 
 

@@ -6,26 +6,38 @@ from typing import Any
 from wardfed.analyses.analysis import analysis_of
 from wardfed.pages import Pages
 from wardfed.privacy.units import SMALLER_UNITS
+from wardfed.reporting.evaluation_figures import key_figures
+from wardfed.reporting.evaluation_sections import sections_of
+from wardfed.reporting.exhibits import Section
 from wardfed.reporting.notation import Notation, counted, in_decimals
 from wardfed.results.result import Result
-from wardfed_coordinator.report import guarantee, plots
+from wardfed_coordinator.report import guarantee
 from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.frame import Frame
 from wardfed_coordinator.report.verdict import verdict_on
 
-_PAGES = Pages(__package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, plots=plots, Frame=Frame)
+_PAGES = Pages(
+    __package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, key_figures=key_figures, Frame=Frame
+)
+
+
+def sections_in(summary: Mapping[str, Any], write: Notation) -> list[Section]:
+    """Returns the tables and plots of a run that has this `summary.json`, whether an analysis or a model's."""
+    if analysis := analysis_of(write.study):
+        return analysis.sections(analysis.from_summary(summary), write)
+    return sections_of(summary["evaluation"], write) if summary["evaluation"] else []
 
 
 def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendance) -> str:
     """Returns the report on a run that has this `summary.json`."""
-    study, write, analysis = result.study, Notation(result.study), analysis_of(result.study)
+    study, write = result.study, Notation(result.study)
     return _PAGES.render(
         "page.html",
         study=study,
         summary=summary,
         privacy=result.privacy,
         evaluation=summary.get("evaluation"),
-        sections=analysis.sections(analysis.from_summary(summary), write) if analysis else [],
+        sections=sections_in(summary, write),
         comparison=summary.get("comparison"),
         verdict=verdict_on(study, summary),
         attendance=attendance,

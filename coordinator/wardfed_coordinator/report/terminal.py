@@ -3,25 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from wardfed.reporting.model_verdict import classes_left_out, looks_promising
 from wardfed.reporting.notation import NAMES, WITHHELD, Notation, capitalised, competing_risk_caution, name_of
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 from wardfed.terminal.printing import escape_terminal, print_table
 
-_GOOD_AUROC = 0.75
 _OF_CLASSES = ("prevalence", "recall", "precision", "f1")
 _OF_GROUPS = ("auroc", "concordance", "precision", "recall", "prevalence", "observed_risk", "mean_absolute_error")
-
-
-def classes_left_out(found: Mapping[str, Any]) -> str:
-    """Returns a warning if the macro figures lack any class, or else "". The rare classes are usually the hard ones."""
-    missing = [one["class"] for one in found.get("classes", []) if not one["figures"]]
-    if not missing:
-        return ""
-    return (
-        f"There are too few examples to judge it for {'; '.join(f'class {name}' for name in missing)}. "
-        "The macro figures are means over the other classes, which may flatter the model."
-    )
 
 
 def show_exact(found: Mapping[str, Any], task: Task) -> None:
@@ -113,8 +102,3 @@ def _show_groups(
     )
     print()
     print_table([heading, *names.values()], rows)
-
-
-def looks_promising(auroc: Mapping[str, float]) -> bool:
-    """Says whether it would mislead to call an unproven model with this AUROC interval no better than chance."""
-    return auroc["low"] > 0.5 or auroc["high"] > _GOOD_AUROC

@@ -22,6 +22,7 @@ _AT_THE_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 IN_SAMPLE = [*_AT_THE_THRESHOLD, "mean_risk", "calibration_error"]
 TOO_WIDE = "Its 95% interval is too wide to say anything."
 TOO_FEW = "Too few were held out to tell from the noise."
+TOO_FEW_IN_ALL = "There were too few to tell from the noise."  # Where nobody is held out.
 
 _DRAWS, _DENOISED_DRAWS = 400, 50
 _LEAST_EXAMPLES, _LEAST_DEVIATIONS = 5, 3
@@ -48,16 +49,26 @@ def evidence_of_skill(noised: NoisedHistogram, task: Task) -> float:
     return float(factors @ counts @ ranks / np.sqrt(sampling + noise + 1e-12))
 
 
-def estimates(study: Study, total: Floats, deviation: float, recalibration: Recalibration | None) -> dict[str, Any]:
+def estimates(
+    study: Study,
+    total: Floats,
+    deviation: float,
+    recalibration: Recalibration | None,
+    *,
+    threshold: float | None = None,
+) -> dict[str, Any]:
     """Returns the `evaluation` of `summary.json`: every metric with its interval, overall and by subgroup.
 
-    `total` is the noised sum of the sites' measurements, and `deviation` the standard deviation of its noise.
+    `total` is the noised sum of the sites' measurements, and `deviation` the standard deviation of its noise. Without
+    a recalibration, a `threshold` judges a finished binary model as it is, and nothing is in-sample.
     """
+    threshold = recalibration.threshold if recalibration else threshold
     measurement, task, ranking = Measurement(study), study.task, study.task.ranking_metric
     opened = measurement.opened(total, deviation)
     telling = [one for one in range(task.outputs) if is_telling(opened[0][one], task)]
     denoised = _denoised(task, measurement, opened)
-    groups = (_Group(task, *own, recalibration) for own in zip(opened, denoised, strict=True))  # Each is large.
+    # Made one at a time, since each is large.
+    groups = (_Group(task, *own, recalibration, threshold or 0.5) for own in zip(opened, denoised, strict=True))
     overall = next(groups)
     intervals = overall.intervals(telling)
     widest = widest_intervals(intervals)
@@ -68,7 +79,8 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
     )
     if recalibration and telling and not is_proven and intervals[ranking].width > widest[ranking]:
         widest |= dict.fromkeys(_AT_THE_THRESHOLD, 0.0)  # It was chosen on noise, which their intervals leave out.
-    found = _shown(intervals, widest | {ranking: np.inf} if is_proven else widest)
+    too_few = TOO_FEW if study.trains else TOO_FEW_IN_ALL
+    found = _shown(intervals, widest | {ranking: np.inf} if is_proven else widest, too_few)
     tighter = {name: _WIDTH_IN_A_SUBGROUP * width for name, width in widest.items()}
     result: dict[str, Any] = {
         "kind": task.kind,
@@ -78,21 +90,25 @@ def estimates(study: Study, total: Floats, deviation: float, recalibration: Reca
         "in_sample": IN_SAMPLE if recalibration else [],
         "subgroups": [
             {"variable": variable, "level": level, "title": group_title(study, str(variable), level)}
-            | {"examples": one.examples(), **_shown(one.intervals(telling if found["figures"] else []), tighter)}
+            | {
+                "examples": one.examples(),
+                **_shown(one.intervals(telling if found["figures"] else []), tighter, too_few),
+            }
             for (variable, level, _), one in zip(measurement.groups[1:], groups, strict=True)
         ],
     }
     if found["figures"] and recalibration:
+        result["recalibration"] = {"slope": recalibration.slope, "intercept": recalibration.intercept}
+    if found["figures"] and task.gives_risk:
         result |= {
-            "threshold": recalibration.threshold,
-            "recalibration": {"slope": recalibration.slope, "intercept": recalibration.intercept},
+            "threshold": threshold or 0.5,
             "calibration_error_from_noise": round(overall.error_from_noise(), 4),
             "curves": overall.curves(0, found["figures"]),
         }
     if found["figures"] and task.follow_up:
         result["curves"] = {"roc": None, "precision_recall": None, "calibration": overall.bands(0)}
     if found["figures"] and task.class_levels:
-        result["classes"] = [overall.of_class(one, one in telling) for one in range(task.outputs)]
+        result["classes"] = [overall.of_class(one, one in telling, too_few) for one in range(task.outputs)]
     return result
 
 
@@ -105,12 +121,12 @@ def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[No
         yield from denoiser.of_levels(np.stack(list(map(_counts, levels))), _deviations(levels[0]), everyone)
 
 
-def _shown(intervals: Mapping[str, Interval], widest: Mapping[str, float]) -> dict[str, Any]:
+def _shown(intervals: Mapping[str, Interval], widest: Mapping[str, float], too_few: str) -> dict[str, Any]:
     """A figure that is withheld is None, and `withheld` has the reason under its name, or under `figures` for all."""
     shown = {name: written(name, one) if one.width <= widest[name] else None for name, one in intervals.items()}
     if not any(shown.values()):
-        return {"figures": None, "withheld": {"figures": TOO_FEW}}
-    reasons = {name: TOO_WIDE if widest[name] else TOO_FEW for name, one in shown.items() if not one}
+        return {"figures": None, "withheld": {"figures": too_few}}
+    reasons = {name: TOO_WIDE if widest[name] else too_few for name, one in shown.items() if not one}
     return {"figures": shown, "withheld": reasons}
 
 
@@ -118,9 +134,14 @@ class _Group:
     """Estimates come from the denoised counts, and intervals from drawing the noise and the patients again."""
 
     def __init__(
-        self, task: Task, noised: Sequence[NoisedHistogram], denoised: Floats, recalibration: Recalibration | None
+        self,
+        task: Task,
+        noised: Sequence[NoisedHistogram],
+        denoised: Floats,
+        recalibration: Recalibration | None,
+        threshold: float,
     ):
-        self._task, self._noised, self._recalibration = task, noised, recalibration
+        self._task, self._noised, self._recalibration, self._threshold = task, noised, recalibration, threshold
         self._random = np.random.default_rng(0)  # So that everyone who holds the model gets the same intervals.
         self._denoiser = Denoiser(task.parts())
         self._estimate = self._histograms(denoised, is_noised=False)
@@ -136,14 +157,13 @@ class _Group:
     def intervals(self, classes: Sequence[int]) -> dict[str, Interval]:
         if not classes:
             return {}
-        threshold = self._recalibration.threshold if self._recalibration else 0.5
         # Denoising leaves stray examples, which lower a ranking. It can trim them only from a pair of rows.
         has_strays = len(self._noised[0].deviations) > 2
         estimate = self._histograms(_counts(self._noised), is_noised=True) if has_strays else self._estimate
-        found, draws = (self._task.metrics(one, threshold, classes) for one in (estimate, self._draws))
+        found, draws = (self._task.metrics(one, self._threshold, classes) for one in (estimate, self._draws))
         if self._task.class_levels:  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
-            wider = self._task.metrics(together, threshold, classes)
+            wider = self._task.metrics(together, self._threshold, classes)
             draws |= {name: wider[name] for name in ("auroc", "auprc")}
         intervals = {name: Interval.around(found[name], draws[name]) for name in found}
         if self._task.gives_risk:  # Noise moves it by no more than the error that it would make on its own.
@@ -151,10 +171,10 @@ class _Group:
             intervals["calibration_error"] = Interval(error, error - float(reach), error + float(reach))
         return intervals
 
-    def of_class(self, one: int, is_measured: bool) -> dict[str, Any]:
+    def of_class(self, one: int, is_measured: bool, too_few: str) -> dict[str, Any]:
         found, draws = (scores.figures_of_class(parts, one) for parts in (self._estimate, self._draws))
         intervals = {name: Interval.around(found[name], draws[name]) for name in found if is_measured}
-        shown = _shown(intervals, widest_intervals(intervals))
+        shown = _shown(intervals, widest_intervals(intervals), too_few)
         curves = shown["figures"] and self.curves(one, shown["figures"])
         return {"class": self._task.class_names[one], **shown, "curves": curves}
 

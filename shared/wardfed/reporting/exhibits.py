@@ -19,6 +19,17 @@ class Estimate(NamedTuple):
     is_share: bool = False  # It is then also drawn as a bar from 0 to 1.
 
 
+class Term(str):
+    """A row's name, with a line that the page sets beneath it. Everywhere else it is plain text."""
+
+    meaning: str
+
+    def __new__(cls, name: str, meaning: str = "") -> "Term":
+        term = super().__new__(cls, name)
+        term.meaning = meaning
+        return term
+
+
 class Table(NamedTuple):
     """A table whose first column names the rows."""
 

@@ -117,7 +117,25 @@ class Notation:
         """Returns an estimate with its interval, for a table."""
         if not interval:
             return Estimate("Withheld", "too uncertain")
-        return Estimate(self.estimate(name, interval), self.ends(name, interval), interval, self.is_share(name))
+        numbers = interval
+        if name in IN_LABEL_UNITS and self.task.errors_are_factors:
+            numbers = {end: round(math.exp(min(value, 100)), 4) for end, value in interval.items()}
+        return Estimate(self.estimate(name, interval), self.ends(name, interval), numbers, self.is_share(name))
+
+    def judged(self, noun: str) -> str:
+        """Returns a noun for those on whom the model is judged: "held-out patients", or in a validation "patients"."""
+        return f"held-out {noun}" if self.study.trains else noun
+
+    @property
+    def too_few(self) -> str:
+        """The start of a sentence, which goes on as in "… to judge the model"."""
+        return f"Too few {self.members} {'were held out' if self.study.trains else 'took part'}"
+
+    @property
+    def more_data(self) -> str:
+        """A sentence on how to get narrower intervals."""
+        holdout = ", a larger evaluation.holdout" * self.study.trains
+        return f"More data{holdout} or a larger ε would help, but a new run spends ε again."
 
     @property
     def example(self) -> str:

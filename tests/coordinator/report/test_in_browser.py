@@ -96,7 +96,10 @@ def test_the_plots_are_drawn_where_the_summary_says(tab, show):
     def drawn(plot, selector):
         """As shares of the plot's frame."""
         grid = plot.locator(".grid").evaluate_all("lines => lines.map(line => line.getBBox()).map(b => [b.x, b.y])")
-        (left, top), side = grid[0], plot.locator(".grid").first.evaluate("line => line.getBBox().width")
+        (left, top), side = (
+            map(min, zip(*grid, strict=True)),
+            plot.locator(".grid").first.evaluate("line => line.getBBox().width"),
+        )
         shapes = plot.locator(selector).evaluate_all("all => all.map(one => [...one.points].map(p => [p.x, p.y]))")
         return [[((x - left) / side, 1 - (y - top) / side) for x, y in shape] for shape in shapes]
 
@@ -122,7 +125,7 @@ def test_every_figure_is_the_summarys(tab, show, kind):
     assert len(rows) == len(evaluation["figures"])
     for name, interval in evaluation["figures"].items():
         shown = rows[
-            name_of(name, outcome_of(kind).plan.study.task).lower() + " in-sample" * (name in evaluation["in_sample"])
+            name_of(name, outcome_of(kind).plan.study.task).lower() + " (in-sample)" * (name in evaluation["in_sample"])
         ][0]
         is_factor = kind == "log regression" and name != "auroc" and interval is not None
         assert shown.startswith("Withheld") == (interval is None) == (name in evaluation["withheld"])
@@ -149,12 +152,14 @@ def test_every_accuracy_has_the_majority_class_and_recall_beside_it(tab, show):
     def expected(figures):
         return *ends(figures["accuracy"]), figures["majority_accuracy"]["estimate"], figures["recall"]["estimate"]
 
+    east = evaluation["subgroups"][0]["figures"]
+    in_full = [end for name in ("accuracy", "majority_accuracy", "recall") for end in ends(east[name])]
     rows, figures = rows_of(tab, "figures"), evaluation["figures"]
     assert_shows(tab.locator("#key-figures div", has_text="Accuracy").inner_text(), *expected(figures))
-    assert_shows(" ".join(rows["Accuracy in-sample"]), *expected(figures))
-    assert_shows(rows_of(tab, "subgroups")["Ward: east"][2], *expected(evaluation["subgroups"][0]["figures"]))
-    assert_shows(rows["Calibration error in-sample"][1], evaluation["calibration_error_from_noise"])
-    assert_shows(tab.inner_text("#threshold b"), evaluation["threshold"])
+    assert_shows(" ".join(rows["Accuracy (in-sample)"]), *expected(figures))
+    assert_shows(" ".join(rows_of(tab, "subgroups")["Ward: east"][2:5]), *in_full)
+    assert_shows(rows["Calibration error (in-sample)"][1], evaluation["calibration_error_from_noise"])
+    assert_shows(tab.inner_text("#threshold p").partition(" or more")[0], evaluation["threshold"])
 
 
 def test_feasibility_shows_its_findings(tab, show):

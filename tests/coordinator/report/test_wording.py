@@ -178,7 +178,7 @@ def test_a_good_verdict_names_a_class_that_is_mostly_missed(highest):
 )
 def test_a_recalibration_that_changes_nothing_is_explained(slope, intercept, is_unchanged):
     text = text_of(altered(lambda found: found["recalibration"].update(slope=slope, intercept=intercept)))
-    assert f"slope <b>{slope:g}</b> and intercept <b>{abs(intercept):g}</b>" in text
+    assert f"slope {slope:g} and intercept {abs(intercept):g}," in text
     assert ("gave no reason to change" in text) == is_unchanged
 
 
