@@ -14,8 +14,19 @@ import numpy as np
 
 from benchmarks.audit_bounds import gaussian_bound, general_bound
 from benchmarks.audit_canaries import Canaries
-from benchmarks.audit_faults import BY_STAY, FAULTS, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE, QUARTER
+from benchmarks.audit_faults import (
+    BY_STAY,
+    FAULTS,
+    KNOWN_HOLDOUT,
+    NO_CLIPPING,
+    NO_COLLUDER,
+    NO_PADDING,
+    NO_SAMPLING,
+    NONE,
+    QUARTER,
+)
 from benchmarks.audit_game import Game, play
+from benchmarks.audit_holdout import HoldoutAttack
 from benchmarks.audit_rounding import RoundingAttack
 from benchmarks.audit_timing import TimingAttack
 from benchmarks.markdown import print_table
@@ -36,6 +47,7 @@ class AimedAttack(Protocol):
 
 AIMED: dict[str, Callable[[Path], AimedAttack]] = {
     "rounding": lambda _: RoundingAttack(),
+    "holdout": lambda _: HoldoutAttack(),
     "timing": functools.partial(TimingAttack, by_rule=False),
     "timing, by rule": functools.partial(TimingAttack, by_rule=True),
 }
@@ -56,7 +68,9 @@ CASES = [
     *(Case("fedsgd", fault, 10) for fault in (NO_CLIPPING, NO_SAMPLING, BY_STAY)),
     Case("trees", BY_STAY, 10),
     Case("fedsgd", NO_COLLUDER, 100),
-    *(Case(attack, fault, 400) for fault in (NONE, NO_PADDING) for attack in AIMED),
+    *(Case(attack, fault, 400) for fault in (NONE, NO_PADDING) for attack in AIMED if attack != "holdout"),
+    Case("holdout", NONE, 10_000),
+    *(Case("holdout", fault, 2000) for fault in (QUARTER, KNOWN_HOLDOUT)),
 ]
 QUICK_CASES = [Case(algorithm, fault, runs) for fault, runs in ((NONE, 4), (QUARTER, 2)) for algorithm in ALGORITHMS]
 QUICK_CASES += [Case("rounding", fault, 300) for fault in (NONE, NO_PADDING)]

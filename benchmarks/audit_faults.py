@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from wardfed.learning import local
+from wardfed.learning import in_process, local
 from wardfed.learning.passes import Passes
 from wardfed.models.inputs import Examples
 from wardfed.privacy.clipping import clipped_gradient_sum
@@ -22,6 +22,7 @@ NO_SAMPLING = "everyone in every batch"
 BY_STAY = "each stay taken for a patient"
 NO_COLLUDER = "shares sized without the colluder"
 NO_PADDING = "no blank slots and no waiting"
+KNOWN_HOLDOUT = "the attacker chooses who is held out"
 
 
 def _quarter_noise() -> ExitStack:
@@ -40,6 +41,11 @@ def _no_padding() -> ExitStack:
     return patches
 
 
+def _chosen_holdout() -> AbstractContextManager[Any]:
+    """As if the key were public, so that a study could aim at a patient whom it holds out."""
+    return patch.object(in_process, "split", lambda examples, *_: (examples.take(np.zeros(0, np.intp)), examples))
+
+
 def _shares_for_all() -> AbstractContextManager[Any]:
     for_roster = NoisyQuantizer.for_roster
     return patch.object(NoisyQuantizer, "for_roster", lambda **sizes: for_roster(**sizes | {"colluders": 0}))
@@ -55,4 +61,5 @@ FAULTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     NO_SAMPLING: lambda: patch.object(local, "poisson_sample", lambda patients, _: np.arange(patients)),
     NO_COLLUDER: _shares_for_all,
     NO_PADDING: _no_padding,
+    KNOWN_HOLDOUT: _chosen_holdout,
 }

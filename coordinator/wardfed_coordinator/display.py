@@ -62,7 +62,9 @@ def show_plan(plan: Plan) -> None:
         print("          With so few sites, the others could work out one site's update: only ε protects it.")
     if meaning := SMALLER_UNITS.get(privacy.unit):
         _show_indented(f'{meaning} Each site must list "{privacy.unit}" in policy.units, and a person must approve.')
-    if caution := write.modality.unit_caution:
+    for caution in filter(
+        None, [write.modality.unit_caution, *(study.analysis.cautions(study) if study.analysis else [])]
+    ):
         _show_indented(caution)
     sums, rows = {private_sum.release.name: private_sum for private_sum in plan.sums}, []
     for release in privacy.releases:

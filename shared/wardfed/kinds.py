@@ -39,10 +39,13 @@ MODALITIES = {
 PURPOSES = {
     "model": "wardfed.learning.training:Training",
     "feasibility": "wardfed.analyses.feasibility:Feasibility",
+    "validation": "wardfed.analyses.validation.analysis:Validation",
 }
 
 # The `[analysis]` table of each purpose that has one: subclasses of `wardfed.study.analysis.AnalysisSettings`.
-ANALYSIS_SETTINGS: dict[str, str] = {}
+ANALYSIS_SETTINGS: dict[str, str] = {
+    "validation": "wardfed.study.validation:ValidationSettings",
+}
 
 
 def known_kind(kinds: Mapping[str, str], name: object) -> str:

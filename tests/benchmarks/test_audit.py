@@ -14,7 +14,16 @@ from scipy.stats import binom
 
 from benchmarks.audit import AIMED, QUICK_CASES, QUICK_CHANCE, Case, audit
 from benchmarks.audit_bounds import gaussian_bound, general_bound, one_run_bound
-from benchmarks.audit_faults import BY_STAY, NO_CLIPPING, NO_COLLUDER, NO_PADDING, NO_SAMPLING, NONE, QUARTER
+from benchmarks.audit_faults import (
+    BY_STAY,
+    KNOWN_HOLDOUT,
+    NO_CLIPPING,
+    NO_COLLUDER,
+    NO_PADDING,
+    NO_SAMPLING,
+    NONE,
+    QUARTER,
+)
 from benchmarks.audit_rounding import settings_on_the_edge
 
 EPSILON, DELTA = 1.6, 1e-5
@@ -44,6 +53,7 @@ def test_the_claim_stands_and_a_planted_fault_is_caught(case):
         Case("fedsgd", BY_STAY, 8),
         Case("trees", BY_STAY, 8),
         Case("fedsgd", NO_COLLUDER, 150),
+        Case("holdout", KNOWN_HOLDOUT, 1500),
     ],
     ids=named,
 )

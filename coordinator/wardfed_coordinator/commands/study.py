@@ -15,11 +15,12 @@ app = command_group("Write a study, and see what it will cost.")
 @app.command("list")
 def list_templates() -> None:
     """List the built-in templates."""
-    from wardfed.study_files.loading import TEMPLATES, load_study
+    from wardfed.settings import read_toml
+    from wardfed.study_files.loading import TEMPLATES
 
     width = max(map(len, TEMPLATES)) + 1
-    for name in TEMPLATES:
-        print(f"{name:<{width}} {load_study(name).description}")
+    for name, path in TEMPLATES.items():
+        print(f"{name:<{width}} {read_toml(path)['description']}")
 
 
 @app.command()

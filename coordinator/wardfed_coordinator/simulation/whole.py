@@ -66,7 +66,7 @@ def _checked_and_split(
 
     tally = Tally()
     cohort = patients_of(frame := events.frame(), study, tally)
-    fatal = study.trains and (
+    fatal = study.needs_sound_labels and (
         unmeasured_time(study, events.findings)
         or censoring(study, tally)
         or (len(cohort) > 0 and absent_outcome(study, tally))

@@ -24,12 +24,12 @@ class Check:
     @property
     def censoring(self) -> str | None:
         """Why the study cannot be trained on these records, if it cannot."""
-        return censoring(self.study, self.tally) if self.study.trains else None
+        return censoring(self.study, self.tally) if self.study.needs_sound_labels else None
 
     @property
     def grave_problems(self) -> list[str]:
-        """The problems at which `approve` stops. An analysis has none, since it is there to find such things."""
-        return grave_problems(self.study, self.tally, self.findings) if self.study.trains else []
+        """The problems at which `approve` stops."""
+        return grave_problems(self.study, self.tally, self.findings) if self.study.needs_sound_labels else []
 
     def as_json(self) -> dict[str, Any]:
         """Returns the cohort's counts, each variable's coverage, what became of each table, and all problems."""

@@ -1,7 +1,7 @@
 """Which patients are kept out of training.
 
-A run costs the larger of its two populations' ε, and not their sum, only because each patient is in one of them,
-whatever other patients there are.
+The accounting counts on two things: each patient is in one population, whatever other patients there are, and nobody
+outside the site can tell in which. See docs/secret-holdout.md.
 """
 
 import hmac

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardfed.evaluation.subgroups import level_names, levels_of
-from wardfed.metrics.histograms import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram
+from wardfed.metrics.histograms import BIN_WIDTH, BINS, CENTRES, REACH, Floats, Histogram, Places
 from wardfed.models.inputs import Examples
 from wardfed.study.schema import Study
 
@@ -39,6 +40,20 @@ class NoisedHistogram(NamedTuple):
     most_per_patient: Floats  # For each row.
 
 
+class Counted(NamedTuple):
+    """Which examples have an output and a label, and for each of those its places, its patient and its weight."""
+
+    is_usable: NDArray[np.bool_]
+    places: list[Places]
+    patients: NDArray[np.intp]
+    weights: Floats
+
+
+def bins_of(values: Floats) -> NDArray[np.intp]:
+    """Returns the bin of each finite value."""
+    return ((values + REACH) / BIN_WIDTH).clip(0, BINS - 1).astype(np.intp)
+
+
 class Measurement:
     """Encodes a study's evaluation histograms as one vector for the private sum, and decodes the noised total."""
 
@@ -63,8 +78,8 @@ class Measurement:
         study = self._study
         return 8 * len(self._parts) * (1 + len(study.evaluation.subgroups)) + 2 * study.task.outputs**2
 
-    def of(self, examples: Examples, outputs: Floats, *, clipped: bool = True) -> Floats:
-        """Returns the vector for a site's examples and the model's outputs on them.
+    def counted(self, examples: Examples, outputs: Floats, *, clipped: bool) -> Counted:
+        """Says where each example counts, and for how much.
 
         An example's own vector has a norm of at most 1 over its row's cap, so their sum bounds a patient's. With
         `clipped`, a patient is scaled down until that bound is at most 1.
@@ -73,13 +88,16 @@ class Measurement:
         places = self._study.task.placed(outputs[usable], examples.labels[usable])
         _, patients = np.unique(examples.patients[usable], return_inverse=True)
         norms = np.bincount(patients, 1 / self._caps[places[0][0]])
-        weights = 1 / norms.clip(1)[patients] if clipped else np.ones(len(patients))
+        return Counted(usable, places, patients, 1 / norms.clip(1)[patients] if clipped else np.ones(len(patients)))
+
+    def of(self, examples: Examples, outputs: Floats, *, clipped: bool = True) -> Floats:
+        """Returns the vector for a site's examples and the model's outputs on them."""
+        usable, places, _, weights = self.counted(examples, outputs, clipped=clipped)
         counts = np.zeros((*self._scales.shape, BINS))
         for members, group in self._memberships(examples):
             inside, group = members[usable], group[usable]
             for first_row, (rows, values) in zip(self._first_rows, places, strict=False):
-                bins = ((values + REACH) / BIN_WIDTH).clip(0, BINS - 1).astype(np.intp)
-                np.add.at(counts, (group, first_row + rows, bins), weights * inside)
+                np.add.at(counts, (group, first_row + rows, bins_of(values)), weights * inside)
         return ((counts * self._scales[..., None]) @ _STRATEGY).ravel()
 
     def opened(self, total: Floats, deviation: float) -> list[list[NoisedHistogram]]:

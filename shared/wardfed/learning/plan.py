@@ -8,7 +8,7 @@ from functools import cached_property
 from wardfed.history import History
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
-from wardfed.learning.recipe import recipe_of
+from wardfed.learning.recipe import Recipe, recipe_of
 from wardfed.learning.state import State
 from wardfed.models.trial import try_network
 from wardfed.privacy.accounting import epsilon_of, least_multiplier, multiplier_for_share, with_spare_release
@@ -39,7 +39,8 @@ class Plan:
             try_network(study)
         multipliers = {name: multiplier_for_share(share, *budget) for name, share in recipe.shares().items()}
         chief = least_multiplier(lambda noise: _totals(recipe.sums(multipliers, noise)), *budget)
-        sums = recipe.sums(multipliers, chief) + recipe.held_out_sums(multiplier_for_share(_HELD_OUT_SHARE, *budget))
+        sums = recipe.sums(multipliers, chief)
+        sums += recipe.held_out_sums(_held_out_multiplier(recipe, _totals(sums)))
         for private_sum in _distinct(sums):
             for sites in range(study.least_roster, len(study.members) + 1):
                 private_sum.quantizer(sites)  # A quantizer that cannot be built is refused before any upload.
@@ -73,10 +74,9 @@ class Plan:
         if self.privacy is None:
             return []
         spare = {one.release.name: one.sensitivity / one.heaviest for one in self.sums}
-        releases = []
+        releases, budget = self.privacy.releases, (self.privacy.epsilon, self.privacy.delta)
         for population in dict.fromkeys(one.population for one in self.privacy.releases):
-            stated = [one for one in self.privacy.releases if one.population == population]
-            releases += with_spare_release(stated, spare, WORKLOAD, self.privacy.epsilon, self.privacy.delta)
+            releases = with_spare_release(releases, population, spare, WORKLOAD, *budget)
         return releases
 
     def prepare(self, local: LocalData) -> LocalData:
@@ -96,6 +96,14 @@ class Plan:
         sites = len(history.spans[-1].roster if history and history.spans else self.study.members)
         deviation = self.sums[-1].quantizer(sites).share_deviation * math.sqrt(sites) if self.privacy else 0.0
         return recipe_of(self.study).result(state, self.privacy, deviation)
+
+
+def _held_out_multiplier(recipe: Recipe, trained: list[Release]) -> float:
+    """Returns the noise for the held-out patients: that of the whole budget, or less if who they are is secret."""
+    budget = recipe.study.privacy.epsilon, recipe.study.privacy.delta
+    if not any(one.release.secret_share for one in recipe.held_out_sums(1.0)):
+        return multiplier_for_share(_HELD_OUT_SHARE, *budget)
+    return least_multiplier(lambda noise: trained + _totals(recipe.held_out_sums(noise)), *budget)
 
 
 def _distinct(sums: list[PrivateSum]) -> list[PrivateSum]:

@@ -1,10 +1,12 @@
 """The last sum of a run: histograms of the finished model's scores on the patients who were held out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wardfed.evaluation.measurement import Measurement
 from wardfed.learning.local import LocalData
@@ -12,14 +14,18 @@ from wardfed.learning.model_state import load_state
 from wardfed.learning.passes import Passes
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
+from wardfed.metrics.histograms import Floats
 from wardfed.models.batches import Batches
 from wardfed.models.inputs import Examples
 from wardfed.models.network import Network
-from wardfed.privacy.releases import PrivacyStatement
+from wardfed.privacy.releases import Population, PrivacyStatement
 from wardfed.privacy.workload import seconds_for
 from wardfed.results.model import TrainedModel
+from wardfed.study.schema import Study
 
 _ROWS_OF_OVERHEAD = 200
+
+Scorer = Callable[[Tensor, Tensor], Tensor]  # From summaries and tokens to outputs, as a `Network`.
 
 
 class ScoreHistograms(PrivateSum):
@@ -29,32 +35,39 @@ class ScoreHistograms(PrivateSum):
     one_off = True
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        batches, passes = self._passes(held_out := local.held_out, local)
         network = load_state(state, Network(self.study))
-        outputs = batches.outputs(network, passes.of(np.arange(batches.patients), 1.0))
-        if network.baseline is not None:  # On its clock, events spread evenly over the histogram's rows.
-            labels = self.study.task.on_baseline(torch.from_numpy(held_out.labels), network.baseline)
-            held_out = replace(held_out, labels=labels.numpy())
-        clipped = math.isfinite(self.clip_norm)
-        return Measurement(self.study).of(held_out, outputs.numpy().astype(np.float64), clipped=clipped)
+        held_out = on_baseline(local.held_out, self.study, network.baseline)
+        outputs = outputs_in_passes(network, held_out, local, "holdout")
+        return Measurement(self.study).of(held_out, outputs, clipped=math.isfinite(self.clip_norm))
 
-    @torch.inference_mode()
     def seconds(self, state: State, local: LocalData) -> float:
-        nobody = local.frozen.take(np.zeros(0, np.intp))
-        network, (_, passes) = Network(self.study), self._passes(nobody, local)
-        scoring = passes.rehearsed_seconds(1.0, lambda batch: network(batch.summaries, batch.tokens))
-        counting = seconds_for(
-            (local.workloads["holdout"].rows + _ROWS_OF_OVERHEAD) * Measurement(self.study).work_per_row
-        )
-        return 2 * scoring + counting + super().seconds(state, local)
-
-    def _passes(self, examples: Examples, local: LocalData) -> tuple[Batches, Passes]:
-        """Batches as training does, since a score on a bin's edge must not cross it for want of another patient."""
-        batches = Batches(self.study, examples, torch.device("cpu"))
-        return batches, Passes(batches, local.workloads.get("holdout"))
+        return scoring_seconds(Network(self.study), local, "holdout") + super().seconds(state, local)
 
     def advance(self, state: State, total: Vector) -> State:
         return state.updated(scores=total)
+
+
+def on_baseline(examples: Examples, study: Study, baseline: Tensor | None) -> Examples:
+    """Puts the labels on the clock of a model's baseline, if it has one. There, events spread evenly over the rows."""
+    if baseline is None:
+        return examples
+    return replace(examples, labels=study.task.on_baseline(torch.from_numpy(examples.labels), baseline).numpy())
+
+
+def outputs_in_passes(scorer: Scorer, examples: Examples, local: LocalData, population: Population) -> Floats:
+    """Uses passes as training does: a score on a bin's edge must not cross it for want of another patient."""
+    batches = Batches(local.study, examples, torch.device("cpu"))
+    passes = Passes(batches, local.workloads.get(population)).of(np.arange(batches.patients), 1.0)
+    return batches.outputs(scorer, passes).numpy().astype(np.float64)
+
+
+@torch.inference_mode()
+def scoring_seconds(scorer: Scorer, local: LocalData, population: Population) -> float:
+    """Returns the time allowed to score a population and count its scores, from the workload alone."""
+    nobody, workload = local.frozen.take(np.zeros(0, np.intp)), local.workloads[population]
+    passes = Passes(Batches(local.study, nobody, torch.device("cpu")), workload)
+    scoring = passes.rehearsed_seconds(1.0, lambda batch: scorer(batch.summaries, batch.tokens))
+    return 2 * scoring + seconds_for((workload.rows + _ROWS_OF_OVERHEAD) * Measurement(local.study).work_per_row)
 
 
 def evaluated_model(

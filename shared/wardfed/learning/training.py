@@ -29,6 +29,7 @@ from wardfed.models.network import Network
 from wardfed.models.scaling import public_scales
 from wardfed.models.weights import initial_weights, parameter_count
 from wardfed.privacy.releases import PrivacyStatement, Release
+from wardfed.privacy.units import PATIENT
 from wardfed.results.model import TrainedModel
 
 # A count needs far less precision than a mean of hundreds of summaries.
@@ -111,8 +112,11 @@ class Training(Recipe):
     def held_out_sums(self, multiplier: float) -> list[PrivateSum]:
         if not self.study.evaluates:
             return []
-        release = Release(name="evaluation", population="holdout", noise_multiplier=multiplier)
-        return [ScoreHistograms(self.study, release, Measurement(self.study).length, 1.0 if multiplier else math.inf)]
+        study = self.study
+        # A person's beats are held out together, so they give each other away. Format 1 keeps the noise that it had.
+        share = study.evaluation.holdout if study.privacy.unit == PATIENT and study.format_version > 1 else None
+        release = Release(name="evaluation", population="holdout", noise_multiplier=multiplier, secret_share=share)
+        return [ScoreHistograms(study, release, Measurement(study).length, 1.0 if multiplier else math.inf)]
 
     def initial_entries(self) -> dict[str, Vector]:
         study, start = self.study, self.study.training.init

@@ -27,7 +27,7 @@ def figures_of_times(histogram: Histogram) -> Figures:
     everyone = histogram.counts.sum(-2)
     predicted = share_of(everyone @ risks_of(histogram.values), everyone.sum(-1))
     observed = 1 - survival_curve(histogram.counts.sum(-1))[..., -1]
-    return {"concordance": _concordance(histogram.counts), **_calibration(predicted, observed)}
+    return {"concordance": concordance_of(histogram.counts), **_calibration(predicted, observed)}
 
 
 def bands_of_times(histogram: Histogram, like: Histogram | None = None) -> tuple[Floats, Floats, Floats]:
@@ -69,7 +69,8 @@ def _comparable(rows: int) -> Floats:
     return order
 
 
-def _concordance(counts: Floats) -> Floats:
+def concordance_of(counts: Floats) -> Floats:
+    """Returns the concordance from … × rows × bins."""
     totals, order = counts.sum(-1), _comparable(counts.shape[-2])
     ranks = counts.cumsum(-1) - counts / 2 - totals[..., None] / 2
     leads = counts @ ranks.swapaxes(-1, -2)  # Row × row: the pairs with the first scored higher, less half of all.

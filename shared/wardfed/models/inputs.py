@@ -71,8 +71,8 @@ def summary_width(study: Study) -> int:
 
 
 def token_shape(study: Study) -> tuple[int, int]:
-    """Returns the number and width of one example's tokens. An analysis reads none."""
-    return study.model.token_shape(study.task, study.variables) if study.trains else (study.task.tokens, 0)
+    """Returns the number and width of one example's tokens. Only a network reads any."""
+    return study.model.token_shape(study.task, study.variables) if study.runs_network else (study.task.tokens, 0)
 
 
 def token_width(study: Study) -> int:
@@ -86,8 +86,8 @@ def values_per_example(study: Study) -> int:
 
 
 def activations_per_example(study: Study) -> int:
-    """Returns about how many values one example takes inside the network. An analysis has none."""
-    if not study.trains:
+    """Returns about how many values one example takes inside the network, if there is one."""
+    if not study.runs_network:
         return 0
     trees = study.trees.count if study.trees else 0
     return study.model.activations(study.task, study.variables) + trees + len(study.task.class_levels)

@@ -3,13 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import get_args
 
+import numpy as np
 from dp_accounting import ComposedDpEvent, GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
-from dp_accounting.gaussian_mechanism import get_sigma_gaussian
+from dp_accounting.gaussian_mechanism import get_epsilon_gaussian, get_sigma_gaussian
 from dp_accounting.pld import PLDAccountant
 
 from wardfed.errors import UserError
-from wardfed.privacy.releases import Release
+from wardfed.privacy.releases import Population, Release
+from wardfed.privacy.secret_holdout import PrivacyProfile, mixed_epsilon
 
 # Multipliers are whole hundredths, so that sites whose floating point differs still agree on them.
 _HUNDREDTHS = 100
@@ -18,24 +21,46 @@ _MOST_MULTIPLIER = 1e6
 _FIRST_GUESS = 8
 _MOST_ESTIMATES = 8  # Bisection takes over after these.
 _LONGEST_STEP = 4  # As a factor. Extreme multipliers are the slowest to try.
+_PROFILE_POINTS, _HIGHEST_EPSILON = 2000, 200
 
 
 def epsilon_of(releases: Sequence[Release], delta: float) -> float:
-    """Returns an upper bound on the releases' ε for adding or removing one patient, who is in one population only."""
-    populations = {release.population for release in releases}
-    return max(_composed(tuple(one for one in releases if one.population == name), delta) for name in populations)
+    """Returns an upper bound on the releases' ε for adding or removing one patient, who is in one population only.
+
+    That is the larger of the populations' ε, or less if the held-out releases count on the holdout's being secret.
+    """
+    trained, held_out = (tuple(one for one in releases if one.population == name) for name in get_args(Population))
+    if not (trained and held_out):
+        return _epsilon(trained or held_out, delta)
+    (share, *others), shift = {one.secret_share for one in held_out}, _precision(held_out) ** 0.5
+    if others or not share or any(one.sample_rate < 1 for one in held_out):
+        return max(_epsilon(trained, delta), _epsilon(held_out, delta))
+    least = _epsilon(trained, delta)  # Never less, so that ε holds for one who is known to have been trained on.
+    most = max(least, float(get_epsilon_gaussian(1 / shift, delta)))
+    return mixed_epsilon(_profile(trained, delta), shift, share, delta, (least, most))
 
 
 @functools.lru_cache(64)  # A plan states the ε of the noise that it has just found.
-def _composed(releases: tuple[Release, ...], delta: float) -> float:
+def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
+    return max(0.0, float(_composed(releases).get_epsilon(delta)))
+
+
+@functools.lru_cache(4)
+def _profile(releases: tuple[Release, ...], delta: float) -> PrivacyProfile:
+    """Beyond its last ε a profile stays level, which is a safe bound. By then δ is far below any that matters."""
+    epsilons = np.linspace(0, min(3 * _epsilon(releases, delta) + 1e-3, _HIGHEST_EPSILON), _PROFILE_POINTS)
+    return PrivacyProfile(epsilons, _composed(releases).get_delta(epsilons).clip(0, 1))
+
+
+@functools.lru_cache(2)  # Each can be large.
+def _composed(releases: tuple[Release, ...]) -> PLDAccountant:
     events = [
         SelfComposedDpEvent(
             PoissonSampledDpEvent(release.sample_rate, GaussianDpEvent(release.noise_multiplier)), release.count
         )
         for release in releases
     ]
-    accountant = PLDAccountant(value_discretization_interval=_resolution(releases))
-    return max(0.0, float(accountant.compose(ComposedDpEvent(events)).get_epsilon(delta)))
+    return PLDAccountant(value_discretization_interval=_resolution(releases)).compose(ComposedDpEvent(events))
 
 
 def _resolution(releases: Sequence[Release]) -> float:
@@ -59,15 +84,23 @@ def multiplier_for_share(share: float, epsilon: float, delta: float) -> float:
 
 
 def with_spare_release(
-    stated: Sequence[Release], spare: Mapping[str, float], name: str, epsilon: float, delta: float
+    releases: Sequence[Release],
+    population: Population,
+    spare: Mapping[str, float],
+    name: str,
+    epsilon: float,
+    delta: float,
 ) -> list[Release]:
-    """Returns one population's releases with `spare` times their stated noise, and one more that uses what is freed."""
+    """Gives one population's releases `spare` times their stated noise, and adds one more that uses what is freed."""
+    stated, others = ([one for one in releases if (one.population == population) == is_own] for is_own in (True, False))
     true = [one.model_copy(update={"noise_multiplier": one.noise_multiplier * spare[one.name]}) for one in stated]
     multiplier = (_precision(stated) - _precision(true)) ** -0.5
     while multiplier < _MOST_MULTIPLIER:
-        releases = [*true, Release(name=name, population=stated[0].population, noise_multiplier=multiplier)]
-        if epsilon_of(releases, delta) <= epsilon:
-            return releases
+        added = Release(
+            name=name, population=population, noise_multiplier=multiplier, secret_share=true[0].secret_share
+        )
+        if epsilon_of([*others, *true, added], delta) <= epsilon:
+            return [*others, *true, added]
         multiplier *= 1.5
     raise UserError(f"ε = {epsilon:g} leaves nothing for the {name}. Raise privacy.epsilon.")
 

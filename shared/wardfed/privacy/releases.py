@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from wardfed.settings import Settings
 
 Population = Literal["train", "holdout"]
@@ -15,6 +17,8 @@ class Release(Settings):
     noise_multiplier: float
     sample_rate: float = 1.0
     count: int = 1
+    # The chance that a patient is held out, if the accounting counts on nobody knowing who is.
+    secret_share: float | None = Field(default=None, exclude_if=lambda share: share is None)
 
 
 class PrivacyStatement(Settings):

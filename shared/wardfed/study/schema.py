@@ -249,7 +249,7 @@ class Study(Settings):
                 f'privacy.unit = "{signal.unit}": each {signal.unit} is clipped alone, so ε holds for no other unit': (
                     unit == signal.unit
                 ),
-                'purpose = "model"': self.trains,
+                'purpose = "model" or "validation"': self.runs_network,
                 "to be the only variable": len(self.variables.names) == 1,
             }
             unmet = [need for need, is_met in needs.items() if not is_met]
@@ -298,7 +298,7 @@ class Study(Settings):
             levels += len(category.levels) if category else len(cuts) + 1
         if levels > MOST_SUBGROUPS:
             raise ValueError(f"evaluation.subgroups: there are {levels} subgroups, and the limit is {MOST_SUBGROUPS}")
-        if self.evaluates and self.task.outputs > MOST_SCORED_CLASSES:
+        if (self.evaluates or (self.runs_network and not self.trains)) and self.task.outputs > MOST_SCORED_CLASSES:
             raise ValueError(f"at most {MOST_SCORED_CLASSES} classes can be evaluated. Set evaluation.holdout = 0")
         return self
 
@@ -309,8 +309,8 @@ class Study(Settings):
 
     @property
     def pin(self) -> Pin | None:
-        """The outside code that the study runs, if any. An analysis builds no network."""
-        return self.model.pin if self.trains else None
+        """The outside code that the study runs, if any."""
+        return self.model.pin if self.runs_network else None
 
     @property
     def rounds(self) -> int:
@@ -345,6 +345,16 @@ class Study(Settings):
         return self.purpose == "model"
 
     @property
+    def runs_network(self) -> bool:
+        """Whether its sites build a network, to train it or to judge it."""
+        return self.trains or bool(self.analysis and self.analysis.runs_network)
+
+    @property
+    def needs_sound_labels(self) -> bool:
+        """Whether a site should stop at outcomes that look wrong. A feasibility study is there to ask about them."""
+        return self.purpose != "feasibility"
+
+    @property
     def codes(self) -> list[str]:
         """The codes of all the events that the study reads."""
         task = self.task
@@ -360,8 +370,8 @@ class Study(Settings):
 
     @property
     def embedded_notes(self) -> Notes | None:
-        """The notes that an encoder must read. An analysis only counts them."""
-        return self.variables.notes if self.trains else None
+        """The notes that an encoder must read. A study without a network only counts them."""
+        return self.variables.notes if self.runs_network else None
 
     @property
     def least_roster(self) -> int:

@@ -85,7 +85,12 @@ def _path_of(name_or_path: str, folder: Path) -> Path:
 def _about(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Completes an analysis's table with all that it does not say itself, from the study that it is about."""
     about = str(table.pop("about"))
-    other = read_toml(_path_of(about, folder))
+    if str(table.get("purpose")).lower() == "validation":
+        from wardfed.study_files.about_a_model import validation_of  # It brings torch.
+
+        other = validation_of(folder / about, table)
+    else:
+        other = read_toml(_path_of(about, folder))
     if "about" in other:
         raise UserError(f"about = {about!r} is itself about another study. Name the study that is to be trained.")
     if other.get("format_version") == 1:

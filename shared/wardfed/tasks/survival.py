@@ -125,6 +125,11 @@ class Survival(Task):
 
         return figures_of_times(parts[0])
 
+    def ranking_of(self, counts: Floats) -> Floats:
+        from wardfed.metrics.survival import concordance_of
+
+        return concordance_of(counts)
+
     def row_scores(self, totals: Floats) -> Floats:
         from wardfed.metrics.survival import gehan_scores
 

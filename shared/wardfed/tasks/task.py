@@ -219,6 +219,12 @@ class Task(Settings, ABC):
         """Returns the labels on the scale on which the outputs are learnt."""
         return labels
 
+    def ranking_of(self, counts: Floats) -> Floats:
+        """Returns `ranking_metric` alone, from … × rows × bins of one of the first `outputs` parts."""
+        from wardfed.metrics.scores import auroc_of
+
+        return auroc_of(counts[..., 0, :], counts[..., 1, :])
+
     def row_scores(self, totals: Floats) -> Floats:
         """Scores the rows of one of the first `outputs` parts, from their totals. A good model ranks them so."""
         return np.array([0.0, 1.0])

@@ -37,7 +37,7 @@ class Documents(Clinical):
     ) -> Examples:
         from wardfed.modalities.documents.features import DocumentFeatures
 
-        if not (self.study.trains and tiers_of(self.study)):
+        if not (self.study.runs_network and tiers_of(self.study)):
             return super().examples(events, tally, labelled=labelled, at_present=at_present, encoder=encoder)
         return DocumentFeatures(self.study, tally, encoder).examples(events, labelled=labelled, at_present=at_present)
 

@@ -1,0 +1,1 @@
+"""External validation: a finished model, judged as it is on other hospitals' patients."""
