@@ -9,7 +9,19 @@ from wardfed.exits import clean_exit
 
 NAMES = (
     *("accuracy", "blend", "chronic", "documents", "ecg", "evaluation", "pptfl", "reports", "survival", "templates"),
-    *("untuned", "validation", "audit", "commands", "dp-step", "ingest", "round", "scale", "secure-sum", "serve", "study"),
+    *(
+        "untuned",
+        "validation",
+        "audit",
+        "commands",
+        "dp-step",
+        "ingest",
+        "round",
+        "scale",
+        "secure-sum",
+        "serve",
+        "study",
+    ),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

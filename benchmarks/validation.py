@@ -84,7 +84,9 @@ def _beside_a_score(data: Path, runs: int, *, survival: bool) -> dict[str, Any]:
     outputs, ranking = model.outputs(table.examples(theirs, study)).astype(np.float64), study.task.ranking_metric
 
     def difference(rows: np.ndarray) -> float:
-        own, existing = (figures_for(study.task, one[rows], others.labels[rows]) or {} for one in (outputs, scores / 50))
+        own, existing = (
+            figures_for(study.task, one[rows], others.labels[rows]) or {} for one in (outputs, scores / 50)
+        )
         return own[ranking] - existing[ranking]
 
     intervals, exact = [], []

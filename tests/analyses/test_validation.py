@@ -100,7 +100,10 @@ def test_the_model_and_a_score_are_compared_on_those_who_have_both(models):
     own, old = roc_auc_score(examples.labels, model.predict(examples)), roc_auc_score(both["died"], both["old"])
     assert score["patients_without"]["estimate"] == len(rows) - len(both)
     assert (score["auroc"]["estimate"], score["difference"]["estimate"]) == pytest.approx((old, own - old), abs=0.004)
-    widths = [one["high"] - one["low"] for one in (score["difference"], score["auroc"], findings["evaluation"]["figures"]["auroc"])]
+    widths = [
+        one["high"] - one["low"]
+        for one in (score["difference"], score["auroc"], findings["evaluation"]["figures"]["auroc"])
+    ]
     assert 0.5 * widths[1] < widths[0] < 0.85 * np.hypot(*widths[1:])  # Pairing narrows it.
     assert (verdict.tone, verdict.headline) == ("good", "The model ranks patients better than old")
 
@@ -131,9 +134,19 @@ def test_it_warns_where_the_same_sites_trained_the_model(models):
 def with_score(request, models):
     """Each patient has up to three rows, and the values are hostile."""
     study = validation(models[request.param], *OLD_SCORE)
-    study = Study.checked(study.model_dump() | {"task": study.task.model_dump() | {"examples": "each"}, "variables": study.variables.model_dump() | {"count_earlier": False}, "evaluation": {"most_examples": 2, "subgroups": {"ward": {}}}}, "It")
+    study = Study.checked(
+        study.model_dump()
+        | {
+            "task": study.task.model_dump() | {"examples": "each"},
+            "variables": study.variables.model_dump() | {"count_earlier": False},
+            "evaluation": {"most_examples": 2, "subgroups": {"ward": {}}},
+        },
+        "It",
+    )
     examples = examples_of(patients(30, 5), study)
-    return Plan.of(study), replace(examples, patients=np.sort(np.arange(30) % 12), patient_ids=np.sort(np.arange(30) % 12).astype(object))
+    return Plan.of(study), replace(
+        examples, patients=np.sort(np.arange(30) % 12), patient_ids=np.sort(np.arange(30) % 12).astype(object)
+    )
 
 
 @settings(max_examples=6)
@@ -142,7 +155,10 @@ def test_one_patient_moves_no_sum_by_more_than_its_bound_whatever_the_totals(wit
     (plan, examples), random = with_score, np.random.default_rng(seed)
     state = initial_state(plan.study)
     state = state.updated(**{name: scale * random.normal(size=len(one)) for name, one in state.items()})
-    examples = replace(examples, summaries=examples.summaries * np.where(examples.patients == absent, scale, 1).astype(np.float32)[:, None])
+    examples = replace(
+        examples,
+        summaries=examples.summaries * np.where(examples.patients == absent, scale, 1).astype(np.float32)[:, None],
+    )
     everyone, fewer = (LocalData(plan.study, examples, torch.device("cpu")) for _ in range(2))
     fewer.leave_out({absent})
     for private_sum in plan.sums:
