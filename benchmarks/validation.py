@@ -37,15 +37,21 @@ _random = np.random.default_rng(0)
 
 
 def run(options: Namespace) -> dict[str, Any]:
-    runs = 20 if options.quick else 400
+    runs = 20 if options.quick else 300
     cases = _on_icu_stays(options.data, runs)
     if not options.quick:
-        cases += [_beside_a_score(options.data, runs // 2, survival=survival) for survival in (False, True)]
+        cases += [_beside_a_score(options.data, 200, survival=survival) for survival in (False, True)]
     print_table(
         ["figure", "patients", "runs", "median width", "exact width", "covers"],
         (
-            [one["figure"], f"{one['patients']:,}", str(one["runs"]), f"{one['width']:.4f}"]
-            + [f"{one['exact_width']:.4f}", f"{one['covers']:.1%}"]
+            [
+                one["figure"],
+                f"{one['patients']:,}",
+                str(one["runs"]),
+                f"{one['width']:.4f}",
+                f"{one['exact_width']:.4f}",
+                f"{one['covers']:.1%}",
+            ]
             for one in cases
         ),
     )
@@ -80,7 +86,7 @@ def _beside_a_score(data: Path, runs: int, *, survival: bool) -> dict[str, Any]:
     model = train_in_process(Plan.of(study), dealt(table.examples(ours, study), SITES))
     plan = _validation(model, f"analysis.score={_SCORE}", f"analysis.score_range={_SCORE_RANGE}")
     others = table._replace(predictors=[*table.predictors, _SCORE]).examples(theirs, plan.study)
-    scores = theirs[_SCORE].cast(float).to_numpy()[others.ids.astype(np.intp) - 1, None]
+    scores = theirs[_SCORE].str.strip_chars().cast(float).to_numpy()[others.ids.astype(np.intp) - 1, None]
     outputs, ranking = model.outputs(table.examples(theirs, study)).astype(np.float64), study.task.ranking_metric
 
     def difference(rows: np.ndarray) -> float:

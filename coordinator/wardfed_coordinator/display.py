@@ -71,7 +71,14 @@ def show_plan(plan: Plan) -> None:
         private_sum = sums[release.name]
         per_site = private_sum.quantizer(sites).share_deviation or private_sum.full_deviation
         figures = release.count, release.sample_rate, release.noise_multiplier, private_sum.clip_norm
-        rows.append([release.name, release.population, *(f"{figure:g}" for figure in figures), f"{per_site:.4g}"])
+        rows.append(
+            [
+                release.name,
+                release.population if study.trains else "all",
+                *(f"{figure:g}" for figure in figures),
+                f"{per_site:.4g}",
+            ]
+        )
     print()
     print_table(["release", write.members, "count", "sample rate", "multiplier", "clip norm", "noise per site"], rows)
     if study.trains and not study.training.clip_norm:

@@ -111,7 +111,7 @@ def test_the_model_and_a_score_are_compared_on_those_who_have_both(models):
 @pytest.mark.parametrize(
     ("score", "headline"),
     [
-        (OLD_SCORE + ("analysis.score_direction=lowers",), "cannot be compared with old"),
+        ((*OLD_SCORE, "analysis.score_direction=lowers"), "cannot be compared with old"),
         (("analysis.score=truth", "analysis.score_range=[0,1]"), "not shown to beat truth"),
         (("analysis.score=cheat", "analysis.score_range=[0,1]"), "less well than cheat"),
         (("analysis.score=FIRST",), "better than first"),
@@ -217,4 +217,7 @@ def test_through_real_services(models, tmp_path):
     assert summary["bytes_up"]
     assert summary["evaluation"]["figures"]["concordance"]["low"] > 0.72
     assert summary["validation"]["model_digest"] == TrainedModel.load(models["survival"]).digest.hex()
-    assert_mistake(wardfed("predict", tmp_path / "run/model", "--data", tmp_path / "rows.csv"), "trained no model")
+    assert_mistake(
+        wardfed("predict", tmp_path / "run/model", "--data", tmp_path / "rows.csv", "--out", tmp_path / "risks.csv"),
+        "trained no model",
+    )

@@ -175,15 +175,22 @@ def test_a_modality_builds_each_patients_examples_from_their_own_events(kind):
 
 @pytest.mark.parametrize("purpose", [name for name in PURPOSES if name != "model"])
 class TestAnalysis:
-    def test_one_patient_moves_no_sum_by_more_than_its_bound(self, purpose, examples):
-        plan = Plan.of(study_for(3, f"purpose={purpose}"))
+    @pytest.fixture
+    def plan(self, purpose, tmp_path):
+        """It is about `icu-mortality`, or about a model of that if it needs one."""
+        about, study = "icu-mortality", study_for(3)
+        if purpose == "validation":
+            set_weights(network := Network(study), busy_weights(study))
+            TrainedModel.of(study, Plan.of(study).privacy, network).save(about := tmp_path / "judged")
+        return Plan.of(load_study_for({"purpose": purpose, "about": str(about)}, (), 3))
+
+    def test_one_patient_moves_no_sum_by_more_than_its_bound(self, plan, examples):
         sites = [LocalData(plan.study, examples.take(np.arange(count)), torch.device("cpu")) for count in (20, 21)]
         for private_sum in plan.sums:
             without, including = (private_sum.contribute(initial_state(plan.study), site) for site in sites)
             assert 0 < np.linalg.norm(including - without) <= private_sum.heaviest
 
-    def test_its_findings_are_saved_and_reported(self, purpose, examples, tmp_path):
-        plan = Plan.of(study_for(3, f"purpose={purpose}"))
+    def test_its_findings_are_saved_and_reported(self, plan, examples, tmp_path):
         result = run_in_process(plan, [examples] * 3)
         Outcome(result, plan, History.whole(len(plan.sums), plan.study.members), seconds=1).save(tmp_path)
         summary = json.loads((tmp_path / "summary.json").read_text())

@@ -1,10 +1,12 @@
 """What a study takes from a saved model that it is `about`."""
 
 import base64
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import safetensors.torch
+from pydantic import BeforeValidator
 
 from wardfed.dictionary.lookup import built_in
 from wardfed.dictionary.schema import EventCode
@@ -17,10 +19,15 @@ from wardfed.study.variables import Direction
 _OF_THE_MODEL = ("variables", "model", "training", "trees")
 
 
+def _as_a_code(name: object) -> object:
+    """Takes a column's name as the table has it, such as "APACHE III". Names match without case or punctuation."""
+    return re.sub(r"[\W_]+", "_", name.strip().lower()) if isinstance(name, str) else name
+
+
 class _Request(Settings):
     """The keys of `[analysis]` that a person writes."""
 
-    score: EventCode | None = None
+    score: Annotated[EventCode, BeforeValidator(_as_a_code)] | None = None
     score_range: Range | None = None
     score_direction: Direction = "raises"
     public: bool = False
