@@ -46,7 +46,9 @@ class HoldoutAttack:
             quantizer = private_sum.quantizer(len(vectors))
             own, honest = (quantizer.decode(quantizer.encode(vector)) for vector in vectors)
             moved = private_sum.contribute(state, self._in_both)
-            evidence[private_sum.release.population] += moved @ (honest - moved / 2) / private_sum.full_deviation**2
+            evidence[private_sum.release.population] += (
+                float(moved @ (honest - moved / 2)) / private_sum.full_deviation**2
+            )
             state = private_sum.advance(state, own + honest)
             return own + honest
 

@@ -78,7 +78,8 @@ class _OfTheModel(PrivateSum):
         ranks = np.append(0, (counts + (_EVEN_SHARE * counts.sum() + 1) / RANGE_BINS).cumsum())
         edges = np.linspace(0, 1, RANGE_BINS + 1)
         spread = logit((ranks / ranks[-1]).clip(1e-3, 1 - 1e-3)) + edges / 10  # It keeps rising beyond the cuts.
-        return np.interp(self.model.existing_scores(examples.summaries), edges, spread)[:, None]
+        scores: Floats = np.interp(self.model.existing_scores(examples.summaries), edges, spread)
+        return scores[:, None]
 
     @property
     def _is_clipped(self) -> bool:

@@ -14,8 +14,7 @@ def verdict(findings: Findings, cautions: Sequence[str], write: Notation) -> Ver
     found = verdict_on(findings["evaluation"], write)
     if score := findings["existing_score"]:
         found = _against_score(found, score, write)
-    tone = "unsure" if cautions and found.tone == "good" else found.tone
-    return found._replace(tone=tone, cautions=[*cautions, *found.cautions])
+    return _not_green(found)._replace(cautions=[*cautions, *found.cautions]) if cautions else found
 
 
 def sections(findings: Findings, write: Notation) -> list[Section]:
@@ -43,7 +42,7 @@ def _against_score(alone: Verdict, score: Findings, write: Notation) -> Verdict:
     name, difference, metric = score["name"], score["difference"], write.name(write.ranking)
     if not difference:
         reason = f"{alone.reason} There are too few {write.members} with {name} to compare the two."
-        return alone._replace(tone="bad" if alone.tone == "bad" else "unsure", reason=reason)
+        return _not_green(alone)._replace(reason=reason)
     lead = _lead(difference)
     reason = (
         f"The model's {metric} less that of {name} is {lead.text} (95% interval {lead.ends}), where {name} has "
@@ -56,8 +55,11 @@ def _against_score(alone: Verdict, score: Findings, write: Notation) -> Verdict:
         return Verdict(alone.tone, f"The model ranks {write.members} better than {name}", reason, alone.cautions)
     if difference["high"] < 0:
         return Verdict("bad", f"The model ranks {write.members} less well than {name}", reason, alone.cautions)
-    tone = "bad" if alone.tone == "bad" else "unsure"
-    return alone._replace(tone=tone, headline=f"The model is not shown to beat {name}", reason=reason)
+    return _not_green(alone)._replace(headline=f"The model is not shown to beat {name}", reason=reason)
+
+
+def _not_green(found: Verdict) -> Verdict:
+    return found._replace(tone="unsure") if found.tone == "good" else found
 
 
 def _lead(difference: Interval) -> Estimate:
