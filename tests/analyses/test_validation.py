@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -23,6 +24,7 @@ from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
 from wardfed.learning.recipe import initial_state
 from wardfed.modalities.examples import build_examples
+from wardfed.models.network import Network
 from wardfed.reporting.notation import Notation
 from wardfed.results.exact_metrics import exact_figures
 from wardfed.results.model import TrainedModel
@@ -165,6 +167,32 @@ def test_one_patient_moves_no_sum_by_more_than_its_bound_whatever_the_totals(wit
         moved = private_sum.contribute(state, everyone) - private_sum.contribute(state, fewer)
         assert np.linalg.norm(moved) <= private_sum.heaviest
         assert moved.any() or private_sum.release.name != "score range"
+
+
+def test_a_patient_who_has_opted_out_is_in_no_sum(with_score):
+    plan, examples = with_score
+    leaving, left = (
+        LocalData(plan.study, some, torch.device("cpu")) for some in (examples, examples.take(examples.patients != 3))
+    )
+    leaving.leave_out({3})
+    state = initial_state(plan.study)
+    for private_sum in plan.sums:
+        total = private_sum.contribute(state, left)
+        assert total.any()
+        np.testing.assert_allclose(private_sum.contribute(state, leaving), total, atol=1e-9)
+        state = private_sum.advance(state, total)
+
+
+def test_the_consent_screen_is_told_of_subgroups_and_the_score(with_score):
+    study = with_score[0].study
+    assert "overall and by ward, beside the score old" in study.analysis.in_words(study)
+
+
+def test_a_huge_network_is_refused_without_being_built(models):
+    table = validation(models["binary"]).model_dump() | {"model": {"kind": "dense", "hidden": [4096] * 24}}
+    with patch.object(Network, "load_stored") as loading, pytest.raises(UserError, match="do not fit"):
+        Plan.of(Study.checked(table, "It"))
+    loading.assert_not_called()
 
 
 def test_a_site_without_patients_sends_zeros_in_the_time_allowed(with_score):

@@ -173,6 +173,18 @@ def test_a_modality_builds_each_patients_examples_from_their_own_events(kind):
     assert np.isfinite(build_examples(absurd, study, labelled=False, encoder=encoder).summaries).all()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ALL_MODALITIES)
+def test_a_model_of_any_modality_can_be_validated(kind, tmp_path):
+    own, events = MODALITY_SAMPLES[kind]()
+    set_weights(network := Network(own), busy_weights(own))
+    TrainedModel.of(own, None, network).save(tmp_path)
+    study = load_study_for("validation", [f"about={tmp_path}", "analysis.public=true"], 3)
+    examples = build_examples(events, study, encoder=encoder_for(study))
+    evaluation = findings_in(run_in_process(Plan.without_privacy(study), [examples] * 3), 3)["evaluation"]
+    assert evaluation["examples"]["estimate"] == 3 * len(examples.labelled())
+
+
 @pytest.mark.parametrize("purpose", [name for name in PURPOSES if name != "model"])
 class TestAnalysis:
     @pytest.fixture

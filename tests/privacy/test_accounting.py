@@ -81,7 +81,7 @@ def test_a_second_accountant_confirms_that_the_whole_plan_fits_and_wastes_little
     assert epsilon_of(privacy.releases, privacy.delta) <= privacy.epsilon <= epsilon
 
 
-@pytest.mark.parametrize("holdout", [0.5, *(pytest.param(one, marks=pytest.mark.long) for one in (0.001, 0.1, 0.3))])
+@pytest.mark.parametrize("holdout", [0.5, *(pytest.param(one, marks=pytest.mark.long) for one in (0.01, 0.1, 0.3))])
 def test_a_second_accountant_confirms_a_sites_true_releases_for_any_holdout(holdout):
     plan = Plan.of(study_for(5, f"evaluation.holdout={holdout}"))
     assert 0.6e-5 < max(second_opinion_of_delta(plan.site_releases, plan.privacy.epsilon, 1e-5)) <= 1.002e-5

@@ -18,5 +18,5 @@ def split(examples: Examples, study: Study, secret: bytes) -> tuple[Examples, Ex
         hmac.digest(secret, str(name).encode(), "sha256")[:4] for name in examples.patient_ids[examples.starts()]
     )
     share = study.evaluation.holdout if study.evaluates else 0.0
-    is_held_out = np.repeat(np.frombuffer(digests, ">u4") < share * 2**32, examples.sizes())
+    is_held_out = np.repeat(np.frombuffer(digests, ">u4") < int(share * 2**32), examples.sizes())
     return examples.take(~is_held_out), examples.take(is_held_out)

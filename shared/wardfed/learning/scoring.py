@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wardfed.evaluation.measurement import Measurement
@@ -16,10 +17,10 @@ from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.metrics.histograms import Floats
 from wardfed.models.batches import Batches
-from wardfed.models.inputs import Examples
+from wardfed.models.inputs import Examples, values_per_example
 from wardfed.models.network import Network
 from wardfed.privacy.releases import Population, PrivacyStatement
-from wardfed.privacy.workload import seconds_for
+from wardfed.privacy.workload import Workload, seconds_for
 from wardfed.results.model import TrainedModel
 from wardfed.study.schema import Study
 
@@ -37,11 +38,14 @@ class ScoreHistograms(PrivateSum):
     def contribute(self, state: State, local: LocalData) -> Vector:
         network = load_state(state, Network(self.study))
         held_out = on_baseline(local.held_out, self.study, network.baseline)
-        outputs = outputs_in_passes(network, held_out, local, "holdout")
+        outputs = outputs_in_passes(
+            network, held_out, local.workloads.get("holdout"), self.study, np.ones(len(held_out), bool)
+        )
         return Measurement(self.study).of(held_out, outputs, clipped=math.isfinite(self.clip_norm))
 
     def seconds(self, state: State, local: LocalData) -> float:
-        return scoring_seconds(Network(self.study), local, "holdout") + super().seconds(state, local)
+        copying = seconds_for(local.workloads["holdout"].rows * values_per_example(self.study))
+        return copying + scoring_seconds(Network(self.study), local, "holdout") + super().seconds(state, local)
 
     def advance(self, state: State, total: Vector) -> State:
         return state.updated(scores=total)
@@ -54,11 +58,16 @@ def on_baseline(examples: Examples, study: Study, baseline: Tensor | None) -> Ex
     return replace(examples, labels=study.task.on_baseline(torch.from_numpy(examples.labels), baseline).numpy())
 
 
-def outputs_in_passes(scorer: Scorer, examples: Examples, local: LocalData, population: Population) -> Floats:
-    """Uses passes as training does: a score on a bin's edge must not cross it for want of another patient."""
-    batches = Batches(local.study, examples, torch.device("cpu"))
-    passes = Passes(batches, local.workloads.get(population)).of(np.arange(batches.patients), 1.0)
-    return batches.outputs(scorer, passes).numpy().astype(np.float64)
+def outputs_in_passes(
+    scorer: Scorer, examples: Examples, workload: Workload | None, study: Study, is_present: NDArray[np.bool_]
+) -> Floats:
+    """Returns the outputs, with NaN for the examples that are not present.
+
+    It uses passes as training does: a score on a bin's edge must not cross it for want of another patient.
+    """
+    batches = Batches(study, examples, torch.device("cpu"))
+    passes = Passes(batches, workload).of(np.flatnonzero(is_present[batches.starts]), 1.0)
+    return np.where(is_present[:, None], batches.outputs(scorer, passes).numpy(), np.nan).astype(np.float64)
 
 
 @torch.inference_mode()

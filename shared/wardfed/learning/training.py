@@ -35,6 +35,7 @@ from wardfed.results.model import TrainedModel
 # A count needs far less precision than a mean of hundreds of summaries.
 _COUNT_SHARE_OF_STATISTICS = 0.1
 _MOST_FIXED_SHARES = 0.99
+_LEAST_SECRET_SHARE = 0.01  # Far below it, the accountant's bound becomes loose.
 _OF_CURVES = {"locations": 0.04, "quantiles": 0.05}
 
 
@@ -114,7 +115,8 @@ class Training(Recipe):
             return []
         study = self.study
         # A person's beats are held out together, so they give each other away. Format 1 keeps the noise that it had.
-        share = study.evaluation.holdout if study.privacy.unit == PATIENT and study.format_version > 1 else None
+        is_secret = study.privacy.unit == PATIENT and study.format_version > 1
+        share = study.evaluation.holdout if is_secret and study.evaluation.holdout >= _LEAST_SECRET_SHARE else None
         release = Release(name="evaluation", population="holdout", noise_multiplier=multiplier, secret_share=share)
         return [ScoreHistograms(study, release, Measurement(study).length, 1.0 if multiplier else math.inf)]
 

@@ -52,7 +52,8 @@ class ValidationSettings(AnalysisSettings):
 
     def in_words(self, study: Study) -> str:
         beside = f", beside the score {self.score}" if self.score else ""
+        groups = f", overall and by {joined(list(by), 'and')}" if (by := study.evaluation.subgroups) else ""
         return (
-            f"It judges a finished model ({study.model_name}) on all these records{beside}. The coordinator gives its "
-            f"digest as {self.source}. This site cannot check where its weights came from."
+            f"It judges a finished model ({study.model_name}) on all these records{groups}{beside}. The coordinator "
+            f"gives its digest as {self.source}. This site cannot check where its weights came from."
         )

@@ -6,7 +6,6 @@ import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from torch import Tensor
 
 from wardfed.errors import UserError
@@ -14,8 +13,11 @@ from wardfed.limits import MOST_WIDTHS
 from wardfed.metrics.histograms import Floats
 from wardfed.models.inputs import FeatureLayout, token_shape
 from wardfed.models.network import Network
+from wardfed.models.trial import try_network
 from wardfed.study.schema import Study
 from wardfed.study.validation import ValidationSettings
+
+_DO_NOT_FIT = "analysis.tensors do not fit the study's network. Set about to the model's folder."
 
 
 class JudgedModel:
@@ -31,15 +33,17 @@ class JudgedModel:
             added = (blocks.get(settings.score, slice(0)) for blocks in (self._layout.curves, self._layout.knots))
             unseen = [*self._score_columns(), *np.r_[tuple(added)]]
         self._columns = torch.from_numpy(np.delete(np.arange(self._layout.width), unseen))
+        own = study.model_copy(update={"variables": variables})
+        if own.pin and unseen:  # The plan tries a package's network only at the study's own width.
+            try_network(own)
         try:
-            self._network = Network(study.model_copy(update={"variables": variables}))
-            self._network.load_stored(safetensors.torch.load(base64.b64decode(settings.tensors, validate=True)))
+            self._network = _loaded(own, base64.b64decode(settings.tensors, validate=True))
             with torch.inference_mode():
                 self(torch.zeros(1, 1, self._layout.width), torch.zeros(1, 1, *token_shape(study)))
-        except (RuntimeError, ValueError, IndexError, KeyError, SafetensorError):
-            raise UserError(
-                "analysis.tensors do not fit the study's network. Set about to the model's folder."
-            ) from None
+        except UserError:
+            raise
+        except Exception:  # Damaged tensors raise errors of many classes. No record has been read yet.
+            raise UserError(_DO_NOT_FIT) from None
         self.baseline = self._network.baseline
         self.parameters = sum(one.numel() for one in self._network.parameters())
 
@@ -58,3 +62,12 @@ class JudgedModel:
     def _score_columns(self) -> list[int]:
         at = list(self._study.variables.static).index(str(self._settings.score))
         return [self._layout.static[name].start + at for name in ("first", "measured")]
+
+
+def _loaded(study: Study, tensors: bytes) -> Network:
+    """The network is sized before it is built, so that a small study cannot take much memory."""
+    with torch.device("meta"):
+        if sum(tensor.nbytes for tensor in Network(study).stored_tensors().values()) > len(tensors):
+            raise UserError(_DO_NOT_FIT)
+    (network := Network(study)).load_stored(safetensors.torch.load(tensors))
+    return network

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
@@ -53,7 +53,9 @@ class _OfTheModel(PrivateSum):
         return {self.release.name: np.zeros(self.length)}
 
     def contribute(self, state: State, local: LocalData) -> Vector:
-        return self._of(on_baseline(local.frozen.take(local.is_present), self.study, self.model.baseline), state, local)
+        """Those who have opted out only lose their labels, so that no features are copied."""
+        examples = replace(local.frozen, labels=np.where(local.is_present, local.frozen.labels, np.nan))
+        return self._of(on_baseline(examples, self.study, self.model.baseline), state, local)
 
     def advance(self, state: State, total: Vector) -> State:
         return state.updated(**{self.release.name: total})
@@ -66,7 +68,7 @@ class _OfTheModel(PrivateSum):
 
     def _outputs(self, examples: Examples, local: LocalData) -> Floats:
         """Where there is an existing score, those who lack it get NaN, so that both are judged on the same people."""
-        outputs = outputs_in_passes(self.model, examples, local, "train")
+        outputs = outputs_in_passes(self.model, examples, local.workloads.get("train"), self.study, local.is_present)
         if self.range_deviation is not None:
             outputs[np.isnan(self.model.existing_scores(examples.summaries))] = np.nan
         return outputs
@@ -101,7 +103,8 @@ class ScoreRange(_OfTheModel):
     contents = "A histogram of the existing score"
 
     def _of(self, examples: Examples, state: State, local: LocalData) -> Vector:
-        scores = np.fmax.reduceat(self.model.existing_scores(examples.summaries), examples.starts())
+        scores = np.fmax.reduceat(self.model.existing_scores(examples.summaries), starts := examples.starts())
+        scores = scores[local.is_present[starts]]
         bins = np.nan_to_num((scores * RANGE_BINS).clip(0, RANGE_BINS - 1), nan=RANGE_BINS).astype(np.intp)
         return np.bincount(bins, minlength=RANGE_BINS + 1).astype(np.float64)
 
