@@ -40,7 +40,7 @@ class Passes:
             yield from (self._batches.gathered(one_pass, length) for one_pass in slots)
 
     def rehearsed_seconds(self, sample_rate: float, step: Callable[[Batch], Tensor]) -> float:
-        """Returns the CPU time that `step` takes over all passes of a round, as measured on blank ones."""
+        """Returns the time that `step` takes over all passes of a round, as measured on blank ones."""
         assert self._workload is not None
         total = 0.0
         for exponent, capacity in enumerate(self._workload.capacities(sample_rate)):
@@ -49,9 +49,11 @@ class Passes:
         return total
 
     def _seconds(self, step: Callable[[Batch], Tensor], width: int, length: int) -> float:
-        began = time.thread_time()
+        # A thread's CPU time is the same on a busy machine, but misses a GPU's kernels and its backward thread.
+        clock = time.thread_time if self._batches.device.type == "cpu" else time.perf_counter
+        began = clock()
         step(self._batches.gathered(np.full(width, BLANK), length)).to(torch.device("cpu"))
-        return time.thread_time() - began
+        return clock() - began
 
     def _shape(self, patients: int, length: int) -> tuple[int, int]:
         """Returns the number of passes and of slots in each, with as few blanks as whole tiles allow."""

@@ -46,7 +46,7 @@ class Batches:
 
     def __init__(self, study: Study, examples: Examples, device: torch.device) -> None:
         _keep_freed_memory()
-        self.starts, self.sizes, self._device = examples.starts(), examples.sizes(), device
+        self.starts, self.sizes, self.device = examples.starts(), examples.sizes(), device
         # The last of each is that of `BLANK`.
         self._starts, self._sizes = np.append(self.starts, 0), np.append(self.sizes, 0)
         self._features = examples.summaries, examples.tokens, examples.labels
@@ -67,7 +67,7 @@ class Batches:
         """
         if not self._on_device:
             parts = (part if len(part) else np.zeros((1, *part.shape[1:]), part.dtype) for part in self._features)
-            self._on_device = [torch.from_numpy(part).to(self._device) for part in parts]
+            self._on_device = [torch.from_numpy(part).to(self.device) for part in parts]
         return self._on_device
 
     def most_patients(self, length: int) -> int:
@@ -78,7 +78,7 @@ class Batches:
         """Returns the batch of the patients in `slots`. A blank has zeros and no label, and takes as much work."""
         sizes, steps = self._sizes[slots, None], np.arange(length)
         rows, is_real = (
-            torch.from_numpy(part).to(self._device, non_blocking=True)
+            torch.from_numpy(part).to(self.device, non_blocking=True)
             for part in (self._starts[slots, None] + np.minimum(steps, sizes - 1).clip(0), steps < sizes)
         )
         summaries, tokens, labels = (
@@ -98,7 +98,7 @@ class Batches:
     @torch.inference_mode()
     def outputs(self, network: Callable[[Tensor, Tensor], Tensor], batches: Iterable[Batch] | None = None) -> Tensor:
         """Returns the network's outputs, examples × outputs. If `batches` are given, they must hold every patient."""
-        outputs = torch.empty(self._shape, device=self._device)
+        outputs = torch.empty(self._shape, device=self.device)
         for batch in self.of(np.arange(self.patients)) if batches is None else batches:
             outputs[batch.rows[batch.is_real]] = network(batch.summaries, batch.tokens)[batch.is_real]
         return outputs
