@@ -30,7 +30,7 @@ CASES = {
 }
 
 
-def study_with(task, model, variables=None, **training):
+def study_with(task, model, variables=None, trees=None, **training):
     number = {"normal": [-0.5, 0.5], "plausible": [-9, 9]}
     table = {
         "name": "devices",
@@ -40,7 +40,7 @@ def study_with(task, model, variables=None, **training):
         "model": model,
         "training": {"sample_rate": 1.0, "rounds": 3} | training,
     }
-    return Study.checked(table, "The study")
+    return Study.checked(table | ({"trees": trees} if trees else {}), "The study")
 
 
 def random_examples(study, patients, lengths=(1, 2, 9)):

@@ -1,6 +1,9 @@
-"""Each test runs on the CPU, and again on a GPU if there is one. With `--noconftest`, none needs polars."""
+"""Most tests run on the CPU, and again on a GPU if there is one. With `--noconftest`, none needs polars."""
 
 import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,20 +12,43 @@ from torch import nn
 
 from tests.learning.devices import CASES, LiveBytes, last_sum, needs_a_gpu, random_examples, study_with
 from wardfed.learning.device import choose_device
+from wardfed.learning.fine_tuning import fine_tune
 from wardfed.learning.further_training import train_further
 from wardfed.learning.in_process import noised_total
 from wardfed.learning.local import LocalData
 from wardfed.learning.model_state import load_state
+from wardfed.learning.passes import Passes
 from wardfed.learning.plan import Plan
 from wardfed.learning.recipe import initial_state
 from wardfed.models import batches
 from wardfed.privacy.clipping import clipped_gradient_sum
+from wardfed.privacy.workload import Workload
 
 CPU = torch.device("cpu")
+_NUMBER = {"plausible": [-9, 9]}
+_CURVED = {"series": {"x": _NUMBER}, "static": {"z": _NUMBER}}
+# Between them they have every kind of sum that trains a model.
+STUDIES = {
+    "self-set": lambda: study_with({}, {"kind": "linear"}, _CURVED),
+    "self-set transformer": lambda: study_with({}, {}, _CURVED),
+    "survival": lambda: study_with({"kind": "survival", "horizon_hours": 48}, {"kind": "linear"}, _CURVED),
+    "weighted classes": lambda: study_with({"kind": "multi-class", "classes": [1, 2], "class_weights": [1, 2]}, {}),
+    "trees": lambda: study_with(
+        {"window_hours": 0, "token_hours": None},
+        {"kind": "dense"},
+        {"imputation": "mean", "static": {"y": _NUMBER, "z": _NUMBER}, "categories": {"c": [0, 1]}},
+        trees={"rounds": 2},
+    ),
+}
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_a_gpu)])
 def device(request):
+    return choose_device(request.param)
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=needs_a_gpu)])
+def gpu(request):
     return choose_device(request.param)
 
 
@@ -180,3 +206,78 @@ def test_fine_tuning_agrees_with_the_cpu(device):
     (trained, epochs), (expected, _) = (train_further(model, examples, is_held_back, one, 2) for one in (device, CPU))
     assert epochs
     assert_near(trained.predict(examples), expected.predict(examples), tolerance=1e-3)
+
+
+def patients_of(study, patients):
+    examples = random_examples(study, patients)
+    if not study.task.needs_baseline:
+        return examples
+    times = np.random.default_rng(1).uniform(0.01, 1, len(examples)).astype(np.float32)
+    return replace(examples, labels=times * (2 * examples.labels - 1))
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_sum_of_a_study_and_its_fine_tuning_agree_with_the_cpu(gpu, name):
+    plan = Plan.of(study := STUDIES[name]())
+    examples, state = patients_of(study, 3000), initial_state(study)
+    sites = [plan.prepare(LocalData(study, examples, one, patients_of(study, 300))) for one in (gpu, CPU)]
+    for private_sum in plan.sums:
+        assert private_sum.seconds(state, sites[0]) > 0
+        found, expected = (private_sum.contribute(state, site) for site in sites)
+        assert np.linalg.norm(found - expected) <= 1e-4 * max(np.linalg.norm(expected), private_sum.clip_norm)
+        state = private_sum.advance(state, noised_total(private_sum, [found] * 3))
+    tuned, expected = (fine_tune(plan.result_from(state), examples, one, 2).model for one in (gpu, CPU))
+    assert_near(tuned.predict(examples), expected.predict(examples), tolerance=1e-2)
+
+
+def with_weights(study, examples, device):
+    load_state(last_sum(study)[1], (local := LocalData(study, examples, device)).network)
+    return local
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_patients_gradient_has_the_same_bits_whoever_else_is_in_the_pass(gpu, case):
+    """The others have no label, so they go through the network and add exactly nothing."""
+    study = study_with(*CASES[case])
+    examples = random_examples(study, 192, lengths=[2])
+    local, length = with_weights(study, examples, gpu), int(examples.sizes()[0])
+    for slot in (0, 77, 191):
+        is_own = np.arange(192) == slot
+        alone = local._clipped_sum(0.1, local.batches.gathered(np.where(is_own, 0, batches.BLANK), length))
+        assert alone.any()
+        for factor in (1, 1e30, np.nan):
+            full = local.batches.gathered(np.roll(np.arange(192), slot), length)
+            full.summaries[~is_own] *= factor
+            full.tokens[~is_own] *= factor
+            full.labels[~is_own] = np.nan
+            assert torch.equal(local._clipped_sum(0.1, full), alone)
+
+
+def test_runs_that_begin_and_end_in_several_threads_leave_each_others_sums_alone(gpu):
+    def check(case):
+        study = study_with(*CASES[case])
+        examples = random_examples(study, 200)
+        expected = with_weights(study, examples, CPU).sampled_gradient_sum(1.0, 1.0).numpy()
+        for _ in range(3):
+            local = with_weights(study, examples, gpu)
+            for _ in range(10):
+                assert_near(local.sampled_gradient_sum(1.0, 1.0).cpu().numpy(), expected, tolerance=1e-4)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, CASES))
+
+
+def test_a_rehearsal_counts_the_time_of_kernels_and_of_the_backward_thread(gpu):
+    study, weight = study_with({}, {}), torch.ones(1, device=gpu, requires_grad=True)
+    passes = Passes(batches.Batches(study, random_examples(study, 1), gpu), Workload((1,)))
+
+    def in_a_kernel(_):
+        torch.cuda._sleep(10**8)  # Cycles, of which no GPU has 4 in a nanosecond.
+        return weight.detach()
+
+    def in_the_backward_thread(_):
+        (loss := weight.sum()).register_hook(lambda _: time.sleep(0.025))
+        return torch.autograd.grad(loss, weight)[0]
+
+    assert passes.rehearsed_seconds(1.0, in_a_kernel) > 0.025
+    assert passes.rehearsed_seconds(1.0, in_the_backward_thread) > 0.025
