@@ -2,8 +2,12 @@
 
 import textwrap
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
 
 from wardfed.analyses.analysis import analysis_of
+from wardfed.files import write_secret
 from wardfed.modalities.modality import modality_of
 from wardfed.privacy.units import PATIENT, SMALLER_UNITS, no_bound
 from wardfed.study.schema import Study
@@ -58,6 +62,18 @@ def describe(
             "any who opt out later. A run that begins costs its whole ε. `wardfed site withdraw` ends it.",
         }
     )
+
+
+def save_description(path: Path, description: str, site: str, state: str) -> None:
+    """Writes a consent screen to a new file that only its owner can read. `state` is that of the run."""
+    heading = {
+        "Site": f"{site}. Written by wardfed {version('wardfed')} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC.",
+        "Confidential": "This file has exact counts of this site's records at that time, which no ε covers. It was "
+        "saved for its owner alone. Do not send it to the coordinator or to another site.",
+        "Standing": f"The run's state then: {state}. This file describes the study, and approves nothing. "
+        "`wardfed site audit` lists the site's decisions, under the digest below.",
+    }
+    write_secret(path, f"{_paragraphs(heading)}\n\n{description}\n".encode())
 
 
 def _warnings(study: Study, data_set: str, ledger_state: LedgerState, cohort: Cohort) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -69,6 +70,10 @@ def approve(
         bool, typer.Option("--accept-problems", help="Approve even if the check finds a grave problem.")
     ] = False,
     encoder: EncoderFolder = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the description to a new file, whether or not you then approve."),
+    ] = None,
     folder: Folder = HERE,
 ) -> None:
     """Show what a study would do here, and approve exactly that study."""
@@ -83,15 +88,19 @@ def approve(
     if yes and not decisions.is_digest(wanted):
         raise UserError("A name can come to mean another study. With --yes, give the whole digest.")
     was_refused = isinstance(ledger_state.decisions.get(account.proposed.study_digest), Refused)
-    if not (runs or was_refused) and (admission.answer(account) is None or not account.is_open):
-        state = _row(admission, account)["state"]
-        print(f"Run {account.proposed.run} is {state}. To approve again, on the records as they are now, give --runs.")
+    is_settled = not (runs or was_refused) and (admission.answer(account) is None or not account.is_open)
+    state = _row(admission, account)["state"]
+    settled = f"Run {account.proposed.run} is {state}. To approve again, on the records as they are now, give --runs."
+    if is_settled and not save:
+        print(settled)
         return
+    if save and os.path.lexists(save):
+        raise UserError(f"{save} exists, and is never replaced. Name another file with --save.")
     data_set = chosen_data_set(data_sets, data_set)
     decisions.check_approvable(site, ledger_state, account, data_set)
 
     from wardfed_client.commands.check_view import show_check
-    from wardfed_client.commands.consent import describe
+    from wardfed_client.commands.consent import describe, save_description
     from wardfed_client.pacing import Allowance
     from wardfed_client.records.data_set import Records
     from wardfed_client.records.encoders import install_encoder, installed_encoder
@@ -103,10 +112,16 @@ def approve(
         allowance.seconds = records.seconds_for(study)
     show_check(cohort := records.cohort(study))
     print()
-    print(describe(account, data_set, limits, ledger_state, cohort, runs or 1))
+    print(description := describe(account, data_set, limits, ledger_state, cohort, runs or 1))
+    if save:
+        save_description(save, description, site.identity().name, state)
+        print(f"\nSaved to {save}. It has this site's exact counts, so only you can read it.")
+    if is_settled:
+        print(settled)
+        return
     if (grave := cohort.grave_problems) and not accept_problems:
         raise UserError("\n".join(["Not approved. These would spoil every site's model, unseen:", *grave, _ADVICE]))
-    if not (yes or confirmed("Approve?", "--yes")):
+    if not (yes or confirmed("Approve?", None if save else "--yes")):
         print("Not approved. The study keeps waiting, until you approve or decline it.")
         return
     install_encoder(site.path, study, limits, encoder)

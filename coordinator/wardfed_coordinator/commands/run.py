@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed.terminal.options import HERE, AsJson, Folder, Overrides, StudyName, command_group
+from wardfed.terminal.options import HERE, AsJson, Folder, Overrides, SiteNames, StudyName, command_group
 from wardfed.terminal.printing import print_json, print_table
 
 if TYPE_CHECKING:
@@ -28,32 +28,23 @@ RunOrLatest = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run'
 @app.command()
 def start(
     study_name: StudyName,
-    site: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A site to ask. Repeatable. [default: the study's members, or every site]"),
-    ] = None,
+    site: SiteNames = None,
     name: Annotated[str | None, typer.Option(help="The run's name. [default: the date and a random part]")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
     folder: Folder = HERE,
 ) -> None:
     """Propose a study. It begins once the sites have answered."""
-    from wardfed.identity.certificates import Role
     from wardfed.study_files.loading import load_study
     from wardfed_coordinator.authority.registry import Registry
+    from wardfed_coordinator.runs.proposal import as_proposed
     from wardfed_coordinator.runs.view import new_run_name
     from wardfed_proto.calls import RUN_NAME_PATTERN
 
     run, study = name or new_run_name(), load_study(study_name, overrides or ())
     if not re.fullmatch(RUN_NAME_PATTERN, run):
         raise UserError(f"{run!r} cannot name a run. Use up to 40 lower-case letters, digits and hyphens.")
-    members = Registry(folder).members().in_good_standing.values()
-    enrolled = sorted(member.name for member in members if member.role == Role.SITE)
-    if len(enrolled) < 2:
-        raise UserError("A study needs at least 2 sites. Invite them, and sign their requests.")
-    study = study.with_members(site or study.members or enrolled)
-    if strangers := sorted(set(study.members) - set(enrolled)):
-        raise UserError(f"{', '.join(strangers)}: not among the consortium's sites, {', '.join(enrolled)}.")
+    study = as_proposed(study, Registry(folder), site or [])
 
     from wardfed.learning.plan import Plan
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wardfed.errors import UserError
-from wardfed.terminal.options import MappingFile, Overrides, Sites, StudyName, command_group
+from wardfed.terminal.options import HERE, Folder, MappingFile, Overrides, SiteNames, Sites, StudyName, command_group
 from wardfed.terminal.printing import print_table
 
 app = command_group("Write a study, and see what it will cost.")
@@ -93,6 +93,7 @@ def networks() -> None:
 def plan(
     study_name: StudyName,
     sites: Sites = None,
+    site: SiteNames = None,
     overrides: Overrides = None,
     patients: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=10**9, help="Forecast for so many patients, over all sites.")
@@ -100,13 +101,15 @@ def plan(
     prevalence: Annotated[
         float | None, typer.Option(metavar="P", help="The share of them who have the outcome, such as 0.1.")
     ] = None,
+    folder: Folder = HERE,
 ) -> None:
     """Show a study's noise, rounds, bytes and ε, and whether a cohort is large enough. It spends nothing."""
-    from wardfed_coordinator.simulation.members import load_study_for
+    from wardfed.study_files.loading import load_study
+    from wardfed_coordinator.runs.proposal import as_planned
 
     if prevalence is not None and not patients:
         raise UserError("Give --patients too: the number of patients over all sites.")
-    study = load_study_for(study_name, overrides, sites)
+    study, has_real_sites = as_planned(load_study(study_name, overrides or ()), folder, site or [], sites)
 
     from wardfed.learning.plan import Plan
     from wardfed_coordinator.display import show_plan
@@ -115,6 +118,11 @@ def plan(
     planned = Plan.of(study)
     forecast = forecast_in_words(planned, patients, prevalence) if patients else []
     show_plan(planned)
+    if has_real_sites:
+        print(f"\nThe digest is the one that hospitals will see, if it is proposed to {', '.join(study.members)}.")
+    else:
+        print("\nThe digest covers the sites' names, and these are stand-ins, so hospitals will see another.")
+        print("For theirs, name each with --site, or plan in the coordinator's folder without --sites.")
     show_exceeded_limits(planned)
     if forecast:
         print("", *forecast, sep="\n")

@@ -1,4 +1,4 @@
-"""A run's folder: `model/`, `summary.json`, `signatures.json` and `report.html`."""
+"""A run's folder: `model/`, `summary.json`, `signatures.json`, `report.html` and `paper/`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tempfile
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
 from itertools import groupby
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 
 SUMMARY_FORMAT_VERSION = 2
 SIGNATURES_FORMAT_VERSION = 1
-REPORT = "report.html"
+REPORT, PAPER = "report.html", "paper"
+_LATEST_SECOND = 2**37  # In the year 6325.
 
 
 def check_run_folder(folder: Path) -> None:
@@ -38,6 +40,8 @@ def check_run_folder(folder: Path) -> None:
     with writing_to(folder):
         if folder.is_file() or (folder / "model").exists() or (folder / "summary.json").exists():
             raise UserError(f"{folder} holds an earlier result. Remove it, or name another folder with --out.")
+        if (folder / PAPER).exists():
+            raise UserError(f"{folder / PAPER} exists, and the run would write into it. Name another folder with --out.")
         tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
 
 
@@ -71,6 +75,14 @@ class Outcome:
     signatures: Signatures | None = None
     comparison: dict[str, Any] | None = None  # Exact, from a simulation.
     notes: Sequence[str] = ()  # On a simulation's records. They are exact too, and are never saved.
+    ended_at: float = 0  # In seconds since 1970, or 0 if it is not known.
+    is_simulated: bool = False  # Whether the sites were parts of one data set.
+
+    @property
+    def date(self) -> str | None:
+        """The day on which the run ended, in UTC. None if the aggregator gave no time that can be one."""
+        is_known = 0 < self.ended_at < _LATEST_SECOND
+        return datetime.fromtimestamp(self.ended_at, UTC).date().isoformat() if is_known else None
 
     @property
     def model(self) -> TrainedModel:
@@ -120,6 +132,8 @@ class Outcome:
             "format_version": SUMMARY_FORMAT_VERSION,
             "wardfed_version": version("wardfed"),
             "study": study.name,
+            "date": self.date,
+            "simulated": self.is_simulated,
             "algorithm": study.training.algorithm,
             "sites": len(attendance.sites),
             "sites_planned": len(study.members),

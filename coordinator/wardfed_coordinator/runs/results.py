@@ -40,6 +40,7 @@ def outcome_of(results: bytes, status: RunStatus, registry: Registry, plan: Plan
         seconds=status.ended_at - status.started_at,
         bytes_up=status.bytes_up,
         bytes_down=status.bytes_down,
+        ended_at=status.ended_at,
         signatures=Signatures(endorsements.topic("model"), signed),
     )
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -63,7 +64,7 @@ def coordinate(folder: Folder) -> None:
     _send(folder / MEMBERS_FILE)
 
     with Control(registry, START_UP_SECONDS) as control:
-        outcome = run_unattended(control, registry, Plan.of(_study()))
+        outcome = replace(run_unattended(control, registry, Plan.of(_study())), is_simulated=True)
     outcome.save(out := folder / "runs" / time.strftime("%Y%m%d-%H%M%S"))
     show_outcome(outcome)
     print(f"The model, trained on synthetic patients, is in {out / 'model'}.")

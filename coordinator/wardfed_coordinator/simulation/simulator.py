@@ -75,7 +75,9 @@ def simulator(
             aggregator = stack.enter_context(host("wardfed_server.service", scratch, 1))
             addresses = (ports or Ports()).addresses(len(study.members))
             train = partial(_through_services, study, secret, scratch, addresses, aggregator, sites, quiet)
-        yield lambda shares: replace(train(shares), seconds=time.monotonic() - started)
+        yield lambda shares: replace(
+            train(shares), seconds=time.monotonic() - started, ended_at=time.time(), is_simulated=True
+        )
 
 
 def _in_process(study: Study, secret: bytes, private: bool, quiet: bool, shares: Sequence[pl.DataFrame]) -> Outcome:

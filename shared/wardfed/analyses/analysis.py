@@ -44,6 +44,10 @@ class Analysis(Recipe):
     def sections(self, findings: Findings, write: Notation) -> list[Section]:
         """Returns the findings as tables and plots."""
 
+    def methods(self, findings: Findings) -> str:
+        """Returns a paper's sentences on what was computed, and on how its intervals were made."""
+        return f"No model was trained. The findings were worked out from the total of all sites' {self.contents}."
+
     def to_summary(self, findings: Findings) -> dict[str, Any]:
         """Returns the findings as entries of `summary.json`."""
         others = dict(findings)

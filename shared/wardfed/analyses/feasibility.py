@@ -100,6 +100,12 @@ class Feasibility(Analysis):
         headline = f"The cohort has about {write.estimate('count', findings['patients'])} {write.members}"
         return Verdict("plain", headline, f"{size} A feasibility study trains no model.", cautions)
 
+    def methods(self, findings: Findings) -> str:
+        return (
+            f"{super().methods(findings)} Each 95% interval is a normal one for the privacy noise alone, by the delta "
+            "method for shares and means, and holds no sampling error."
+        )
+
     def sections(self, findings: Findings, write: Notation) -> list[Section]:
         if findings["coverage"] is None:
             return []

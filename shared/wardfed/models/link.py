@@ -13,11 +13,11 @@ class Link(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._damping, self._knee = model.damping, model.offset + 1
+        self.damping, self.knee = model.damping, model.offset + 1
         self.register_buffer("recalibration", torch.tensor([1.0, 0.0]))
 
     def forward(self, scores: Tensor) -> Tensor:
         # The signs of one illness come together, so their plain sum overstates the highest risks.
-        if self._damping:
-            scores = scores - self._damping * nn.functional.softplus(scores - self._knee)
+        if self.damping:
+            scores = scores - self.damping * nn.functional.softplus(scores - self.knee)
         return self.recalibration[0] * scores + self.recalibration[1]

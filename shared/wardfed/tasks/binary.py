@@ -9,7 +9,7 @@ import numpy as np
 
 from wardfed import portable
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
-from wardfed.tasks.task import Labels, Levels, Start, Starts, Task, labelled_means
+from wardfed.tasks.task import Formula, Labels, Levels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,6 +36,10 @@ class Binary(Task):
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs[..., 0].sigmoid()
+
+    @property
+    def formula(self) -> Formula:
+        return Formula("The risk is 1 / (1 + exp(−S)).")
 
     def parts(self) -> list[Part]:
         """Returns one histogram, of outcome × logit."""

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from wardfed import portable
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places, class_values
-from wardfed.tasks.task import Labels, Levels, Start, Starts, Task, check_distinct, labelled_means
+from wardfed.tasks.task import Formula, Labels, Levels, Start, Starts, Task, check_distinct, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -63,6 +63,10 @@ class MultiClass(Task):
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1)
+
+    @property
+    def formula(self) -> Formula:
+        return Formula("Each class has its own S. Its probability is exp(S), divided by the sum of all classes' exp(S).")
 
     def parts(self) -> list[Part]:
         """Returns, for each class, membership × its logit against the rest, and then true class × predicted class."""

@@ -13,7 +13,7 @@ from wardfed import portable
 from wardfed.limits import MOST_WIDTHS
 from wardfed.metrics.histograms import PER_WIDTH, REACH, Floats, Histogram, Part, Places
 from wardfed.settings import Range
-from wardfed.tasks.task import Labels, Start, Starts, Task, labelled_means
+from wardfed.tasks.task import Formula, Labels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -61,6 +61,13 @@ class Regression(Task):
         import torch
 
         return self._scaled(torch.from_numpy(labels)).numpy()
+
+    @property
+    def formula(self) -> Formula:
+        middle, width = self._middle_and_width
+        low, high = (f"{middle + side * MOST_WIDTHS * width:.9g}".replace("-", "−") for side in (-1, 1))
+        words = f"Cut S to between {low} and {high}. The predicted value is {'exp(S)' if self.log else 'S'}."
+        return Formula(words, middle, width)
 
     def parts(self) -> list[Part]:
         """Returns three histograms: the label's side of the middle × the prediction; the error; and the label."""

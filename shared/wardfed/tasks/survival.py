@@ -12,7 +12,7 @@ from wardfed import portable
 from wardfed.dictionary.schema import EventCode
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
 from wardfed.metrics.survival_curves import HIGHEST_SCORE, rows_of, survival_curve
-from wardfed.tasks.task import FollowUp, Labels, Levels, Start, Starts, Task, labelled_means
+from wardfed.tasks.task import Formula, FollowUp, Labels, Levels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -112,6 +112,10 @@ class Survival(Task):
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return 1 - (-outputs[..., 0].clamp(max=HIGHEST_SCORE).exp()).exp()
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(f"The risk by {self.follow_up.horizon_in_words} is 1 − exp(−exp(S)).")
 
     def parts(self) -> list[Part]:
         """Returns one histogram, of when and how follow-up ended × the output."""

@@ -73,6 +73,14 @@ class Start(NamedTuple):
     rare_residual: float = 0.0  # That of the rarer outcome, if clipping would otherwise tilt the model against it.
 
 
+class Formula(NamedTuple):
+    """How a reader works out a prediction by hand, from the score S = `shift` + `scale` × output."""
+
+    words: str
+    shift: float = 0.0
+    scale: float = 1.0
+
+
 class Task(Settings, ABC):
     """One kind of outcome: its label, loss, prediction and metrics, beside the cohort's keys that all kinds share."""
 
@@ -142,6 +150,11 @@ class Task(Settings, ABC):
     @abstractmethod
     def mean_outcome(self, mean: float) -> float:
         """Maps a mean of `patient_outcomes`, which noise may have moved anywhere, to a share or a label. It rises."""
+
+    @property
+    def formula(self) -> Formula | None:
+        """`predictions` in words. Without it, a linear model gets no equation."""
+        return None
 
     @property
     def label_levels(self) -> dict[str, Levels]:

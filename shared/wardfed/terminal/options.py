@@ -21,6 +21,10 @@ Sites = Annotated[
     int | None,
     typer.Option(min=2, max=MOST_SITES, help=f"How many sites. [default: the study's members, or {DEFAULT_SITES}]"),
 ]
+SiteNames = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A site to ask. Repeatable. [default: the study's members, or every site]"),
+]
 FormatName = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="The records' format. [default: by the files' names]")
 ]
@@ -41,11 +45,16 @@ def command_group(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
 
 
-def confirmed(question: str, instead: str) -> bool:
-    """Asks a question, and says whether the answer was yes. With no input, the error names the option `instead`."""
+def confirmed(question: str, instead: str | None) -> bool:
+    """Asks a question, and says whether the answer was yes.
+
+    With no input, the error names the option `instead`. If there is none to name, the answer is no.
+    """
     try:
         return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:
+        if not instead:
+            return False
         raise UserError(f"Nobody answered the question. In a script, give {instead}.") from None
 
 

@@ -16,7 +16,7 @@ from wardfed.models.inputs import ELAPSED_HOURS, Examples, FeatureLayout, token_
 from wardfed.study.schema import Study
 from wardfed.study.variables import Notes
 
-_ELAPSED_WEIGHT = 2.0
+ELAPSED_WEIGHT = 2.0
 
 
 class ClinicalFeatures:
@@ -90,6 +90,6 @@ class ClinicalFeatures:
                 means, summaries[:, layout.has_notes] = self.embeddings(own, notes, tokens, timeline)
                 summaries[:, layout.embedding] = notes.weight * means
         if study.task.is_hourly:
-            summaries[:, layout.elapsed] = _ELAPSED_WEIGHT * ramps(timeline.hours, ELAPSED_HOURS)
+            summaries[:, layout.elapsed] = ELAPSED_WEIGHT * ramps(timeline.hours, ELAPSED_HOURS)
         if self.counts_earlier:
             summaries[:, layout.earlier] = np.log1p(cohort["earlier"].to_numpy())[:, None]

@@ -21,7 +21,7 @@ _LATE_SHARE = 0.25  # `abs_late_mean` covers this last part of the window.
 _LATE_HOURS = 6  # For an hourly task, it covers these hours up to the latest reading.
 _RECENT_HOURS = 8  # `recent` falls from 1 to 1/e in this time after a reading.
 _WORK_UP_HOURS = (8, 16)  # `renewed` sets in between these: later, a test means that someone is worried.
-_TOTAL_WEIGHT = 3.0
+TOTAL_WEIGHT = 3.0
 _BITS = 16  # Enough for a variable's position.
 
 Floats = NDArray[np.floating]
@@ -90,7 +90,7 @@ def fill_summaries(table: NDArray[np.float32], readings: Readings, timeline: Tim
             table[:, layout.series[name]] = values[of_series]
         if name in totalled:  # Scaled so that its spread does not grow with the number of series.
             table[:, layout.totals.start + totalled.index(name)] = (
-                _TOTAL_WEIGHT / math.sqrt(series) * values[of_totalled].sum(1)
+                TOTAL_WEIGHT / math.sqrt(series) * values[of_totalled].sum(1)
             )
     for at, (name, static) in enumerate(study.variables.static.items()):
         if static.knots:
@@ -123,6 +123,31 @@ def fill_tokens(tokens: NDArray[np.float32], readings: Readings, timeline: Timel
     row, token, variable = row[starts], token[starts], readings.variable[starts]
     tokens[row, token, variable] = means
     tokens[row, token, series + variable] = 1
+
+
+def summaries_in_words(task: Task) -> dict[str, str]:
+    """Returns how each summary of a series follows from its scaled readings z, for a reader of a model's equation."""
+    late = f"in the window's last {_LATE_SHARE * task.span_hours:g} hours, or of the last z if there is none"
+    if task.is_hourly:
+        late = f"less than {_LATE_HOURS} hours before the last reading"
+    begins, ends = _WORK_UP_HOURS
+    recent = f"exp(−h / {_RECENT_HOURS}), where h is the hours from the last reading to the prediction"
+    return {
+        "measured": "1",
+        "last": "the last z",
+        "min": "the lowest z",
+        "max": "the highest z",
+        "mean": "the mean z",
+        "change": "√|last z − first z|, with the sign of that difference",
+        "count": f"ln(1 + the number of readings) / ln({1 + max(task.span_hours, 1)}), but at most {MOST_WIDTHS:g}",
+        "recent": recent,
+        "renewed": f"{recent}, times (the prediction's hours since the start − {begins}) / {ends - begins} cut to 0 to 1",
+        "abs_last": "|last z|",
+        "abs_mean": "|mean z|",
+        "abs_late_mean": f"the absolute value of the mean z {late}",
+        "last_beyond_normal": "|last z| − 0.5, but at least 0",
+        "abs_worst": "the largest |z|",
+    }
 
 
 def _summaries(basics: dict[str, Floats], task: Task) -> dict[str, Floats]:
