@@ -209,7 +209,7 @@ class Simulation:
             return load_model(folder)
 
     def save(self, folder: Location) -> None:
-        """Writes the model, summary and report to `folder`, as `wardfed simulate` does.
+        """Writes the model, summary, report and `paper/` to `folder`, as `wardfed simulate` does.
 
         A folder that holds an earlier result raises `UserError`.
         """

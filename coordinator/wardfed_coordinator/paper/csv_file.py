@@ -31,7 +31,8 @@ def _columns(heading: str, cells: Sequence[str | Estimate]) -> list[Column]:
     """Estimates take three columns that hold numbers alone. Any words among them, as "Withheld", go into a fourth."""
     if all(isinstance(cell, str) for cell in cells):
         return [[_text(heading), *(_number(str(cell)) or _text(str(cell)) for cell in cells)]]
-    *numbers, notes = ([_text(f"{heading}: {end}")] for end in (*_ENDS, "note"))
+    of = heading.removesuffix(", with 95% interval")
+    *numbers, notes = ([_text(end if of == "Estimate" else f"{of}: {end}")] for end in (*_ENDS, "note"))
     for cell in cells:
         for column, part in zip([*numbers, notes], _parts(cell), strict=True):
             column.append(part)

@@ -24,9 +24,13 @@ def equation_section(model: TrainedModel) -> Section:
         return Section(_KEY, _TITLE, f"There is none to print: the model {reason}. {instead}")
     study, equation = model.study, equation_of(model)
     tables = [_numbers(study, equation), _terms(study, equation), _curves(study, equation), _summaries(study, equation)]
-    introduction = "These steps give what “wardfed predict” gives, but for rounding. The coefficients hold privacy noise"
+    introduction = (
+        "These steps give what “wardfed predict” gives, but for rounding. The coefficients hold privacy noise"
+    )
     if not model.privacy:
-        introduction = "These steps give what “wardfed predict” gives, but for rounding. The coefficients serve to predict"
+        introduction = (
+            "These steps give what “wardfed predict” gives, but for rounding. The coefficients serve to predict"
+        )
     introduction += ", and are no estimates of effects: an “associations” study gives those, with intervals."
     return Section(_KEY, _TITLE, introduction, [one for one in tables if one.rows], notes=list(_steps(study, equation)))
 
@@ -37,7 +41,7 @@ def _steps(study: Study, equation: Equation) -> Iterator[str]:
     if variables.static or variables.categories:
         yield (
             "Take each number in its unit. One outside its plausible range is not known, nor is a level that is not "
-            "listed. Of several values in the window, the first counts. Cut a number that has a “Cut to” range to it."
+            "listed. Of several values in the window, the first counts. Cut each number to its “Cut to” range."
         )
     if variables.series:
         yield (
@@ -52,13 +56,14 @@ def _steps(study: Study, equation: Equation) -> Iterator[str]:
             + buckets * bool(codes.buckets)
         )
     yield (
-        "The score S is the intercept, plus each term times its coefficient. A term that begins with “is” or “has” is 1 "
-        "if it is true, and otherwise 0. If a variable is not known, only its term “is not known” counts."
+        "The score S is the intercept, plus each term times its coefficient. A term that begins with “is” or “has” is "
+        "1 if it is true, and otherwise 0. If a variable is not known, only its term “is not known” counts."
     )
     if equation.curves:
         yield (
-            "Add each curve's points to S. Between two listed values, interpolate in a straight line, in ln(value) where "
-            "the curve says so. Below the first or above the last, take its points. A number that is not known adds 0."
+            "Add each curve's points to S. Between two listed values, interpolate in a straight line, in ln(value) "
+            "where the curve says so. Below the first or above the last, take that one's points. The curve of a "
+            "number that is not known adds 0."
         )
     if equation.damping:
         strength, knee, slope, intercept = equation.damping
@@ -70,10 +75,14 @@ def _steps(study: Study, equation: Equation) -> Iterator[str]:
 def _numbers(study: Study, equation: Equation) -> Table:
     series = study.variables.series
     slopes = {term.variable: term for term in equation.terms if term.quantity in ("value", "ln(value)")}
+    curves = {curve.variable: curve for curve in equation.curves if curve.quantity == "value"}
 
     def row(name: str, number: Number) -> list[str]:
         cut, scale = "", [_plain(one, 1e-7 * number.reference[1]) if name in series else "" for one in number.reference]
-        if ends := equation.cuts.get(name):
+        if name in curves:
+            values = [value for value, _ in _rows_of(curves[name], equation.tolerance)]
+            cut = f"{values[0]} to {values[-1]}"
+        elif ends := equation.cuts.get(name):
             within = equation.tolerance / (float(abs(slopes[name].coefficients).max()) + equation.tolerance)
             within = min(within, number.reference[1] / 100)
             cut = " to ".join(_plain(end, within * (end if number.log else 1)) for end in ends)
@@ -90,7 +99,9 @@ def _terms(study: Study, equation: Equation) -> Table:
         [term.variable, term.quantity, *_fixed(term.coefficients, equation.tolerance / max(term.reach, 1e-9))]
         for term in (Term("Intercept", "", equation.intercept), *equation.terms)
     ]
-    return Table("equation-terms", ["Variable", "Term", *_of_outputs(study, "Coefficient")], rows, "The equation's terms")
+    return Table(
+        "equation-terms", ["Variable", "Term", *_of_outputs(study, "Coefficient")], rows, "The equation's terms"
+    )
 
 
 def _curves(study: Study, equation: Equation) -> Table:

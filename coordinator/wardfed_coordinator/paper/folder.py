@@ -22,7 +22,7 @@ from wardfed_coordinator.paper.svg_file import svg_of
 from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.page import sections_in
 
-NOT_COVERED = "Not covered by ε: made without privacy. Treat as patient data."
+NOT_COVERED = "Not covered by ε. Treat as patient data."
 _LONGEST_NAME = 60
 
 Files = dict[str, bytes]

@@ -23,8 +23,8 @@ def methods_of(result: Result, summary: Mapping[str, Any], attendance: Attendanc
     study = result.study
     parts = {
         "Design": [sites_in_words(summary, attendance), *attendance.absences()],
-        "Cohort and outcome": [*(f"{lead}: {text}" for lead, text in cohort_in_words(study).items())],
-        "Variables": [f"The variables were {variables_in_words(study)}."],
+        "Cohort and outcome": [f"{lead}: {text}" for lead, text in cohort_in_words(study).items()],
+        "Variables": [variables_in_words(study)],
     }
     if analysis := analysis_of(study):
         parts["Analysis"] = [analysis.methods(analysis.from_summary(summary))]
@@ -54,28 +54,30 @@ def sites_in_words(summary: Mapping[str, Any], attendance: Attendance) -> str:
 
 def cohort_in_words(study: Study) -> dict[str, str]:
     """Returns the outcome and the cohort's rules, in the words that the sites approved."""
-    words = {_LEADS.get(title, title): " ".join(texts) for title, texts in task_in_words(study, has_dates=False).items()}
+    words = {
+        _LEADS.get(title, title): " ".join(texts) for title, texts in task_in_words(study, has_dates=False).items()
+    }
     if caution := competing_risk_caution(study.task):
         words["Competing risks"] = caution
     return words
 
 
 def variables_in_words(study: Study) -> str:
-    """Returns a list of the variables by kind, with units and levels."""
+    """Returns sentences that list the variables by kind, with units and levels."""
     variables = study.variables
     numbers = [
         [f"{name} ({number.unit})" if number.unit else name for name, number in group.items()]
         for group in (variables.static, variables.series)
     ]
     kinds = {
-        "numbers": numbers[0],
-        "series over time": numbers[1],
-        "categories": [f"{name} ({counted(len(one.levels), 'level')})" for name, one in variables.categories.items()],
-        "sets of codes": [f"{name} ({counted(one.width, 'column')})" for name, one in variables.codes.items()],
-        "text": [f"{notes.code}, embedded by {notes.encoder}"] if (notes := variables.notes) else [],
-        "a signal": [signal.code] if (signal := variables.signal) else [],
+        "Continuous": numbers[0],
+        "Measured over time": numbers[1],
+        "Categorical": [f"{name} ({counted(len(one.levels), 'level')})" for name, one in variables.categories.items()],
+        "Sets of codes": [f"{name} ({counted(one.width, 'column')})" for name, one in variables.codes.items()],
+        "Text": [f"{notes.code}, embedded by {notes.encoder}"] if (notes := variables.notes) else [],
+        "Signal": [signal.code] if (signal := variables.signal) else [],
     }
-    return "; ".join(f"as {kind}, {joined(names, 'and')}" for kind, names in kinds.items() if names)
+    return " ".join(f"{kind}: {joined(names, 'and')}." for kind, names in kinds.items() if names)
 
 
 def guarantee_in_words(result: Result) -> str:
@@ -100,9 +102,9 @@ def _privacy(result: Result, summary: Mapping[str, Any]) -> Iterator[str]:
             for one in privacy.releases
         )
         yield (
-            f"Each {privacy.unit}'s part in each sum was bounded in norm, and each site added a share of Gaussian noise. "
-            f"The releases, with their noise multipliers, were {joined(releases, 'and')}. They were accounted by "
-            f"privacy loss distributions (dp-accounting {version('dp-accounting')})."
+            f"Each {privacy.unit}'s part in each sum was bounded in norm, and each site added a share of Gaussian "
+            f"noise. The releases, with their noise multipliers, were {joined(releases, 'and')}. They were "
+            f"accounted by privacy loss distributions (dp-accounting {version('dp-accounting')})."
         )
     if summary["bytes_up"]:
         yield "Sums were added by secure aggregation, under masks and CKKS homomorphic encryption."

@@ -22,14 +22,15 @@ def model_card(model: TrainedModel, summary: Mapping[str, Any], attendance: Atte
         "Purpose": study.description,
         "Predicts": f"{cohort.pop('Outcome')} {output}",
         "For whom": " ".join(f"{lead}: {text}" for lead, text in cohort.items()),
-        "Inputs": f"It reads, {methods.variables_in_words(study)}.",
+        "Inputs": methods.variables_in_words(study),
         "Model": model_in_words(study, summary["parameters"]),
         "Trained on": " ".join([methods.sites_in_words(summary, attendance), *attendance.absences()]),
         "Performance": f"{verdict.headline}. {verdict.reason}",
         "Cautions": " ".join(verdict.cautions),
-        "Limits": "This run did not test it at other hospitals or on later records. It shows associations, and not what "
-        "a treatment would change. It is a research model, and no approved medical device."
-        + " No subgroup was evaluated." * (not (summary["evaluation"] and summary["evaluation"]["subgroups"])),
+        "Limits": "This run did not test it at other hospitals or on later records. It shows associations, and not "
+        "what a treatment would change. It is a research model, and no approved medical device."
+        + " No subgroup was evaluated."
+        * (not (summary["evaluation"] and summary["evaluation"]["subgroups"])),
         "Privacy": methods.guarantee_in_words(model),
         "Identity": f"Model digest {summary['model_digest']}, written by wardfed {summary['wardfed_version']}.",
     }

@@ -22,6 +22,10 @@ def svg_of(plot: Plot, warning: str = "") -> bytes:
         element.tag = element.tag.rpartition("}")[2]
         if element is not root:
             element.attrib |= _style_of(element)
+    for label in root.findall("*[@paint-order]"):  # Where that is not known, a label's white halo would hide it.
+        del label.attrib["paint-order"]
+        root.insert(list(root).index(label), halo := Element(label.tag, label.attrib | {"aria-hidden": "true"}))
+        halo.text, label.attrib["stroke"] = label.text, "none"
     _, _, width, height = map(float, root.attrib["viewBox"].split())
     if warning:
         height += _WARNING_ROW
@@ -41,8 +45,6 @@ def _style_of(element: Element) -> dict[str, str]:
     colour = style.pop("color", "#000")
     if font := style.pop("font", None):
         style = _FONT | {"font-size": font.partition("px")[0]} | style
-    if style.pop("paint-order", None):  # Where this is not known, a label's white halo would hide the label.
-        del style["stroke"], style["stroke-width"]
     if element.tag == "polygon" and "opacity" in style:
         style["fill-opacity"] = style.pop("opacity")
     return {name: colour if value == "currentColor" else value for name, value in style.items()}
@@ -50,7 +52,7 @@ def _style_of(element: Element) -> dict[str, str]:
 
 @cache
 def _rules() -> list[tuple[set[str], dict[str, str]]]:
-    """Returns the tag and classes that each rule of `plots.css` needs, and its declarations, with the strongest last."""
+    """Returns the tag and classes that each rule of `plots.css` needs, and its declarations, the strongest last."""
     rules = []
     for selectors, body in re.findall(r"([^{}]+)\{([^}]*)\}", _PAGES.render("plots.css")):
         declarations = {name: value.strip() for name, value in re.findall(r"([\w-]+):([^;]+)", body)}

@@ -15,9 +15,9 @@ def model_in_words(study: Study, parameters: int) -> str:
     """Returns a sentence on the kind and size of the model."""
     sizes = study.model.model_dump(include={"width", "layers", "heads", "fusion", "hidden"})
     settings = ", ".join(f"{key} = {value}" for key, value in sizes.items())
-    name = f"{study.model_name} ({settings})" if settings else study.model_name
-    scale = study.task.score_scale
-    return f"The {study.task.kind} model was of the kind {name}, with {counted(parameters, 'parameter')}, for the {scale}."
+    name = f"{study.model_name}, {settings}" if settings else study.model_name
+    task, size = study.task, counted(parameters, "parameter")
+    return f"The model ({name}, with {size}) was fitted to a {task.kind} outcome, and gave its {task.score_scale}."
 
 
 def training_in_words(model: TrainedModel, summary: Mapping[str, Any], attendance: Attendance) -> Iterator[str]:
@@ -46,7 +46,7 @@ def training_in_words(model: TrainedModel, summary: Mapping[str, Any], attendanc
     if weights := study.task.model_dump().get("class_weights"):
         yield f"The loss weighed the classes by {joined(weights, 'and')}, and the probabilities are corrected for that."
     if damping := study.model.damping if model.scorer.link else 0:
-        yield f"The highest scores were damped by a factor of {damping:g}."
+        yield f"The highest scores were damped by a softplus term of weight {damping:g}."
     if study.task.calibration_share and "calibration" not in attendance.lost_other_sums:
         yield f"The intercept was then moved towards the training {write.members}' observed risk, by one further sum."
     if lost := attendance.lost_other_sums:
@@ -64,7 +64,7 @@ def _preparation(study: Study) -> Iterator[str]:
         )
     if curved := variables.curved:
         which = "Each number" if len(curved) == len(variables.numbers) else f"Each of {joined(curved, 'and')}"
-        yield f"{which} entered through a piecewise linear curve, whose knots were quantiles of all sites' histograms."
+        yield f"{which} entered through a piecewise linear curve, set by all sites' histograms of it by outcome."
     if len(curved) < len(variables.numbers):
         by = {"min-max": "min-max scaling", "z-score": "z-scores"}.get(variables.scaling)
         source = "all sites' histograms" if variables.statistics == "private" else "values that the study declared"
@@ -79,7 +79,7 @@ def _preparation(study: Study) -> Iterator[str]:
         missing = "A missing value had an indicator of its own"
         if variables.imputation == "mean":
             missing = "A missing static number or category was replaced by the mean of those recorded"
-        yield f"{missing}, and nobody was left out for a missing input."
+        yield f"{missing}. It left nobody out{', except under the rules of eligibility' * bool(study.task.include)}."
     if directions := variables.directions:
         held = (f"{name} {direction} it" for name, direction in directions.items())
         yield f"The prediction was constrained so that a higher {joined(held, 'and')}."
@@ -91,7 +91,7 @@ def _steps(model: TrainedModel, is_guessed: bool) -> Iterator[str]:
     training, settings = model.study.training, model.scorer.settings
     stated = [f"a momentum of {training.momentum:g}"]
     if training.learning_rate:
-        stated.append(f"Adam with a learning rate of {training.learning_rate:g}")
+        stated.insert(0, f"Adam with a learning rate of {training.learning_rate:g}")
     if training.cooldown:
         stated.append(f"a step that fell over the last {100 * training.cooldown:g}% of the rounds")
     if training.clip_norm and model.privacy:
@@ -119,7 +119,8 @@ def evaluation_in_words(model: TrainedModel, evaluation: Mapping[str, Any] | Non
     if not study.evaluates:
         yield f"No {write.held_out}s were held out, so the model was not evaluated."
         return
-    yield f"Each site held out about {100 * study.evaluation.holdout:g}% of its {write.held_out}s, by a secret random draw."
+    share = f"{100 * study.evaluation.holdout:g}%"
+    yield f"Each site held out about {share} of its {write.held_out}s, by a secret random draw."
     if not evaluation:
         yield "The sum over them was lost, so the model was not evaluated."
         return
@@ -128,8 +129,8 @@ def evaluation_in_words(model: TrainedModel, evaluation: Mapping[str, Any] | Non
         f"This internal validation's count of {write.example}s was {write.in_full('count', evaluation['examples'])}. "
         f"Its figures came from {noised}histograms of scores and outcomes, added over the sites"
         f"{f', overall and by {subgroups}' * bool(subgroups)}. Each 95% interval came from simulated draws of "
-        f"the sampling error{' and the privacy noise' * bool(model.privacy)}, and a figure was withheld if its interval "
-        "was too wide to be of use."
+        f"the sampling error{' and the privacy noise' * bool(model.privacy)}, and a figure was withheld if its "
+        "interval was too wide to be of use."
     )
     yield write.weight_of_a_patient
     yield write.modality.interval_caution

@@ -1,7 +1,9 @@
 """One page that needs no other file, runs no script and makes no request."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wardfed.analyses.analysis import analysis_of
 from wardfed.pages import Pages
@@ -16,6 +18,9 @@ from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.frame import Frame
 from wardfed_coordinator.report.verdict import verdict_on
 
+if TYPE_CHECKING:
+    from wardfed_coordinator.paper.folder import Paper
+
 _PAGES = Pages(
     __package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, key_figures=key_figures, Frame=Frame
 )
@@ -28,7 +33,7 @@ def sections_in(summary: Mapping[str, Any], write: Notation) -> list[Section]:
     return sections_of(summary["evaluation"], write) if summary["evaluation"] else []
 
 
-def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendance) -> str:
+def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendance, paper: Paper) -> str:
     """Returns the report on a run that has this `summary.json`."""
     study, write = result.study, Notation(result.study)
     return _PAGES.render(
@@ -37,7 +42,8 @@ def report_html(result: Result, summary: Mapping[str, Any], attendance: Attendan
         summary=summary,
         privacy=result.privacy,
         evaluation=summary.get("evaluation"),
-        sections=sections_in(summary, write),
+        sections=paper.sections,
+        paper=paper,
         comparison=summary.get("comparison"),
         verdict=verdict_on(study, summary),
         attendance=attendance,

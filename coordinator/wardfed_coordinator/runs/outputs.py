@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from wardfed.identity.signatures import Signed
     from wardfed.learning.plan import Plan
     from wardfed.results.model import TrainedModel
+    from wardfed_coordinator.paper.folder import Paper
 
 SUMMARY_FORMAT_VERSION = 2
 SIGNATURES_FORMAT_VERSION = 1
@@ -41,7 +42,9 @@ def check_run_folder(folder: Path) -> None:
         if folder.is_file() or (folder / "model").exists() or (folder / "summary.json").exists():
             raise UserError(f"{folder} holds an earlier result. Remove it, or name another folder with --out.")
         if (folder / PAPER).exists():
-            raise UserError(f"{folder / PAPER} exists, and the run would write into it. Name another folder with --out.")
+            raise UserError(
+                f"{folder / PAPER} exists, and the run would write into it. Name another folder with --out."
+            )
         tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
 
 
@@ -155,15 +158,22 @@ class Outcome:
         """Returns the page `report.html`."""
         from wardfed_coordinator.report.page import report_html
 
-        return report_html(self.result, self.summary(), self.attendance)
+        return report_html(self.result, self.summary(), self.attendance, self._paper)
 
     def save(self, folder: Path) -> None:
-        """Writes the result, the summary, the report and any signatures into `folder`."""
+        """Writes the result, the summary, the report, any signatures and the files for a paper into `folder`."""
         self.result.save(folder / "model")
         if self.signatures:
             _write_json(folder / "signatures.json", self.signatures.as_json())
         _write_json(folder / "summary.json", self.summary())
         replace_file(folder / REPORT, self.report().encode(), 0o666)
+        self._paper.save(folder / PAPER)
+
+    @cached_property
+    def _paper(self) -> Paper:
+        from wardfed_coordinator.paper.folder import Paper
+
+        return Paper.of(self.result, self.summary(), self.attendance)
 
     def _privacy(self) -> dict[str, Any]:
         if not (privacy := self.result.privacy):

@@ -93,7 +93,10 @@ class _Reader:
 
     def equation(self) -> Equation:
         parts = [*self._of_static(), *self._of_series(), *self._of_levels(), *self._of_time()]
-        terms, curves = [one for one in parts if isinstance(one, Term)], [one for one in parts if isinstance(one, Curve)]
+        terms, curves = (
+            [one for one in parts if isinstance(one, Term)],
+            [one for one in parts if isinstance(one, Curve)],
+        )
         return Equation(self._intercept, terms, curves, self._cuts, self._damping, self._tolerance)
 
     def _of_static(self) -> Iterator[Term | Curve]:

@@ -66,7 +66,9 @@ class MultiClass(Task):
 
     @property
     def formula(self) -> Formula:
-        return Formula("Each class has its own S. Its probability is exp(S), divided by the sum of all classes' exp(S).")
+        return Formula(
+            "Each class has its own S. Its probability is exp(S), divided by the sum of all classes' exp(S)."
+        )
 
     def parts(self) -> list[Part]:
         """Returns, for each class, membership × its logit against the rest, and then true class × predicted class."""

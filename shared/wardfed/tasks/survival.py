@@ -12,7 +12,7 @@ from wardfed import portable
 from wardfed.dictionary.schema import EventCode
 from wardfed.metrics.histograms import Floats, Histogram, Part, Places
 from wardfed.metrics.survival_curves import HIGHEST_SCORE, rows_of, survival_curve
-from wardfed.tasks.task import Formula, FollowUp, Labels, Levels, Start, Starts, Task, labelled_means
+from wardfed.tasks.task import FollowUp, Formula, Labels, Levels, Start, Starts, Task, labelled_means
 
 if TYPE_CHECKING:
     from torch import Tensor

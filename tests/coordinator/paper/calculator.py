@@ -16,7 +16,10 @@ def rows_in(content):
 
 
 def numbers_in(text):
-    return [float(one.replace("−", "-").replace(" ", "")) for one in re.findall(r"(?:− ?)?\d[\d.]*\d(?:e\S\d+)?|(?:− ?)?\d", text)]
+    return [
+        float(one.replace("−", "-").replace(" ", ""))
+        for one in re.findall(r"(?:− ?)?\d[\d.]*\d(?:e\S\d+)?|(?:− ?)?\d", text)
+    ]
 
 
 class Calculator:
@@ -25,7 +28,11 @@ class Calculator:
         tables = {table.key: rows_in(csv_of(table))[1:] for table in section.tables}
         self.numbers = {name: row for name, *row in tables.get("equation-numbers", [])}
         (_, _, *intercept), *self.terms = tables["equation-terms"]
-        self.intercept, self.summaries, self.curves = np.float64(intercept), dict(tables.get("equation-summaries", [])), {}
+        self.intercept, self.summaries, self.curves = (
+            np.float64(intercept),
+            dict(tables.get("equation-summaries", [])),
+            {},
+        )
         for name, of, *point in tables.get("equation-curves", []):
             self.curves.setdefault((name, of), []).append(np.float64(point))
 
@@ -41,9 +48,9 @@ class Calculator:
             score += np.float64(coefficients) * (not is_listed if term == "is not known" else own.get(term, 0))
         for (name, of), points in self.curves.items():
             quantity, _, is_log = of.partition(", interpolated in ln")
-            if (value := known.get(name, {}).get(f"uncut {quantity}", known.get(name, {}).get(quantity))) is not None:
+            if (value := known.get(name, {}).get(quantity)) is not None:
                 (at, *heights), scale = np.array(points).T, np.log if is_log else np.float64
-                score += [np.interp(scale(max(value, at[0])), scale(at), one) for one in heights]
+                score += [np.interp(scale(value), scale(at), one) for one in heights]
         return self._finished(score)
 
     def _quantities(self, name, value, hour):
@@ -61,14 +68,14 @@ class Calculator:
         if isinstance(value, list):
             middle, width = map(float, reference)
             scaled = math.log if scale == "logarithmic" else float
-            seen = [(at, (scaled(one) - middle) / width) for at, one in sorted(value) if at <= hour and low <= one <= high]
+            seen = [
+                (at, (scaled(one) - middle) / width) for at, one in sorted(value) if at <= hour and low <= one <= high
+            ]
             return self._of_series(np.array(seen)[:, 0], np.array(seen)[:, 1].clip(-3, 3), hour) if seen else {}
         if not low <= value <= high:
             return {}
-        if not cut:
-            return {"uncut value": value}
         value = np.clip(value, *numbers_in(cut))
-        return {"ln(value)": math.log(value)} if scale == "logarithmic" else {"value": value}
+        return {"value": value} | ({"ln(value)": math.log(value)} if scale == "logarithmic" else {})
 
     def _of_series(self, hours, z, now):
         def late():

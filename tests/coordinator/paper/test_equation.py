@@ -44,15 +44,19 @@ WINDOW = 20
 
 
 @st.composite
-def studies(draw):
-    task, has_series = draw(st.sampled_from(TASKS)), draw(st.booleans())
+def studies(draw, task):
+    has_series = draw(st.booleans())
     variables = {"static": STATIC, "series": SERIES if has_series else {}, **WORDS}
     variables["scaling"] = draw(st.sampled_from(["quantile", "reference", "min-max", "z-score"]))
     variables["imputation"] = draw(st.sampled_from(["normal", "mean"]))
     variables["least_correlation"] = draw(st.sampled_from([0, 0.1])) * ("kind" not in task)
     if draw(st.booleans()):
         variables["summaries"] = draw(st.lists(st.sampled_from(["max", "abs_mean", "renewed", "totals"]), unique=True))
-    model = {"kind": "linear", "logit_offset": draw(st.sampled_from([-2.5, 0.4])), "damping": draw(st.sampled_from([0, 0.4]))}
+    model = {
+        "kind": "linear",
+        "logit_offset": draw(st.sampled_from([-2.5, 0.4])),
+        "damping": draw(st.sampled_from([0, 0.4])),
+    }
     return study_of({"window_hours": WINDOW} | task, variables, model=model)
 
 
@@ -92,9 +96,10 @@ def random_record(study, random):
 
 def rows_of(patient, start, record):
     yield patient, start, "start"
-    yield patient, start + WINDOW, "unread", 1.0
     for name, value in record.items():
-        readings = value if isinstance(value, list) else [(0, one) for one in (value if isinstance(value, set) else [value])]
+        readings = (
+            value if isinstance(value, list) else [(0, one) for one in (value if isinstance(value, set) else [value])]
+        )
         yield from ((patient, start + hour, name, one) for hour, one in readings)
 
 
@@ -103,25 +108,28 @@ def assert_agrees(study, seed):
     model, stays = random_model(study, random), 2 if study.task.examples == "each" else 1
     records = {(patient, stay): random_record(study, random) for patient in range(8) for stay in range(stays)}
     events = events_of(*(row for (patient, stay), one in records.items() for row in rows_of(patient, 100 * stay, one)))
-    predicted = model.predict(build_examples(events, study, labelled=False))
-    calculator, hours = Calculator(equation_section(model)), range(WINDOW + 1) if study.task.is_hourly else [WINDOW]
-    by_hand = [calculator.predicted(one, hour, stay) for (_, stay), one in records.items() for hour in hours]
+    predicted = model.predict(examples := build_examples(events, study, labelled=False))
+    calculator, places = Calculator(equation_section(model)), zip(examples.patients, examples.hours(), strict=True)
+    by_hand = [
+        calculator.predicted(records[patient, 0], hour=nth)
+        if study.task.is_hourly
+        else calculator.predicted(records[patient, nth], hour=WINDOW, earlier=nth)
+        for patient, nth in places
+    ]
     assert np.ptp(predicted) > 0
     scale = study.task.formula.scale
     np.testing.assert_allclose(np.reshape(by_hand, predicted.shape), predicted, rtol=2e-4, atol=5e-5 * scale)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(studies(), st.integers(0, 2**16))
-def test_a_reader_with_a_calculator_gets_what_predict_gives(study, seed):
-    assert_agrees(study, seed)
+@pytest.mark.parametrize("count", [4, pytest.param(60, marks=pytest.mark.long)])
+@pytest.mark.parametrize("task", TASKS, ids=str)
+def test_a_reader_with_a_calculator_gets_what_predict_gives(task, count):
+    @settings(max_examples=count, deadline=None, derandomize=True)
+    @given(studies(task), st.integers(0, 2**16))
+    def check(study, seed):
+        assert_agrees(study, seed)
 
-
-@pytest.mark.long
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(studies(), st.integers(0, 2**16))
-def test_a_reader_gets_what_predict_gives_for_many_more_models(study, seed):
-    assert_agrees(study, seed)
+    check()
 
 
 @pytest.mark.long
@@ -150,7 +158,9 @@ def test_the_equation_of_a_drafted_study_gives_its_predictions(options):
 def test_a_straight_number_has_its_coefficient_for_one_of_its_own_unit():
     variables = {"scaling": "reference", "static": {"years": {"normal": [50, 70], "plausible": [18, 200]}}}
     network = Network(study := study_of({"window_hours": 0}, variables, model={"kind": "linear", "logit_offset": -1}))
-    network.load_stored(network.stored_tensors() | {"wide.weight": torch.tensor([[0.8, 0]]), "wide.bias": torch.zeros(1)})
+    network.load_stored(
+        network.stored_tensors() | {"wide.weight": torch.tensor([[0.8, 0]]), "wide.bias": torch.zeros(1)}
+    )
     numbers, terms = equation_section(TrainedModel.of(study, None, network)).tables
     assert numbers.rows == [["years", "", "18 to 200", "18 to 120", "linear"]]
     assert [row[1:] for row in terms.rows] == [["", "−3.40000"], ["value", "0.04000000"], ["is not known", "2.40000"]]

@@ -141,7 +141,7 @@ def summaries_in_words(task: Task) -> dict[str, str]:
         "change": "√|last z − first z|, with the sign of that difference",
         "count": f"ln(1 + the number of readings) / ln({1 + max(task.span_hours, 1)}), but at most {MOST_WIDTHS:g}",
         "recent": recent,
-        "renewed": f"{recent}, times (the prediction's hours since the start − {begins}) / {ends - begins} cut to 0 to 1",
+        "renewed": f"{recent}, times (its hours since the start − {begins}) / {ends - begins}, cut to 0 to 1",
         "abs_last": "|last z|",
         "abs_mean": "|mean z|",
         "abs_late_mean": f"the absolute value of the mean z {late}",
