@@ -53,7 +53,7 @@ def test_a_description_is_saved_before_approval_and_after_under_the_planned_dige
 
     (link := tmp_path / "link").symlink_to(tmp_path / "absent")
     for taken in (path, link, tmp_path, tmp_path / "no" / "folder"):
-        with pytest.raises(UserError, match="never replaced|Cannot write"):
+        with pytest.raises(UserError, match=r"never replaced|Cannot write"):
             said(folder, "site", "approve", "run", "--save", taken, answer="y\n")
     assert path.read_text(encoding="utf-8").startswith(heading) and set(tmp_path.iterdir()) == {path, link}
     assert len(list(waiting.services.site(SITE).ledger.audit())) == entries

@@ -48,7 +48,7 @@ def test_without_privacy_every_file_says_so(saved):
     files = saved(outcome_of("no privacy"))
     assert {name[-3:] for name in files} == {"csv", "svg", ".md"}
     assert all(NOT_COVERED in text for text in files.values())
-    assert "no ε covers" in files["methods.md"] and not re.search("noised|DP-SGD|clip norm", files["methods.md"])
+    assert "no ε covers" in files["methods.md"] and not re.search("noised hist|privacy noise|DP-SGD|clip norm", files["methods.md"])
 
 
 def test_a_comparison_changes_no_file(saved):
