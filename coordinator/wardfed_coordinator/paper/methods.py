@@ -48,7 +48,7 @@ def sites_in_words(summary: Mapping[str, Any], attendance: Attendance) -> str:
     asked = f", of {summary['sites_planned']} that were asked" * (summary["sites_planned"] > len(sites))
     return (
         f"This was a federated study of {counted(len(sites), 'site')} ({joined(sites, 'and')}){asked}. "
-        f"Records stayed at each site.{ended}"
+        f"No record left its site.{ended}"
     )
 
 

@@ -38,7 +38,8 @@ def svg_of(plot: Plot, warning: str = "") -> bytes:
 
 
 def _style_of(element: Element) -> dict[str, str]:
-    names, style = {element.tag, *(f".{name}" for name in element.get("class", "").split())}, {}
+    names = {element.tag, *(f".{name}" for name in element.get("class", "").split())}
+    style: dict[str, str] = {}
     for needed, declarations in _rules():
         if needed <= names:
             style |= declarations

@@ -25,7 +25,7 @@ def training_in_words(model: TrainedModel, summary: Mapping[str, Any], attendanc
     study, training, write = model.study, model.study.training, Notation(model.study)
     yield model_in_words(study, summary["parameters"])
     if model.scorer.backbone:
-        yield "A linear path over the same inputs was added to the network's output."
+        yield "A linear function of the inputs was added to the network's output."
     yield from _preparation(study)
     if training.init:
         yield "Training started from weights that the coordinator supplied, whose own privacy cost is not counted here."

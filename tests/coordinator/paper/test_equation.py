@@ -147,7 +147,9 @@ def test_the_equation_of_a_drafted_study_gives_its_predictions(options):
     ).fill_nan(None)
     days = random.exponential(700 * np.exp((68 - table["age"].to_numpy()) / 15)).round() + 1
     table = table.with_columns(dead=days < 400, **({"days": days.clip(max=400)} if options else {}))
-    model = api.simulate(api.draft_study(table, "dead", **options).study, table, in_process=True, quiet=True).model
+    simulation = api.simulate(api.draft_study(table, "dead", **options).study, table, in_process=True, quiet=True)
+    assert simulation.summary["simulated"] and simulation.summary["date"]
+    model = simulation.model
     calculator = Calculator(equation_section(model._predictor.model))
     predicted = dict(model.predict(table.head(500), strict=False).iter_rows())
     by_hand = {str(row["id"]): calculator.predicted(row)[0] for row in table.head(500).iter_rows(named=True)}

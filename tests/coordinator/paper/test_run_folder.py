@@ -48,7 +48,9 @@ def test_without_privacy_every_file_says_so(saved):
     files = saved(outcome_of("no privacy"))
     assert {name[-3:] for name in files} == {"csv", "svg", ".md"}
     assert all(NOT_COVERED in text for text in files.values())
-    assert "no ε covers" in files["methods.md"] and not re.search("noised hist|privacy noise|DP-SGD|clip norm", files["methods.md"])
+    assert "no ε covers" in files["methods.md"] and not re.search(
+        "noised hist|privacy noise|DP-SGD|clip norm", files["methods.md"]
+    )
 
 
 def test_a_comparison_changes_no_file(saved):
@@ -92,7 +94,7 @@ def test_the_methods_tell_of_what_was_lost_and_who_was_absent(saved):
 def test_a_simulation_does_not_pass_for_a_study_of_hospitals(saved):
     files = saved(replace(outcome_of("binary"), is_simulated=True))
     for name in ("methods.md", "model-card.md"):
-        assert "one data set was split among 3 sites" in files[name] and "Records stayed" not in files[name]
+        assert "one data set was split among 3 sites" in files[name] and "federated study of 3" not in files[name]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import norm
 
 from tests.coordinator.report.runs import outcome_of, run
+from tests.prediction.small_models import busy_model
 from tests.support import study_for, study_of
 from wardfed.learning.plan import Plan
 from wardfed.modalities.documents.modality import DOCUMENT_AS_UNIT
@@ -218,7 +219,7 @@ def test_every_output_says_what_a_smaller_unit_means(kind, capsys):
 def test_a_study_of_a_table_or_of_documents_speaks_of_no_stays(variables, noun):
     study = study_of({"index_event": "row", "examples": "each", "window_hours": 0}, variables)
     outcome = altered(lambda found: None)
-    object.__setattr__(outcome, "result", replace(outcome.model, study=study))
+    object.__setattr__(outcome, "result", replace(busy_model(study), privacy=outcome.model.privacy))
     text = text_of(outcome)
     assert f"held-out {noun}" in text
     assert "stay" not in text
