@@ -14,7 +14,7 @@ from wardfed.errors import Code, UserError
 from wardfed.learning.plan import Plan
 from wardfed.study_files.loading import load_study
 from wardfed_coordinator.cli import app
-from wardfed_coordinator.runs.proposal import as_proposed
+from wardfed_coordinator.proposal import as_proposed
 
 SITE, CHANGE = "site-1", "training.rounds=2"
 

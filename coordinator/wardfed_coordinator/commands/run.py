@@ -37,7 +37,7 @@ def start(
     """Propose a study. It begins once the sites have answered."""
     from wardfed.study_files.loading import load_study
     from wardfed_coordinator.authority.registry import Registry
-    from wardfed_coordinator.runs.proposal import as_proposed
+    from wardfed_coordinator.proposal import as_proposed
     from wardfed_coordinator.runs.view import new_run_name
     from wardfed_proto.calls import RUN_NAME_PATTERN
 

@@ -105,7 +105,7 @@ def plan(
 ) -> None:
     """Show a study's noise, rounds, bytes and ε, and whether a cohort is large enough. It spends nothing."""
     from wardfed.study_files.loading import load_study
-    from wardfed_coordinator.runs.proposal import as_planned
+    from wardfed_coordinator.proposal import as_planned
 
     if prevalence is not None and not patients:
         raise UserError("Give --patients too: the number of patients over all sites.")
