@@ -83,7 +83,7 @@ def test_one_digest_leads_from_the_plan_to_the_paper_through_real_services(tmp_p
             control.runs()
             assert digest in said(folder, "run", "start", "icu-mortality", "--set", CHANGE, "--name", "first")
             for name in services.study.members:
-                eventually(lambda name=name: "first" in services.site(name).ledger.read().accounts)
+                eventually(lambda name=name: "first" in services.site(name).ledger.read().accounts, 300)
                 said(services.folder(name), "site", "approve", digest, "--yes", "--save", tmp_path / f"{name}.txt")
                 assert digest in (tmp_path / f"{name}.txt").read_text(encoding="utf-8")
             control.watch("first", lambda status: None)

@@ -106,6 +106,8 @@ def _privacy(result: Result, summary: Mapping[str, Any]) -> Iterator[str]:
             f"noise. The releases, with their noise multipliers, were {joined(releases, 'and')}. They were "
             f"accounted by privacy loss distributions (dp-accounting {version('dp-accounting')})."
         )
+        if any(one.secret_share for one in privacy.releases):
+            yield "The evaluation's cost was accounted with amplification, since who was held out was secret."
     if summary["bytes_up"]:
         yield "Sums were added by secure aggregation, under masks and CKKS homomorphic encryption."
     else:
