@@ -1,13 +1,13 @@
 """A consortium of real processes on loopback, each started as its operator would."""
 
 import os
-import subprocess
 import sys
 import urllib.request
 
 from numpy._core._multiarray_umath import __cpu_dispatch__
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests import processes
 from tests.support import edit_toml, wardfed
 from wardfed.learning.plan import Plan
 from wardfed.results.model import TrainedModel
@@ -78,7 +78,7 @@ class Services:
         program = f"{prelude}\nfrom wardfed_coordinator.cli import main; main()"
         arguments = "server" if name == "aggregator" else "site", "run", "--dir", self.folder(name)
         with (self.root / f"{name}.log").open("a") as log:
-            self.processes[name] = subprocess.Popen(
+            self.processes[name] = processes.start(
                 [sys.executable, "-c", program, *arguments],
                 stdout=log,
                 stderr=log,

@@ -1,7 +1,5 @@
 """Builders that many tests share."""
 
-import subprocess
-import sys
 import time
 import tomllib
 from datetime import timedelta
@@ -13,6 +11,8 @@ import pytest
 import tomli_w
 from hypothesis import strategies as st
 
+from tests import processes
+from tests.processes import WARDFED
 from wardfed.data.events import EVENT_SCHEMA, NOMINAL_ADMISSION
 from wardfed.data.readers.physionet2012 import CODES, OUTCOME
 from wardfed.errors import Refusal
@@ -23,7 +23,6 @@ from wardfed_coordinator.simulation.members import load_study_for
 
 ROOT = Path(__file__).resolve().parents[1]
 REAL_STAYS = ROOT.parent / "shared/data/physionet-2012"
-WARDFED = str(Path(sys.executable).with_name("wardfed"))
 
 
 def study_for(sites, *overrides):
@@ -60,7 +59,7 @@ def refused(code):
 
 
 def wardfed(*arguments, **options):
-    return subprocess.run([WARDFED, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    return processes.run([WARDFED, *arguments], **options)
 
 
 def assert_mistake(result, cause):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from http.client import HTTPConnection
@@ -13,6 +12,7 @@ import polars as pl
 import pytest
 
 from tests.prediction.small_models import busy_model, small_events, small_study
+from tests import processes
 from tests.support import WARDFED, eventually, study_for, wardfed
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.formats import read_events
@@ -27,7 +27,7 @@ HOUR = timedelta(hours=1)
 @contextmanager
 def serving(folder):
     log = folder.with_name("serve.log")
-    with log.open("w") as file, subprocess.Popen([WARDFED, "serve", folder, "--port", "0"], stderr=file) as service:
+    with log.open("w") as file, processes.start([WARDFED, "serve", folder, "--port", "0"], stderr=file) as service:
         try:
             found = eventually(lambda: service.poll() or re.search(r"http://127\.0\.0\.1:(\d+)", log.read_text()))
             assert service.poll() is None, log.read_text()

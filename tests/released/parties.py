@@ -1,8 +1,9 @@
 """A consortium's folders side by side, driven by the `wardfed` command alone."""
 
 import json
-import subprocess
 import sys
+
+from tests import processes
 
 SITES = ["north", "south", "west"]
 DECLINER = "east"
@@ -21,7 +22,7 @@ class Parties:
     def command(self, party, *arguments, prelude=""):
         """`prelude` is Python that runs first. Every question is answered with yes."""
         options = self._invocation(party, arguments, prelude)
-        result = subprocess.run(**options, input="y\n" * 9, capture_output=True, text=True, timeout=300)
+        result = processes.run(**options, input="y\n" * 9, timeout=300)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
@@ -37,7 +38,7 @@ class Parties:
     def start(self, party, prelude=""):
         options = self._invocation(party, ["server" if party == "hub" else "site", "run"], prelude)
         with (self.root / f"{party}.log").open("a") as log:
-            self._services[party] = subprocess.Popen(**options, stdout=log, stderr=log)
+            self._services[party] = processes.start(**options, stdout=log, stderr=log)
 
     def log(self, party):
         return (self.root / f"{party}.log").read_text()
@@ -50,4 +51,4 @@ class Parties:
 
     def _invocation(self, party, arguments, prelude):
         program = f"{prelude}\nfrom wardfed_coordinator.cli import main; main()"
-        return {"args": [sys.executable, "-c", program, *map(str, arguments)], "cwd": self.root / party}
+        return {"command": [sys.executable, "-c", program, *map(str, arguments)], "cwd": self.root / party}

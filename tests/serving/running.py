@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import torch
 
+from tests import processes
 from tests.support import WARDFED, eventually
 from wardfed.models.network import Network
 from wardfed.results.model import TrainedModel
@@ -25,7 +26,7 @@ def save_untrained(study, folder):
 
 @dataclass
 class Service:
-    process: subprocess.Popen
+    process: subprocess.Popen | processes.Fork
     log: Path
     client: httpx.Client
 
@@ -49,7 +50,7 @@ def serving(folder, *arguments, command=(WARDFED,), verify=True, port=0, **envir
     arguments = [*command, "serve", *map(str, arguments), "--port", str(port)]
     with (
         log.open("w") as file,
-        subprocess.Popen(arguments, stdout=file, stderr=file, env=os.environ | environment) as process,
+        processes.start(arguments, stdout=file, stderr=file, env=os.environ | environment) as process,
     ):
 
         def announced():
