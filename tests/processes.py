@@ -119,7 +119,8 @@ class Fork:
         return bool(waiting.poll(None if seconds is None else 1000 * seconds))
 
     def _next_number(self):
-        assert (message := self._report.recv(32)), "the fork server has ended: see the captured standard error"
+        message = self._report.recv(32)
+        assert message, "the fork server has ended: see the captured standard error"
         return int(message)
 
 

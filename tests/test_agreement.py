@@ -11,8 +11,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from tests.prediction.small_models import busy_model, small_events, small_study
 from tests import processes
+from tests.prediction.small_models import busy_model, small_events, small_study
 from tests.support import WARDFED, eventually, study_for, wardfed
 from wardfed.data.events import NOMINAL_ADMISSION
 from wardfed.data.formats import read_events
