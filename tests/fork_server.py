@@ -4,6 +4,7 @@
 descriptors: a file with the request, a socket for the process's id and then its status, and its standard streams.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -11,6 +12,7 @@ import os
 import runpy
 import socket
 import sys
+import threading
 from contextlib import suppress
 
 
@@ -65,7 +67,7 @@ def begin_afresh(folder, environment):
 
 
 def run(arguments):
-    """Does what `python` does with `-c PROGRAM` or a script's path, and then ends as it does."""
+    """Does what `python` does with `-c PROGRAM` or a script's path."""
     if arguments[0] == "-c":
         sys.argv = ["-c", *arguments[2:]]
         sys.path.insert(0, "")
@@ -73,6 +75,27 @@ def run(arguments):
     else:
         sys.argv = arguments
         runpy.run_path(arguments[0], run_name="__main__")
+
+
+def run_and_exit(arguments):
+    """Ends as Python does, but leaves the modules standing: taking them down would cost half a second."""
+    status = 0
+    try:
+        run(arguments)
+    except SystemExit as ending:
+        if not isinstance(status := ending.code or 0, int):
+            print(status, file=sys.stderr)
+            status = 1
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    try:
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
 
 
 def main(descriptor, *modules):
@@ -85,7 +108,7 @@ def main(descriptor, *modules):
     set_by_imports = dict(os.environ.items() - before.items())
     request = serve(socket.socket(fileno=int(descriptor)))
     begin_afresh(request["folder"], request["environment"] | set_by_imports)
-    run(request["arguments"])
+    run_and_exit(request["arguments"])
 
 
 if __name__ == "__main__":
