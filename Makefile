@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-WORKERS ?= -n 2 --dist loadfile
+WORKERS ?= -n 2 --dist loadfile --no-loadscope-reorder
 READY := .venv/.ready
 PROTOC = PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
@@ -24,6 +24,8 @@ test test-long: export OMP_NUM_THREADS = 1
 test: $(READY)
 	$(BIN)/pytest $(WORKERS) -m 'not long'
 
+# Every command and service gets a new interpreter here. The short suite forks most of them: see tests/processes.py.
+test-long: export FRESH_PROCESSES = 1
 test-long: $(READY)
 	$(BIN)/pytest $(WORKERS) -m long
 

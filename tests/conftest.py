@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.browsers import QUIET_CHROMIUM
-from tests.support import REAL_STAYS, study_for, write_physionet
+from tests.support import REAL_STAYS, ROOT, study_for, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.modalities.examples import build_examples
 
@@ -22,6 +22,11 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """The many short files of tests/data go last, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.is_relative_to(ROOT / "tests/data"))
 
 
 @pytest.fixture(scope="session")

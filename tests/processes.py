@@ -25,7 +25,7 @@ WARDFED = str(Path(sys.executable).with_name("wardfed"))
 FRESH = {"FRESH_PROCESSES": "1"}
 
 _AGGREGATOR_MODULES = ("wardfed_coordinator.cli", "wardfed_server.service")  # It must do without torch and polars.
-_ALL_MODULES = (
+ALL_MODULES = (
     *_AGGREGATOR_MODULES,
     "wardfed_client.service",
     "wardfed_coordinator.simulation.simulator",
@@ -74,7 +74,7 @@ class Fork:
         self.args, self.returncode, self._reading = command, None, threading.Lock()
         arguments = command if command[0] == WARDFED else command[1:]
         is_aggregator = command[1 if command[0] == WARDFED else 3 :][:1] == ["server"]
-        server = _server(_AGGREGATOR_MODULES if is_aggregator else _ALL_MODULES)
+        server = _server(_AGGREGATOR_MODULES if is_aggregator else ALL_MODULES)
         streams = [number if file is None else file.fileno() for number, file in enumerate((stdin, stdout, stderr))]
         self._report, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, tempfile.TemporaryFile("w+") as request:

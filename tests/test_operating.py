@@ -8,6 +8,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from tests.processes import FRESH
 from tests.services import Services, scrape
 from tests.support import assert_mistake, eventually, study_for, wardfed
 from wardfed.errors import UserError
@@ -79,7 +80,7 @@ def test_health_logs_and_a_clean_stop(services):
 
     assert_mistake(services.command("site-1", "site", "health"), "No health port")
     assert health("aggregator") == 1
-    services.start("site-1", **environment)
+    services.start("site-1", **environment, **FRESH)
     eventually(lambda: health("site-1") == 0)
     assert health("site-1", "--link") == 1
     services.start("aggregator", **environment)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import psutil
 
 from tests.faults import party
+from tests.processes import ALL_MODULES
 from tests.relay import Relay
 from tests.support import edit_toml, eventually
 from wardfed.learning.plan import Plan
@@ -38,7 +39,7 @@ _ROAMER = "site-4"
 
 # A restart then takes a fraction of a second, where importing torch would take three.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.faults.party", "wardfed_client.service", "wardfed.privacy.optimizer"])
+PROCESSES.set_forkserver_preload(["tests.faults.party", *ALL_MODULES])
 
 
 class Fault(NamedTuple):

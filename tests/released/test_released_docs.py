@@ -6,13 +6,13 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 import typer
 
+from tests import processes
 from tests.modalities.documents.made_up_documents import write_documents
 from tests.released.fixtures import RELEASED, read_json
 from tests.serving.running import serving
@@ -31,8 +31,7 @@ class Reader:
 
     def __init__(self, page, folder, **variables):
         self.untyped, self.folder = list(COMMANDS[page]), folder
-        path = f"{Path(WARDFED).parent}:{os.environ['PATH']}"
-        self._environment = os.environ | {"PATH": path, "XDG_STATE_HOME": str(folder / "../state")} | variables
+        self._environment = os.environ | {"XDG_STATE_HOME": str(folder / "../state")} | variables
         folder.mkdir(exist_ok=True)
 
     def _next(self, expected):
@@ -41,14 +40,14 @@ class Reader:
 
     def types(self, expected, more="", folder=None):
         options = self._shell(self._next(expected) + more, folder)
-        result = subprocess.run(**options, input="y\n" * 9, capture_output=True, text=True)
+        result = processes.run(**options, input="y\n" * 9)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
     def starts(self, expected, request, folder=None):
         log = (folder or self.folder).with_suffix(".log")
         with log.open("w") as file:
-            process = subprocess.Popen(**self._shell(self._next(expected), folder), stdout=file, stderr=file)
+            process = processes.start(**self._shell(self._next(expected), folder), stdout=file, stderr=file)
         request.addfinalizer(lambda: (process.kill(), process.wait()))
         return log
 
@@ -57,7 +56,10 @@ class Reader:
         return serving(self.folder, *(self.folder / model for model in shlex.split(self._next("serve"))[2:]))
 
     def _shell(self, line, folder):
-        return {"args": ["bash", "-c", f"exec {line}"], "cwd": folder or self.folder, "env": self._environment}
+        place = {"cwd": folder or self.folder, "env": self._environment}
+        words = subprocess.check_output(["bash", "-c", rf"printf '%s\0' {line}"], text=True, **place).split("\0")
+        assert words[0] == "wardfed"
+        return {"command": [WARDFED, *words[1:-1]], **place}
 
 
 @pytest.mark.parametrize("page", COMMANDS)

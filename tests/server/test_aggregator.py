@@ -13,6 +13,7 @@ import psutil
 import pytest
 from hypothesis import given, settings
 
+from tests.processes import FRESH
 from tests.relay import Relay
 from tests.services import Services, scrape
 from tests.support import eventually, mutations_of, study_for
@@ -41,7 +42,7 @@ CONTROL = control_pb2.DESCRIPTOR.services_by_name["Control"]
 @pytest.fixture(scope="module")
 def services(tmp_path_factory, events):
     with Services(tmp_path_factory.mktemp("consortium"), study_for(3), events, deadline_seconds=1) as services:
-        process = services.start("aggregator")
+        process = services.start("aggregator", **FRESH)
         eventually(lambda: "Listening" in services.log("aggregator"))
         yield services
         assert_still_serving(services)

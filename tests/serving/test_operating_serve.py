@@ -12,6 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.benchmarks.test_quick_forms import benchmark
+from tests.processes import FRESH
 from tests.serving.running import serving
 from tests.support import assert_mistake, eventually, wardfed
 from wardfed.identity.authority import Authority
@@ -99,7 +100,7 @@ def test_with_a_token_and_tls(models, tmp_path):
         (tmp_path / option).write_bytes(content)
     trust = ssl.create_default_context(cadata=identity.authority_pem.decode())
     options = [f"{option}={tmp_path / option}" for option in files]
-    with serving(tmp_path, models["sepsis"], *options, verify=trust) as service:
+    with serving(tmp_path, models["sepsis"], *options, verify=trust, **FRESH) as service:
         for path in ("/", "/models", "/metrics", "/openapi.json", "/predict"):
             for wrong in ("", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer é"):
                 assert service.client.get(path, headers={"Authorization": wrong.encode()}).status_code == 401

@@ -371,7 +371,7 @@ def test_mimic_on_fhir_has_the_stays_of_mimic():
     assert events.filter(code="death_in_hospital")["numeric_value"].sum() == 15
 
 
-@pytest.mark.parametrize("records", ["made up", "demo"])
+@pytest.mark.parametrize("records", ["made up", pytest.param("demo", marks=pytest.mark.long)])
 def test_mimic_as_fhir_gives_the_same_events(tmp_path, records):
     mimic = unpacked(MIMIC4) if records == "demo" else tmp_path / "mimic"
     if records == "made up":

@@ -254,7 +254,7 @@ def test_the_synthea_set_has_its_published_counts():
     assert {reason for _, reason in store.findings.dropped} == {found.UNMAPPED, found.NO_VALUE}
 
 
-@pytest.mark.parametrize("records", ["made up", "demo"])
+@pytest.mark.parametrize("records", ["made up", pytest.param("demo", marks=pytest.mark.long)])
 def test_mimic_as_omop_gives_the_same_events(tmp_path, records):
     mimic = unpacked(MIMIC4) if records == "demo" else tmp_path / "mimic"
     if records == "made up":

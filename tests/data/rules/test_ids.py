@@ -186,7 +186,13 @@ def seen_by(study, events):
     return sorted(b"".join(part[own].tobytes() for part in parts) for own in rows)
 
 
-@pytest.mark.parametrize("format_name", FORMATS)
+# Each is a variant of another format in the list.
+VARIANTS = "mimic-iii", "wide table with its own row event", "a share of that"
+
+
+@pytest.mark.parametrize(
+    "format_name", [pytest.param(name, marks=[pytest.mark.long] * (name in VARIANTS)) for name in FORMATS]
+)
 def test_other_ids_give_the_same_features_and_labels_whatever_the_study(format_name, tmp_path, monkeypatch):
     chance = random.Random(format_name)
     usual = np.reshape(IDS, (3, PATIENTS))[[2, 0, 1]].T
