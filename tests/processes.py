@@ -74,7 +74,7 @@ class Fork:
         self.args, self.returncode, self._reading = command, None, threading.Lock()
         arguments = command if command[0] == WARDFED else command[1:]
         is_aggregator = command[1 if command[0] == WARDFED else 3 :][:1] == ["server"]
-        server = _server(_AGGREGATOR_MODULES if is_aggregator else ALL_MODULES)
+        server = _server(_AGGREGATOR_MODULES if is_aggregator else ALL_MODULES, _environment(env).get("PYTHONPATH", ""))
         streams = [number if file is None else file.fileno() for number, file in enumerate((stdin, stdout, stderr))]
         self._report, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, tempfile.TemporaryFile("w+") as request:
@@ -130,7 +130,10 @@ def _environment(env):
 
 
 def _read_on_loading(environment):
-    return {name: value for name, value in environment.items() if name.startswith(_READ_ON_LOADING)}
+    """All but PYTHONPATH, for which there is a server of each value."""
+    return {
+        name: environment[name] for name in environment.keys() - {"PYTHONPATH"} if name.startswith(_READ_ON_LOADING)
+    }
 
 
 def _can_fork(command, env):
@@ -147,16 +150,17 @@ _SERVER_ENVIRONMENT = os.environ | _ONE_THREAD
 _servers, _starting = {}, threading.Lock()
 
 
-def _server(modules):
+def _server(modules, python_path):
     """The socket of the server that has these modules. It is started when first needed, and ends with the tests."""
     with _starting:
-        if modules not in _servers:
+        if (key := (modules, python_path)) not in _servers:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 script = Path(__file__).with_name("fork_server.py")
                 command = [sys.executable, "-P", script, str(theirs.fileno()), *modules]
                 quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-                process = subprocess.Popen(command, env=_SERVER_ENVIRONMENT, pass_fds=[theirs.fileno()], **quiet)
+                environment = _SERVER_ENVIRONMENT | {"PYTHONPATH": python_path}
+                process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], **quiet)
             atexit.register(lambda: (ours.close(), process.wait()))
-            _servers[modules] = ours
-        return _servers[modules]
+            _servers[key] = ours
+        return _servers[key]
