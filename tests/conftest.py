@@ -1,15 +1,32 @@
+import gc
 import shutil
 
 import pytest
 from hypothesis import settings
 
 from tests.browsers import QUIET_CHROMIUM
-from tests.support import REAL_STAYS, study_for, write_physionet
+from tests.support import REAL_STAYS, ROOT, study_for, write_physionet
 from wardfed.data.synthetic import synthetic_icu_events
 from wardfed.modalities.examples import build_examples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test modules import lives to the end, so the garbage collector need not walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """The many short files of tests/data go last, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.is_relative_to(ROOT / "tests/data"))
 
 
 @pytest.fixture(scope="session")
