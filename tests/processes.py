@@ -32,7 +32,7 @@ ALL_MODULES = (
     "wardfed_serving.service",
     "wardfed.privacy.optimizer",
     "sklearn.metrics",
-    "torch._dynamo",  # Torch loads it to count a network's parameters.
+    "torch._dynamo",  # Optimizers load it.
 )
 _READ_ON_LOADING = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "MALLOC_", "GRPC_", "POLARS_")
 _READ_ON_LOADING += ("OMP_", "MKL_", "OPENBLAS_", "NPY_", "ATEN_", "CUDA_")

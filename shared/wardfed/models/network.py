@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +30,9 @@ class Network(nn.Module):
     def __init__(self, study: Study) -> None:
         super().__init__()
         model, summaries, outputs = study.model, summary_width(study), study.task.outputs
-        self.register_buffer("logit_offset", model.offset + torch.tensor(study.task.output_offsets), persistent=False)
+        # Arithmetic on the meta device would import torch's compiler, which takes a second.
+        offsets = np.float32(model.offset) + np.array(study.task.output_offsets, np.float32)
+        self.register_buffer("logit_offset", torch.tensor(offsets), persistent=False)
         self.residual_scale = model.residual_scale
         self.study = study
         self.curves = Curves(study) if study.variables.curved else None
