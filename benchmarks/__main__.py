@@ -22,6 +22,7 @@ NAMES = (
         "serve",
         "study",
     ),
+    "description",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

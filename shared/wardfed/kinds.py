@@ -40,11 +40,13 @@ PURPOSES = {
     "model": "wardfed.learning.training:Training",
     "feasibility": "wardfed.analyses.feasibility:Feasibility",
     "validation": "wardfed.analyses.validation.analysis:Validation",
+    "description": "wardfed.analyses.description.analysis:Description",
 }
 
 # The `[analysis]` table of each purpose that has one: subclasses of `wardfed.study.analysis.AnalysisSettings`.
 ANALYSIS_SETTINGS: dict[str, str] = {
     "validation": "wardfed.study.validation:ValidationSettings",
+    "description": "wardfed.analyses.description.settings:DescriptionSettings",
 }
 
 

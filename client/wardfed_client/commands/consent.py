@@ -50,6 +50,7 @@ def describe(
             units.capitalize(): f"{len(cohort.examples.starts()):,} from the data set {data_set}{whose}. "
             f"This number does not leave the site. The opt-out list has {cohort.listed_opt_outs:,} ids, "
             f"of which {cohort.found_opt_outs:,} are in the records and are left out.",
+            **({"Others": _others_in_words(cohort)} if study.counts_left_out else {}),
             **({"Held out": _evaluation_in_words(study)} if study.evaluates else {}),
             "What leaves": f"Up to {proposed.sums:,} noised, masked and encrypted sums over these {units}: "
             f"{', '.join(release.name for release in cost.releases)}. No record, exact count or error text. "
@@ -111,6 +112,14 @@ def _budget_in_words(unit: str, data_set: str, limits: DataSet, ledger_state: Le
     if unit != PATIENT:
         return f"{amounts} are spent so far per {unit}, which is counted apart from the total per patient."
     return f"{amounts} are spent so far{', by patient-level runs alone' * (data_set in ledger_state.unbounded)}."
+
+
+def _others_in_words(cohort: Cohort) -> str:
+    return (
+        f"Patients outside the cohort are counted too: {len(cohort.tally.left_out):,} here, each only under the "
+        "reason for which they are left out. The sums, the cost and this approval cover them as well. Those who opt "
+        "out are never counted."
+    )
 
 
 def _evaluation_in_words(study: Study) -> str:

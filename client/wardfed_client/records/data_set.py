@@ -50,10 +50,11 @@ class Cohort(Check):
     aliases: pl.DataFrame
 
     def frozen(self) -> FrozenCohort:
-        """Returns what a run keeps: the examples, and the other ids of the patients in them."""
-        patients = pl.Series(self.examples.patient_ids[self.examples.starts()].tolist(), dtype=pl.String)
+        """Returns what a run keeps: the examples, any who are counted as left out, and the other ids of them all."""
+        inside, outside = self.examples.patient_ids[self.examples.starts()].tolist(), self.tally.left_out
+        patients = pl.Series([*inside, *outside], dtype=pl.String)
         aliases = self.aliases.filter(pl.col("subject_id").is_in(patients.implode()))
-        return FrozenCohort(self.examples, aliases, has_ids=not self.findings.ids_are_row_numbers)
+        return FrozenCohort(self.examples, aliases, has_ids=not self.findings.ids_are_row_numbers, outside=outside)
 
 
 class Records:

@@ -35,6 +35,11 @@ class CohortWithoutIds:
         (count,), (digest,) = unpack(features, "noisy_count"), unpack(opt_outs, "digest")
         return cls(training, held_out, float(count[0]), digest.tobytes())
 
+    @property
+    def outside(self) -> dict[str, str]:
+        """Nobody: no study of that time counted the patients outside its cohort."""
+        return {}
+
     def populations(self, study: Study, holdout_secret: bytes) -> tuple[Examples, Examples]:
         """Returns the training examples and the held-out ones, as they were stored."""
         return self.training, self.held_out

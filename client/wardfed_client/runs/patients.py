@@ -106,7 +106,7 @@ class RunPatients:
         if not key.exists():
             keep_holdout_secret(key, new_holdout_secret())
         training, held_out = self._cohort.populations(study, read_holdout_secret(key))
-        return LocalData(study, training, device, held_out)
+        return LocalData(study, training, device, held_out, self._cohort.outside)
 
     def _draw(self, allowance: Allowance) -> None:
         if self._account.is_bounded:

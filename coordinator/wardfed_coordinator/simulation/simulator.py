@@ -81,6 +81,7 @@ def simulator(
 
 
 def _in_process(study: Study, secret: bytes, private: bool, quiet: bool, shares: Sequence[pl.DataFrame]) -> Outcome:
+    from wardfed.data.cohort.tally import Tally
     from wardfed.learning.in_process import run_in_process
     from wardfed.learning.plan import Plan
     from wardfed.modalities.clinical.encoder import encoder_for
@@ -89,8 +90,11 @@ def _in_process(study: Study, secret: bytes, private: bool, quiet: bool, shares:
 
     plan, encoder = Plan.of(study) if private else Plan.without_privacy(study), encoder_for(study)
     with progress_bar(len(plan.sums), quiet=quiet) as on_progress:
-        sites = [build_examples(share, study, encoder=encoder) for share in shares]
-        model = run_in_process(plan, sites, on_progress, secret)
+        tallies = [Tally() for _ in shares]
+        sites = [
+            build_examples(one, study, encoder=encoder, tally=own) for one, own in zip(shares, tallies, strict=True)
+        ]
+        model = run_in_process(plan, sites, on_progress, secret, [tally.left_out for tally in tallies])
     return Outcome(model, plan, History.whole(len(plan.sums), study.members), seconds=0)
 
 

@@ -44,7 +44,11 @@ def split_events(
             site = _by_label(cohort["label"].to_numpy(), sites, rule.concentration, random)
         case "by":
             site = _by_column(events, cohort, sites, rule.column)
-    placed = events["subject_id"].replace_strict(cohort["subject_id"], site, default=None, return_dtype=pl.UInt8)
+    patients = cohort["subject_id"]
+    if study.counts_left_out:  # Only their total is seen, so they are dealt out evenly.
+        others = events.select("subject_id").unique().join(cohort, on="subject_id", how="anti")["subject_id"].sort()
+        patients, site = pl.concat([patients, others]), np.append(site, np.arange(len(others)) % sites)
+    placed = events["subject_id"].replace_strict(patients, site, default=None, return_dtype=pl.UInt8)
     return [events.filter(placed == number) for number in range(sites)]
 
 

@@ -1,6 +1,6 @@
 """A whole study in one process: the sites' own algorithms, noise and quantizer, added without encryption."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,16 +22,21 @@ def run_in_process(
     sites: Sequence[Examples],
     on_progress: Callable[[int], object] = lambda done: None,
     holdout_secret: bytes | None = None,
+    outside: Sequence[Mapping[str, str]] = (),
 ) -> Result:
     """Runs the plan's sums over one set of examples for each site, and returns the result.
 
     `on_progress` is given the number of sums done. `holdout_secret` decides who is held out, and is new by default.
+    `outside` has each site's `Tally.left_out`.
     """
     if len(sites) != len(plan.study.members):
         raise ValueError("the plan was made for another number of sites")
     study, device, secret = plan.study, choose_device("auto"), holdout_secret or new_holdout_secret()
     populations = (split(examples, study, secret) for examples in sites)
-    local_data = [plan.prepare(LocalData(study, training, device, held_out)) for training, held_out in populations]
+    local_data = [
+        plan.prepare(LocalData(study, training, device, held_out, others))
+        for (training, held_out), others in zip(populations, outside or [{}] * len(sites), strict=True)
+    ]
     state = initial_state(study)
     for done, private_sum in enumerate(plan.sums, start=1):
         vectors = [private_sum.contribute(state, local) for local in local_data]

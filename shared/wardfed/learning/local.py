@@ -1,5 +1,6 @@
 """One site's patients, and the clipped gradients that algorithms ask of them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -28,9 +29,18 @@ class LocalData:
     """One site's patients, network and caches. It lasts for one run, or until the site restarts."""
 
     def __init__(
-        self, study: Study, examples: Examples, device: torch.device, held_out: Examples | None = None
+        self,
+        study: Study,
+        examples: Examples,
+        device: torch.device,
+        held_out: Examples | None = None,
+        outside: Mapping[str, str] | None = None,
     ) -> None:
-        """Only the evaluation may read `held_out`, and it may read nothing else."""
+        """Only the evaluation may read `held_out`, and it may read nothing else.
+
+        `outside` has, by id, why each other patient in the records is not in the cohort, if the study counts those.
+        """
+        self._outside = outside or {}
         self.frozen = examples.labelled()  # With those who have been left out since.
         self.is_present = np.ones(len(self.frozen), np.bool_)
         self._held_out = examples.take(np.zeros(0, np.intp)) if held_out is None else held_out.labelled()
@@ -63,6 +73,11 @@ class LocalData:
         """The patients who are kept for the evaluation, less any who have been left out."""
         return self._held_out.take(self._rows_present(self._held_out))
 
+    @property
+    def reasons_outside(self) -> list[str]:
+        """The reason of each patient who is outside the cohort, less any who have opted out since."""
+        return [reason for patient, reason in self._outside.items() if patient not in self._left_out]
+
     def leave_out(self, patient_ids: set[str]) -> None:
         """Leaves these patients out of all later sums. It moves no features, so that it takes next to no time."""
         self._left_out |= patient_ids
@@ -75,6 +90,11 @@ class LocalData:
     def population(self, name: Population) -> Examples:
         """Returns the training patients for "train", and the held-out ones for "holdout"."""
         return self.examples if name == "train" else self.held_out
+
+    def sizes(self, name: Population) -> NDArray[np.intp]:
+        """Returns the work that each patient of a population makes, in examples. One outside the cohort counts as 1."""
+        outside = np.ones(len(self.reasons_outside) if name == "train" else 0, np.intp)
+        return np.concatenate([self.population(name).sizes(), outside])
 
     def sampled_gradient_sum(self, sample_rate: float, clip_norm: float) -> Tensor:
         """Returns the float64 sum of clipped gradients over a fresh Poisson sample of patients.

@@ -83,7 +83,7 @@ class Plan:
         """Makes the draws that last for a run. They are charged, so a site makes them once."""
         most = self.study.task.examples_per_patient
         local.workloads = {
-            one.population: Workload.noised(local.population(one.population).sizes(), most, one.noise_multiplier)
+            one.population: Workload.noised(local.sizes(one.population), most, one.noise_multiplier)
             for one in self.site_releases
             if one.name == WORKLOAD
         }

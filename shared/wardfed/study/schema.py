@@ -355,6 +355,11 @@ class Study(Settings):
         return self.purpose != "feasibility"
 
     @property
+    def counts_left_out(self) -> bool:
+        """Whether the patients who are in the records but not in the cohort are counted too, by their reason."""
+        return bool(self.analysis and self.analysis.counts_left_out)
+
+    @property
     def codes(self) -> list[str]:
         """The codes of all the events that the study reads."""
         task = self.task

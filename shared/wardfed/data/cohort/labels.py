@@ -65,6 +65,12 @@ def with_labels(examples: pl.DataFrame, events: StudyEvents, study: Study, rules
     return examples.with_columns(problem=problem, label=pl.when(problem.is_null()).then(label.cast(pl.Float32)))
 
 
+def label_problems(study: Study) -> list[str]:
+    """Returns every `problem` that `with_labels` can give in this study."""
+    problems = [ENDED_EARLY, UNKNOWN_OUTCOME, OUTCOME_EARLY, STRANGE_OUTCOME, NO_OUTCOME]
+    return problems + [CENSORED, UNMEASURED] * (study.task.label != "value")
+
+
 def occurrences(events: StudyEvents, study: Study) -> int:
     """Counts the outcomes that have any usable value but a no, in or outside the cohort."""
     if (task := study.task).label != "value":

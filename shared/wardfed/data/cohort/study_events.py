@@ -147,6 +147,11 @@ class StudyEvents:
         """Counts the patients who have any event."""
         return int(np.count_nonzero(np.bincount(self._patient)))
 
+    def patient_ids(self) -> list[str]:
+        """Returns the id of each patient who has any event."""
+        ids: list[str] = self._events["subject_id"].drop_nulls().unique().to_list()
+        return ids
+
     def has(self, *names: str) -> bool:
         """Says whether any event is of one of these variables."""
         return not set(map(built_in().key, names)).isdisjoint(self._keys.values())

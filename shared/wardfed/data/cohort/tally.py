@@ -11,6 +11,7 @@ class Tally:
     patients: int = 0
     excluded: Counter[str] = field(default_factory=Counter)  # Examples, by the first reason that applies.
     without_index: int = 0
+    left_out: dict[str, str] = field(default_factory=dict)  # Each patient's reason by id, if the study counts those.
     labelled: int = 0  # Examples.
     outcomes: int | None = None  # In all the records, with any value but a no. None where no labels were sought.
     impossible_orders: Counter[str] = field(default_factory=Counter)  # Patients, by the order.
