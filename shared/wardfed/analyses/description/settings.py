@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from wardfed.dictionary.lookup import built_in
-from wardfed.dictionary.schema import EventCode
 from wardfed.study.analysis import AnalysisSettings
 from wardfed.tasks.wording import joined
 
@@ -19,12 +18,14 @@ MOST_GROUPS = 12
 MOST_VARIABLES = 100
 MOST_CODES = 30  # Of one vocabulary.
 
+_Name = Annotated[str, Field(min_length=1, max_length=100)]  # As the study spells it, or as a table's heading does.
+
 
 class DescriptionSettings(AnalysisSettings):
     """What divides the cohort into groups, and which variables Table 1 has."""
 
-    by: EventCode | None = None
-    variables: list[EventCode] = Field(default=[], max_length=MOST_VARIABLES)
+    by: _Name | None = None
+    variables: list[_Name] = Field(default=[], max_length=MOST_VARIABLES)
 
     counts_left_out = True
     cuts_numbers = False
