@@ -18,8 +18,8 @@ _FITTING_STEPS = 30
 
 def interval(estimate: float, unbiased: float, variance: float, least: float, most: float) -> Interval:
     """Returns a 95% interval around the unbiased figure, within the possible range and wide enough for the estimate."""
-    margin = Z95 * max(variance, 0) ** 0.5
-    low, high = (float(min(max(end, least), most)) for end in (unbiased - margin, unbiased + margin))
+    margin, middle = Z95 * max(variance, 0) ** 0.5, min(max(unbiased, least), most)  # So it never shrinks to a point.
+    low, high = float(max(middle - margin, least)), float(min(middle + margin, most))
     return {"estimate": float(estimate), "low": min(low, float(estimate)), "high": max(high, float(estimate))}
 
 

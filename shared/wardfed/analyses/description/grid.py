@@ -24,7 +24,8 @@ def round_numbers(low: float, high: float, most: int, decades: int) -> Floats:
     power = int(f"{least:e}".partition("e")[2])
     while True:
         for digit in (1, 2, 5):
-            step = float(f"{digit}e{power}")
+            if (step := float(f"{digit}e{power}")) < least:
+                continue
             counts = range(math.ceil(low / step), math.floor(high / step) + 1)
             even = np.array([float(f"{count * digit}e{power}") for count in counts])
             found = np.unique(np.concatenate([[low, high], small, even.clip(low, high)])) + 0.0

@@ -15,6 +15,7 @@ from wardfed.reporting.exhibits import Axis, Estimate, Interval, Line, Plot, Sec
 from wardfed.reporting.notation import Notation, Verdict, capitalised, competing_risk_caution, counted
 
 _WITHHELD = Estimate("Withheld", "too uncertain")
+_WITHOUT = "Without the outcome"
 _CURVES_IN_A_PLOT = 6  # There are so many styles of line.
 
 _Form = Callable[[float], str]
@@ -78,7 +79,7 @@ class View:
         if flow["reasons"] and flow["other_reasons"]["high"]:
             steps.append(("Left out: other reasons, each too rare to tell from the noise", flow["other_reasons"]))
         rows = [(name, _cell(_count, count)) for name, count in (*steps, ("In the cohort", flow["cohort"]))]
-        introduction = "Each patient counts once, under the reason that took their last chance to be in the cohort."
+        introduction = "Each patient counts once. One who is left out counts under the first reason that applies."
         notes = ["Patients who have opted out are in none of these counts."]
         if flow["left_out"]["estimate"] and not flow["reasons"]:
             notes.append("No one reason is common enough to tell from the noise.")
@@ -102,10 +103,16 @@ class View:
             (one.title, found["missing"], _percent) for one, found in pairs if found["missing"] and one.name != outcome
         ]
 
-    def _tables(self, key: str, rows: Sequence[_NamedRow]) -> list[Table]:
+    @property
+    def _headings(self) -> list[str]:
+        return ["Variable", "All", *self._groups.values()]
+
+    def _figures(self, rows: Sequence[_NamedRow]) -> list[_Cells]:
+        return [[name, *map(partial(_cell, form), self._columns(row))] for name, row, form in rows]
+
+    def _with_differences(self, key: str, rows: Sequence[_NamedRow]) -> list[Table]:
         """Two groups' difference is a last column. More groups' differences have a table of their own."""
-        headings, later = ["Variable", "All", *self._groups.values()], list(self._groups)[1:]
-        figures: list[_Cells] = [[name, *map(partial(_cell, form), self._columns(row))] for name, row, form in rows]
+        headings, figures, later = self._headings, self._figures(rows), list(self._groups)[1:]
         differences: list[_Cells] = [
             [_cell(_signed, row["differences"][at - 1]) if "differences" in row else "" for at in later]
             for _, row, _ in rows
@@ -138,27 +145,27 @@ class View:
             )
         if any(len(codes.vocabulary) > MOST_CODES for codes in study.variables.codes.values()):
             notes.append(f"Of a vocabulary, only the first {MOST_CODES} codes are counted one by one.")
-        tables = self._tables("table-1", [*first[: 1 + bool(self._groups)], *self._rows()])
+        tables = self._with_differences("table-1", [*first[: 1 + bool(self._groups)], *self._rows()])
         return Section("table-1", "Table 1", introduction, tables, notes=notes)
 
     def _missing(self) -> list[Section]:
         introduction = "The share of patients who have no value, or none that is plausible or among the study's levels."
-        rows = self._missing_rows()
-        return [Section("missing", "What is missing", introduction, self._tables("missing", rows))] if rows else []
+        table = Table("missing", self._headings, self._figures(self._missing_rows()))
+        return [Section("missing", "What is missing", introduction, [table])] if table.rows else []
 
     def _survival(self) -> Section:
         survival, task = self.findings["survival"], self.write.task
-        curves = dict(enumerate(zip(["All", *self._groups.values()], self._columns(survival), strict=False)))
-        clock = survival["unit"] if task.time_columns else f"{capitalised(survival['unit'])} of follow-up"
+        curves = list(zip(self._headings[1:], self._columns(survival), strict=False))
+        clock = f"Time ({survival['unit']})" if task.time_columns else f"{capitalised(survival['unit'])} of follow-up"
         marks = [mark["time"] for mark in survival["overall"]["at_risk"]]
 
         def table(key: str, caption: str, part: str, form: _Form) -> Table:
-            by_time = [{point["time"]: point for point in curve[part]} for _, curve in curves.values()]
+            by_time = [{point["time"]: point for point in curve[part]} for _, curve in curves]
             rows: list[_Cells] = [[f"{at:,.10g}", *(_cell(form, one.get(at)) for one in by_time)] for at in marks]
-            return Table(key, [clock, *(name for name, _ in curves.values())], rows, caption)
+            return Table(key, [clock, *(name for name, _ in curves)], rows, caption)
 
-        lowest = min((point["low"] for _, curve in curves.values() for point in curve["points"]), default=0)
-        up = Axis.over(f"Without {task.outcome}", min(lowest, 0.95), 1, ".0%")
+        lowest = min((point["low"] for _, curve in curves for point in curve["points"]), default=0)
+        up = Axis.over(_WITHOUT, min(lowest, 0.95), 1, ".0%")
         across = Axis(clock, 0, marks[-1], [one for one in Axis.over("", 0, marks[-1]).ticks if one[0] <= marks[-1]])
 
         def plot(key: str, title: str, shown: Sequence[tuple[str, Row]]) -> Plot:
@@ -166,16 +173,16 @@ class View:
             alternative = "The share who are without the outcome, against time. The table below has the figures."
             return Plot(key, title, "Kaplan-Meier, with pointwise 95% bands.", alternative, across, up, lines)
 
-        everyone, *groups = curves.values()
+        everyone, *groups = curves
         plots = [plot("survival", "All patients", [everyone])]
         for start in range(0, len(groups), _CURVES_IN_A_PLOT):
             key = "survival-by-group" + f"-{start // _CURVES_IN_A_PLOT + 1}" * bool(start)
             plots.append(plot(key, f"By {self.findings['by']}", groups[start : start + _CURVES_IN_A_PLOT]))
         tables = [
-            table("survival-estimates", f"Without {task.outcome}", "points", _percent),
+            table("survival-estimates", _WITHOUT, "points", _percent),
             table("at-risk", "Numbers at risk", "at_risk", _count),
         ]
-        introduction = f"The share of patients who are still without {task.outcome}, by Kaplan-Meier's method."
+        introduction = f"The share of patients who have not yet had the outcome, {task.outcome}, by Kaplan-Meier's method."
         if not task.time_columns:
             introduction += " Follow-up begins at the end of the window and gap."
         note = (
@@ -208,8 +215,8 @@ def _form_of(found: Mapping[str, Row]) -> _Form:
     known = [one["estimate"] for name in QUARTILES if (one := found[name]["overall"])] or [0]
     scale = (max(known) - min(known)) or abs(known[0]) or 1
     least = min((abs(one) for one in known if one), default=scale)
-    decimals = max(0, 1 - math.floor(math.log10(min(scale, least)) + 1e-9))
-    return lambda value: f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")
+    decimals = max(0, 1 - math.floor(math.log10(min(scale, 10 * least)) + 1e-9))
+    return lambda value: f"{round(value, decimals) + 0:.{decimals}f}".replace("-", "−")
 
 
 def _count(value: float) -> str:
