@@ -13,19 +13,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.stats import CensoredData, ecdf, rankdata
 
 from benchmarks.cohort_tables import TABLES
 from benchmarks.markdown import print_table
 from wardfed.analyses.analysis import Findings, findings_in
-from wardfed.learning.in_process import run_in_process
+from wardfed.learning.in_process import noised_total
+from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.learning.recipe import initial_state
 from wardfed.metrics.histograms import Floats
 from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.reporting.exhibits import Interval
 from wardfed.study.schema import Study
 
-SITES, RUNS, QUICK_RUNS = 5, 100, 10
+SITES, RUNS, FEWER_RUNS, QUICK_RUNS = 5, 100, 40, 20
 SHARE_TARGET, CURVE_TARGET = 0.01, 0.015
 _BY = {"ist": "sex", "support2": "sex", "flchain": "sex", "rotterdam": "meno"}
 _QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
@@ -37,10 +40,10 @@ Notes = defaultdict[str, list[float]]
 
 def run(options: Namespace) -> dict[str, Any]:
     results: dict[str, dict[str, Any]] = {}
-    runs = QUICK_RUNS if options.quick else RUNS
 
     def rows() -> Iterator[list[str]]:
         for name in ["ist"] if options.quick else TABLES:
+            runs = QUICK_RUNS if options.quick else RUNS if name == "ist" else FEWER_RUNS
             for by in (None, _BY[name]):
                 found = results[case := f"{name} by {by or 'outcome'}"] = measure(
                     name, by, options.data, options.set, runs
@@ -71,9 +74,7 @@ def measure(name: str, by: str | None, data: Path, overrides: Sequence[str], run
     for _ in range(runs):
         drawn = everyone.take(random.integers(len(everyone), size=len(everyone)))
         drawn = replace(drawn, patients=np.arange(len(drawn)))
-        found = findings_in(
-            run_in_process(plan, [drawn.take(drawn.patients % SITES == at) for at in range(SITES)]), SITES
-        )
+        found = _described(plan, drawn)
         own: Notes = defaultdict(list)
         _judge_table(found, study, drawn, by, own, covered)
         if by:
@@ -82,6 +83,14 @@ def measure(name: str, by: str | None, data: Path, overrides: Sequence[str], run
             errors[key].append(max(gaps))
     figures = {key: np.quantile(worst, [0.5, 0.95, 1]).round(4).tolist() for key, worst in errors.items()}
     return figures | {key: round(float(np.mean(held)), 3) for key, held in covered.items()}
+
+
+def _described(plan: Plan, examples: Examples) -> Findings:
+    """The sum is linear, so one site may hold everyone. All five add their noise."""
+    (only,), state = plan.sums, initial_state(plan.study)
+    vector = only.contribute(state, LocalData(plan.study, examples, torch.device("cpu")))
+    total = noised_total(only, [vector, *[np.zeros_like(vector)] * (SITES - 1)])
+    return findings_in(plan.result_from(only.advance(state, total)), SITES)
 
 
 def _members(study: Study, examples: Examples, by: str | None) -> list[np.ndarray]:

@@ -65,6 +65,13 @@ def test_survival_on_a_real_cohort(real_stays):
 
 
 @pytest.mark.long
+def test_a_description_of_a_real_trial(real_stays):
+    result = benchmark("description", "--quick", "--data", real_stays.parent)
+    assert result["ratio"] > 1
+    assert all(found["shares"] >= 0.93 for found in result["cases"].values())
+
+
+@pytest.mark.long
 def test_the_blend_on_real_stays(real_stays):
     """One fold is too few to hold the blend to its better part exactly."""
     result = benchmark("blend", "--quick", "--data", real_stays.parent)

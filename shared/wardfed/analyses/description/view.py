@@ -179,10 +179,12 @@ class View:
             key = "survival-by-group" + f"-{start // _CURVES_IN_A_PLOT + 1}" * bool(start)
             plots.append(plot(key, f"By {self.findings['by']}", groups[start : start + _CURVES_IN_A_PLOT]))
         tables = [
-            table("survival-estimates", _WITHOUT, "points", _percent),
-            table("at-risk", "Numbers at risk", "at_risk", _count),
+            table("survival-estimates", f"{_WITHOUT}, by time", "points", _percent),
+            table("at-risk", "Numbers at risk, by time", "at_risk", _count),
         ]
-        introduction = f"The share of patients who have not yet had the outcome, {task.outcome}, by Kaplan-Meier's method."
+        introduction = (
+            f"The share of patients who have not yet had the outcome, {task.outcome}, by Kaplan-Meier's method."
+        )
         if not task.time_columns:
             introduction += " Follow-up begins at the end of the window and gap."
         note = (
