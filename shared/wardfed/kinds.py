@@ -46,7 +46,7 @@ PURPOSES = {
 # The `[analysis]` table of each purpose that has one: subclasses of `wardfed.study.analysis.AnalysisSettings`.
 ANALYSIS_SETTINGS: dict[str, str] = {
     "validation": "wardfed.study.validation:ValidationSettings",
-    "description": "wardfed.analyses.description.settings:DescriptionSettings",
+    "description": "wardfed.study.description:DescriptionSettings",
 }
 
 

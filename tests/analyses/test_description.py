@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.stats import CensoredData, ecdf, rankdata
 
@@ -200,6 +200,7 @@ def test_one_patient_moves_the_sum_by_at_most_its_bound_whatever_their_values(ki
     everyone = vector(examples)
     moves = [np.linalg.norm(everyone - vector(examples.take(owners != one))) for one in range(12)]
     assert len(everyone) == only.length
+    assert not vector(examples.take(owners < 0)).any()
     assert max(moves) <= only.heaviest
     assert moves[11] == pytest.approx(only.clip_norm)
     for reason in (*reasons_to_leave_out(study)[::3], "of another release"):
@@ -216,6 +217,8 @@ def test_a_coding_gives_each_cell_a_norm_of_one_and_knows_its_noise(coding):
 
 
 @settings(max_examples=20, deadline=None)
+@example([-1.7e308, 1.7e308])
+@example([0.0, 5e-324])
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=2, unique=True).map(sorted))
 def test_any_range_has_a_grid(ends):
     points = round_numbers(*ends, 2048, 7)
@@ -290,6 +293,11 @@ def test_a_forged_or_empty_total_gives_findings_that_can_be_shown(kind, by):
 def test_a_wrong_name_is_told_with_the_right_ones(key, message):
     with pytest.raises(UserError, match=message):
         study_for(3, "purpose=description", f"analysis.{key}")
+
+
+def test_an_outcome_whose_range_overflows_is_refused():
+    with pytest.raises(UserError, match="typical is too wide"):
+        described({"kind": "regression", "typical": [1e-200, 1e200], "log": True})
 
 
 @pytest.mark.long

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from wardfed.analyses.description.codings import Centred, Coding, Haar, group_code
-from wardfed.analyses.description.settings import settings_of
 from wardfed.analyses.description.traits import (
     TIME_CELLS,
     VALUE_CELLS,
@@ -26,6 +25,7 @@ from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
 from wardfed.metrics.histograms import Floats
 from wardfed.privacy.workload import seconds_for
+from wardfed.study.description import settings_of
 from wardfed.study.schema import Study
 
 ANOTHER_REASON = "another reason"  # For a cohort that was frozen by a release with other words.

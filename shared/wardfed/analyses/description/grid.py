@@ -20,7 +20,7 @@ def round_numbers(low: float, high: float, most: int, decades: int) -> Floats:
     small = np.array([float(f"{digits}e{top - 1 - down}") for down in range(decades + 1) for digits in range(10, 100)])
     small = np.concatenate([-small, small])
     small = small[(small > low) & (small < high)]
-    least = max((high - low) / most, _FINEST_STEP * size, 1e-300)
+    least = max(high / most - low / most, _FINEST_STEP * size, 1e-300)
     power = int(f"{least:e}".partition("e")[2])
     while True:
         for digit in (1, 2, 5):

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed.analyses.description.grid import round_numbers
-from wardfed.analyses.description.settings import MOST_CODES, MOST_GROUPS, settings_of
 from wardfed.dictionary.titles import level_title, title_of
 from wardfed.metrics.histograms import Floats
 from wardfed.models.inputs import Examples, FeatureLayout
 from wardfed.reporting.exhibits import Axis
+from wardfed.study.description import MOST_CODES, MOST_GROUPS, settings_of
 from wardfed.study.schema import Study
 from wardfed.study.variables import Number
 from wardfed.tasks.task import FollowUp, Task

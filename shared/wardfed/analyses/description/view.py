@@ -8,11 +8,11 @@ from typing import Any
 
 from wardfed.analyses.analysis import Findings
 from wardfed.analyses.description.counting import Census
-from wardfed.analyses.description.settings import MOST_CODES
 from wardfed.analyses.description.table_one import QUARTILES, Row
 from wardfed.analyses.description.traits import Values
 from wardfed.reporting.exhibits import Axis, Estimate, Interval, Line, Plot, Section, Table
 from wardfed.reporting.notation import Notation, Verdict, capitalised, competing_risk_caution, counted
+from wardfed.study.description import MOST_CODES
 
 _WITHHELD = Estimate("Withheld", "too uncertain")
 _WITHOUT = "Without the outcome"

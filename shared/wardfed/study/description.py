@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from wardfed.dictionary.lookup import built_in
 from wardfed.study.analysis import AnalysisSettings
+from wardfed.tasks.task import Task
 from wardfed.tasks.wording import joined
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class DescriptionSettings(AnalysisSettings):
             )
         if by and not 2 <= len(categories[by].levels) <= MOST_GROUPS:
             raise ValueError(f"analysis.by: choose a category with 2 to {MOST_GROUPS} levels, which {by} has not")
+        if study.task.is_numeric and not _has_finite_range(study.task):
+            raise ValueError("task.typical is too wide to count the outcome's values over. Narrow it")
         for name in self.variables:
             if not _among(study.variables.names, name):
                 known = ", ".join(study.variables.names)
@@ -71,6 +75,13 @@ def settings_of(study: Study) -> DescriptionSettings:
     """Returns the `[analysis]` table of a study whose purpose is a description."""
     assert isinstance(study.analysis, DescriptionSettings)
     return study.analysis
+
+
+def _has_finite_range(task: Task) -> bool:
+    try:
+        return math.isfinite(task.mean_outcome(1) - task.mean_outcome(-1))
+    except OverflowError:
+        return False
 
 
 def _among(names: Iterable[str], wanted: str) -> str | None:
