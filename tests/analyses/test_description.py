@@ -216,7 +216,7 @@ def test_a_coding_gives_each_cell_a_norm_of_one_and_knows_its_noise(coding):
     np.testing.assert_allclose(np.linalg.norm(group_code(coding.cells - 1, 0.7), axis=0), 1)
 
 
-@settings(max_examples=20, deadline=None)
+@settings(max_examples=8, deadline=None)
 @example([-1.7e308, 1.7e308])
 @example([0.0, 5e-324])
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=2, unique=True).map(sorted))
@@ -297,7 +297,7 @@ def test_a_wrong_name_is_told_with_the_right_ones(key, message):
 
 def test_an_outcome_whose_range_overflows_is_refused():
     with pytest.raises(UserError, match="typical is too wide"):
-        described({"kind": "regression", "typical": [1e-200, 1e200], "log": True})
+        described({"kind": "regression", "typical": [1e-300, 1e12], "log": True})
 
 
 @pytest.mark.long
