@@ -123,7 +123,7 @@ def _judge_table(found: Findings, study: Study, drawn: Examples, by: str | None,
     for variable in found["variables"]:
         if (name := variable["name"]) in study.variables.categories:
             levels = drawn.summaries[:, layout.levels[name]] > 0
-            is_known = levels.any(1)
+            is_known = np.asarray(levels.any(1))
             for row, has in zip(variable["levels"], levels.T, strict=True):
                 judge_shares(row, has, is_known)
         elif number := study.variables.static.get(name):

@@ -68,7 +68,8 @@ def test_a_simulation_counts_the_flow_and_draws_each_arms_curve(tmp_path, how):
     random, size = np.random.default_rng(0), 8000
     arm = random.choice(["Y", "N"], size)
     days = np.floor(random.exponential(np.where(arm == "Y", 200, 100)))
-    table = pl.DataFrame({"ARM": arm, "age": random.integers(20, 91, size), "days": days, "died": np.ones(size, int)})
+    ended = {"days": days.clip(max=150), "died": (days <= 150).astype(int)}
+    table = pl.DataFrame({"ARM": arm, "age": random.integers(20, 91, size), **ended})
     table.with_columns(died=pl.when(pl.int_range(size) >= 1000).then("died")).write_csv(tmp_path / "trial.csv")
     outcome = ["--outcome", "died", "--time", "days", "--horizon", 100]
     assert wardfed("study", "new", "--from", "trial.csv", *outcome, "--out", "s.toml", cwd=tmp_path).returncode == 0

@@ -52,7 +52,7 @@ class Block:
         """Counts the patients and codes the counts. One whose cell is −1 is not counted."""
         width = self.coding.cells
         counts = np.bincount(groups * width + cells.clip(0), cells >= 0, self.length).reshape(-1, width)
-        return (self.code @ self.coding.encode(counts)).ravel()
+        return (self.code @ self.coding.encode(counts.astype(np.float64))).ravel()
 
 
 class Census:

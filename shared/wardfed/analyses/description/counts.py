@@ -32,7 +32,8 @@ def adding_up(counts: Floats, total: float) -> Floats:
     """Returns the nearest counts that are not negative and have this total."""
     falling = np.sort(counts)[::-1]
     shift = ((np.cumsum(falling) - total) / np.arange(1, len(counts) + 1)).max()
-    return np.maximum(counts - shift, 0)
+    nearest: Floats = np.maximum(counts - shift, 0)
+    return nearest
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Sizes:
 
     def count(self, chosen: Floats) -> Interval:
         """Returns the total of those counts at which `chosen` is 1."""
-        return interval(chosen @ self.fitted, chosen @ self.raw, chosen @ self.covariance @ chosen, 0, np.inf)
+        variance = float(chosen @ self.covariance @ chosen)
+        return interval(float(chosen @ self.fitted), float(chosen @ self.raw), variance, 0, np.inf)
 
     def is_clear(self, chosen: Floats) -> bool:
         """Says whether that total can be told from none."""

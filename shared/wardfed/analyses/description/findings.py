@@ -20,7 +20,7 @@ def findings_of(census: Census, total: Floats, deviation: float) -> dict[str, An
     grouping, blocks = census.grouping, zip(of_blocks, census.blocks, strict=True)
     sizes = Sizes.decoded(of_sizes, census.groups_code, deviation, last_is_rare=grouping.can_lack)
     flow = _flow(census.reasons, Sizes.decoded(of_reasons, census.reasons_code, deviation), sizes.pooled())
-    findings = {"flow": flow, "by": grouping.name, "groups": None, "variables": None, "survival": None}
+    findings: dict[str, Any] = {"flow": flow, "by": grouping.name, "groups": None, "variables": None, "survival": None}
     if not sizes.is_clear(np.ones(grouping.cells)):
         return findings
 

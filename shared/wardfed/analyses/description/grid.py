@@ -28,7 +28,7 @@ def round_numbers(low: float, high: float, most: int, decades: int) -> Floats:
                 continue
             counts = range(math.ceil(low / step), math.floor(high / step) + 1)
             even = np.array([float(f"{count * digit}e{power}") for count in counts])
-            found = np.unique(np.concatenate([[low, high], small, even.clip(low, high)])) + 0.0
+            found: Floats = np.unique(np.concatenate([[low, high], small, even.clip(low, high)])) + 0.0
             if len(found) <= most or len(counts) <= 1:
                 return found[:most]
         power += 1

@@ -74,10 +74,11 @@ def _shares(counts: Counts, part: Floats, whole: Floats) -> Row:
 
     def share_in(groups: Floats) -> Interval | None:
         share, weights = linearised(groups)
-        return _share(share, groups @ counts.raw @ weights, float(counts.variance(groups, weights)))
+        return _share(share, float(groups @ counts.raw @ weights), float(counts.variance(groups, weights)))
 
     def difference(first: Floats, other: Floats) -> Interval | None:
-        shares, weights = zip(linearised(first), linearised(other), strict=True)
+        pair = linearised(first), linearised(other)
+        shares, weights = [share for share, _ in pair], [own for _, own in pair]
         if (spread := float(np.mean([share * (1 - share) for share in shares]))) < 1e-9:
             return None
         gap = shares[1] - shares[0]
@@ -102,7 +103,7 @@ def _quantile(trait: Values, counts: Counts, share: float, groups: Floats) -> In
 
     cell = cell_at(share * size)
     steps = np.arange(len(below)) <= (cell + _NEAR_CELLS).clip(0, last)[:, None]
-    margin = Z95 * counts.variance(groups, steps - share).mean() ** 0.5
+    margin = Z95 * counts.variance(groups, steps.astype(np.float64) - share).mean() ** 0.5
     low, high = cell_at(share * size - margin), cell_at(share * size + margin)
     if margin >= min(share, 1 - share) * size or (trait.is_open and (low == 0 or high == last)):
         return None
