@@ -40,6 +40,14 @@ class Description(Analysis):
         deviation = self.deviation_in(privacy.releases[0], 1.0, sites) if privacy else 0.0
         return findings_of(self._census, totals["totals"], deviation)
 
+    def methods(self, findings: Findings) -> str:
+        curves = " Survival was estimated by Kaplan-Meier, with pointwise bands for Greenwood's variance and the noise."
+        return (
+            "The cohort was described from noised histograms of each variable in each group, with each patient counted "
+            "once. Shares are of those with a value, and a number's standardised difference is that of its ranks. The "
+            "95% intervals of counts, shares, quartiles and differences are for the privacy noise alone."
+        ) + curves * bool(findings["survival"])
+
     def verdict(self, findings: Findings, sites: int, write: Notation) -> Verdict:
         return View(self._census, findings, write).verdict(sites)
 
