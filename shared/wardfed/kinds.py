@@ -39,11 +39,13 @@ MODALITIES = {
 PURPOSES = {
     "model": "wardfed.learning.training:Training",
     "feasibility": "wardfed.analyses.feasibility:Feasibility",
+    "associations": "wardfed.analyses.associations.analysis:Associations",
     "validation": "wardfed.analyses.validation.analysis:Validation",
 }
 
 # The `[analysis]` table of each purpose that has one: subclasses of `wardfed.study.analysis.AnalysisSettings`.
 ANALYSIS_SETTINGS: dict[str, str] = {
+    "associations": "wardfed.study.associations:AssociationSettings",
     "validation": "wardfed.study.validation:ValidationSettings",
 }
 

@@ -14,6 +14,7 @@ class AnalysisSettings(Settings):
     """What one kind of analysis needs to know, beyond the cohort and the variables."""
 
     runs_network: ClassVar[bool] = False  # Whether it builds the study's network, and so reads what that reads.
+    cuts_numbers: ClassVar[bool] = True  # Whether a number's feature is cut at three widths of normal, as a model's is.
 
     def check(self, study: Study) -> None:
         """Raises ValueError if the settings do not suit the rest of the study."""

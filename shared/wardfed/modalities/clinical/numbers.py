@@ -22,6 +22,7 @@ _LATE_HOURS = 6  # For an hourly task, it covers these hours up to the latest re
 _RECENT_HOURS = 8  # `recent` falls from 1 to 1/e in this time after a reading.
 _WORK_UP_HOURS = (8, 16)  # `renewed` sets in between these: later, a test means that someone is worried.
 TOTAL_WEIGHT = 3.0
+_UNCUT_WIDTHS = 1e30  # Every summary of such values still fits a float32.
 _BITS = 16  # Enough for a variable's position.
 
 Floats = NDArray[np.floating]
@@ -64,7 +65,8 @@ class Readings:
         for counter in (tally.values, tally.implausible):
             count_in(counter, found.variable[is_new & ~is_plausible])
         count_in(tally.extreme, kept.variable[np.abs(value) > MOST_WIDTHS])
-        return cls(kept.window, kept.variable, kept.hour, value.clip(-MOST_WIDTHS, MOST_WIDTHS).astype(np.float32))
+        most = _UNCUT_WIDTHS if study.analysis and not study.analysis.cuts_numbers else MOST_WIDTHS
+        return cls(kept.window, kept.variable, kept.hour, value.clip(-most, most).astype(np.float32))
 
     def where(self, keep: NDArray[np.bool_] | Integers) -> "Readings":
         """Returns the readings that a mask or some positions select."""

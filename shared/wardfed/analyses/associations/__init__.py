@@ -1,0 +1,1 @@
+"""Regression coefficients with intervals, by Newton steps that are private sums."""
