@@ -22,6 +22,8 @@ NAMES = (
         "serve",
         "study",
     ),
+    *("untuned", "audit", "commands", "dp-step", "ingest", "round", "scale", "secure-sum", "serve", "study"),
+    "associations",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

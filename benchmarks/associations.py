@@ -1,4 +1,4 @@
-"""Coefficients on three public cohorts: five sites in process, beside statsmodels' exact fit of the pooled records.
+"""Coefficients on three public cohorts: with the noise of five sites, beside statsmodels' exact fit of the pooled records.
 
 Each resample draws as many patients as the table has, with replacement, and is fitted with fresh noise. An interval
 covers if it holds statsmodels' coefficient for the whole table. The ratio is the least coverage over 93%.
@@ -7,18 +7,22 @@ covers if it holds statsmodels' coefficient for the whole table. The ratio is th
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import statsmodels.api as sm
+import torch
 
 from benchmarks.cohort_tables import TABLES, CohortTable
 from benchmarks.markdown import print_table
 from wardfed.analyses.analysis import findings_in
-from wardfed.learning.in_process import run_in_process
+from wardfed.learning.in_process import noised_total
+from wardfed.learning.local import LocalData
 from wardfed.learning.plan import Plan
+from wardfed.learning.recipe import initial_state
 from wardfed.metrics.histograms import Floats
 from wardfed.models.inputs import Examples
 from wardfed.naming import plain_name
@@ -126,11 +130,12 @@ def study_about(table: CohortTable, rows: pl.DataFrame, is_survival: bool, overr
 
 def coefficients(plan: Plan, examples: Examples, drawn: Any) -> dict[str, dict[str, Any]]:
     """Fits the drawn examples, each as a patient of its own, and returns the coefficients by term."""
-    sites = []
-    for own in np.array_split(drawn, SITES):
-        some, patients = examples.take(own), np.arange(len(own))
-        sites.append(Examples(patients.astype(object), patients, some.summaries, some.tokens, some.labels))
-    return {one["term"]: one for one in findings_in(run_in_process(plan, sites), SITES)["coefficients"]}
+    local = LocalData(plan.study, replace(examples.take(drawn), patients=np.arange(len(drawn))), torch.device("cpu"))
+    state = initial_state(plan.study)
+    for private_sum in plan.sums:  # A total does not depend on which site has whom, and one large site is quicker.
+        vectors = [private_sum.contribute(state, local), *[np.zeros(private_sum.length)] * (SITES - 1)]
+        state = private_sum.advance(state, noised_total(private_sum, vectors))
+    return {one["term"]: one for one in findings_in(plan.result_from(state), SITES)["coefficients"]}
 
 
 def exact_fit(case: Case, rows: pl.DataFrame, study: Study) -> tuple[list[str], Floats, Floats, int]:
@@ -150,7 +155,10 @@ def exact_fit(case: Case, rows: pl.DataFrame, study: Study) -> tuple[list[str], 
     inputs, outcomes, times = cells[list(terms)].to_numpy(), cells["outcome"].to_numpy(), cells["time"].to_numpy()
     if case.regression == "hazards":
         events = outcomes * (times <= table.horizon)
-        fit = sm.PHReg(np.minimum(times, table.horizon), inputs - inputs.mean(0), events, ties="efron").fit()
+        times, inputs = np.minimum(times, table.horizon), inputs - inputs.mean(0)
+        # From zero, statsmodels' Newton steps overflow on flchain.
+        start = sm.GLM(events, sm.add_constant(inputs), sm.families.Poisson(), exposure=times + 30).fit().params[1:]
+        fit = sm.PHReg(times, inputs, events).fit(start_params=start)
     else:
         model = sm.Logit if case.regression == "logistic" else sm.OLS
         fit = model(outcomes, sm.add_constant(inputs, prepend=False)).fit(disp=False)

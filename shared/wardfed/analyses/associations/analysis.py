@@ -20,8 +20,8 @@ from wardfed.reporting.notation import Notation, Verdict
 _CHIEF = "steps"
 _SURVEY = "outcomes", "levels", "locations", "locations", "locations", "tails", "weights"
 _FIT = (
-    *("shape", "first steps", "first steps", "shape", "first steps", "first steps", "shape", "residuals"),
-    *("first steps", _CHIEF, _CHIEF, "information", _CHIEF, _CHIEF, _CHIEF, "spread"),
+    *("shape", "first steps", "first steps", "shape", "first steps", "first steps", "shape", "first steps"),
+    *("residuals", _CHIEF, _CHIEF, "information", _CHIEF, _CHIEF, _CHIEF, "spread"),
 )
 _KEPT = (
     *("outcomes", "levels", "level_shares", "centres", "scales", "reaches", "dispersion", "score_bound"),
@@ -97,7 +97,9 @@ class Associations(Analysis):
     def findings(self, totals: Mapping[str, Vector], privacy: PrivacyStatement | None, sites: int) -> Findings:
         design, deviations = self.design, dict.fromkeys(self._kinds, 0.0)
         for release in privacy.releases if privacy else ():
-            deviations[release.name] = self.deviation_in(release, math.sqrt(self._kinds[release.name].histograms), sites)
+            deviations[release.name] = self.deviation_in(
+                release, math.sqrt(self._kinds[release.name].histograms), sites
+            )
         sandwich = Sandwich(design, totals, Noise(deviations[_CHIEF], deviations["information"], deviations["spread"]))
 
         def count(cells: Vector, release: str = "outcomes") -> Interval:

@@ -11,12 +11,12 @@ from wardfed.analyses.associations.design import Design
 from wardfed.analyses.associations.matrices import root
 from wardfed.learning.state import State, Vector
 
-# As shares of the whole cohort's information. At ε = 1.6, the first widens an interval by about a tenth.
-_SCORE_SHARE, _INFORMATION_SHARE = 1 / 90, 1 / 100
+_SCORE_SHARE = 1 / 90  # Of the whole cohort's information. At ε = 1.6, it widens an interval by about a tenth.
 # In a small cohort, the bounds are at least so many times a usual patient's.
 _LEAST_SCORES, _LEAST_INFORMATION = 5.0, 2.0
 _COLLINEAR = 1e-4  # Of the intercept's information. A direction with less is not stretched further.
-_TAIL_IN_INFORMATION = 0.25
+_TAIL_IN_INFORMATION, _TAIL_IN_FIRST_STEPS = 0.25, 0.7
+_LARGE_VARIANCES = 3.0  # An example at high risk has so many times the usual information.
 _UNBOUNDED = 1e8
 
 
@@ -37,21 +37,28 @@ def guessed_information(state: State, design: Design) -> Vector:
     return guess
 
 
-def score_bound(state: State, design: Design, is_private: bool) -> Vector:
-    """Returns the bound on a patient's score."""
+def score_bound(state: State, design: Design, is_private: bool, widening: float | None = None) -> Vector:
+    """Returns the bound on a patient's score. Without `widening`, it is for the first steps, which need less room."""
     (patients, variance), information = state["cohort"].tolist(), information_in(state, design)
     share = max(_SCORE_SHARE, max(_LEAST_SCORES, 1 / variance) * design.size / patients)
-    examples = max(1.0, information[design.terms, design.terms] / (patients * variance))
-    extremes = _extremes(state, design, *design.family.large_residuals) * examples
-    return _bound(design, information, share, extremes, is_private) * np.sqrt(state["dispersion"][0])
+    residuals = design.family.large_residuals if widening else (1.0, _TAIL_IN_FIRST_STEPS)
+    extremes = _extremes(state, design, *residuals) * _examples(state, design) * state["dispersion"][0]
+    return _bound(design, information, share * (widening or 1.0), extremes, is_private)
 
 
 def information_bound(state: State, design: Design, is_private: bool) -> Vector:
     """Returns the bound on the vectors that a patient's information is made of."""
-    patients, information = state["cohort"][0], information_in(state, design)
-    share = max(_INFORMATION_SHARE, _LEAST_INFORMATION * design.size / patients)
-    extremes = _extremes(state, design, 1.0, _TAIL_IN_INFORMATION) * 3 * information[design.terms, design.terms]
-    return _bound(design, information, share, extremes / patients, is_private)
+    (patients, variance), information = state["cohort"].tolist(), information_in(state, design)
+    share = max(design.family.information_share, _LEAST_INFORMATION * design.size / patients)
+    large = min(_LARGE_VARIANCES * variance, design.family.most_variance) * _examples(state, design)
+    return _bound(design, information, share, large * _extremes(state, design, 1, _TAIL_IN_INFORMATION), is_private)
+
+
+def _examples(state: State, design: Design) -> float:
+    """Returns about how many examples' information a patient has."""
+    patients, variance = state["cohort"].tolist()
+    found = float(information_in(state, design)[design.terms, design.terms]) / (patients * variance)
+    return min(max(found, 1.0), design.study.task.examples_per_patient)
 
 
 def _extremes(state: State, design: Design, of_levels: float, of_tails: float) -> Vector:

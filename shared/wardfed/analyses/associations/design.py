@@ -19,7 +19,7 @@ from wardfed.models.inputs import FeatureLayout
 from wardfed.portable import Floats
 from wardfed.study.schema import Study
 
-_BLOCK_VALUES = 2**17  # A block's arrays then stay in the cache.
+_BLOCK_VALUES = 2**16  # A block's arrays then stay in the cache.
 _LARGEST_OUTCOME = 1e12
 
 
@@ -40,6 +40,12 @@ class Rows(NamedTuple):
     inputs: Floats  # The centred and scaled numbers, the centred levels, and then ones.
     outcomes: Floats
     starts: NDArray[np.intp]  # Each patient's first example.
+
+
+class _BuiltRows:
+    def __init__(self) -> None:
+        self.sources: list[bytes] = []
+        self.rows: list[Rows] = []
 
 
 class Design:
@@ -80,11 +86,18 @@ class Design:
             kept = first + np.flatnonzero(local.is_present[first:end] & ~np.isnan(examples.labels[first:end]))
             yield self._block(examples.patients[kept], examples.summaries[kept].T, examples.labels[kept])
 
-    def rows(self, local: LocalData, state: State) -> Iterator[Rows]:
-        """Yields the examples that are in the regression.
+    def rows(self, local: LocalData, state: State) -> list[Rows]:
+        """Returns the examples that are in the regression. They are built again only if something has changed."""
+        cache = local.cache(_BuiltRows)
+        sources = [
+            one.tobytes() for one in (local.is_present, state["centres"], state["scales"], state["level_shares"])
+        ]
+        if cache.sources != sources:
+            cache.rows, cache.sources = list(self._rows(local, state)), sources
+        return cache.rows
 
-        One with a number over a thousand scales from the centre is left out, since to cut it would change the unit.
-        """
+    def _rows(self, local: LocalData, state: State) -> Iterator[Rows]:
+        """Leaves out an example that lies over a thousand scales from a centre, since a cut would change the unit."""
         count, fitted = len(self.numbers), self.fitted_levels(state["level_shares"])
         for block in self.blocks(local):
             numbers = self.scaled(block, state)

@@ -35,6 +35,9 @@ class Family(ABC):
     # How large a residual can be, for an example that has a rare level, and for one far out in a number's tail.
     large_residuals: ClassVar[tuple[float, float]]
     tail_margin: ClassVar[float]  # From the largest scores that noise lets us count, to the clip norm.
+    most_variance: ClassVar[float] = 1.0  # About the most information that one example has on the intercept.
+    information_share: ClassVar[float] = 1 / 250  # The most that one patient has of the cohort's information.
+    longest_step: ClassVar[float] = 2.0  # In the linear predictor of a usual patient. A longer one may overshoot.
 
     def cells_of(self, labels: Floats) -> NDArray[np.intp]:
         """Returns each label's cell in the outcome's histogram."""
@@ -69,8 +72,9 @@ class Logistic(Family):
 
     ratio = "odds ratio"
     cells = 2
-    large_residuals = 1.0, 1.0
+    large_residuals = 1.0, 1.6
     tail_margin = 1.1
+    most_variance = 0.25
 
     def cells_of(self, labels: Floats) -> NDArray[np.intp]:
         return (labels > 0).astype(np.intp)
@@ -101,7 +105,7 @@ class Linear(Family):
     """Least squares."""
 
     has_numeric_outcome = True
-    large_residuals = 2.5, 2.5
+    large_residuals = 2.5, 3.5
     tail_margin = 2.0
 
     def start(self, counts: Floats, deviation: float) -> Start:
@@ -131,8 +135,11 @@ class ProportionalHazards(Family):
     ratio = "hazard ratio"
     baseline_terms = 3
     cells = 2 * _INTERVALS + 1
-    large_residuals = 2.0, 4.0
+    large_residuals = 3.0, 4.5
     tail_margin = 2.2
+    most_variance = 1.5
+    information_share = 1 / 130
+    longest_step = 0.6
 
     def cells_of(self, labels: Floats) -> NDArray[np.intp]:
         return rows_of(labels, _INNER_EDGES)

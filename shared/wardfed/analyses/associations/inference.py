@@ -97,7 +97,9 @@ class Sandwich:
         estimate = float(contrast.weights @ self._visited) + last_step
         ends = {"estimate": estimate, "low": estimate - Z95 * error, "high": estimate + Z95 * error}
         status = SWAMPED if widening > SWAMPED_WIDENING else ESTIMATED
-        return entry | {key: end * contrast.unit for key, end in ends.items()} | {"widening": widening, "status": status}
+        return (
+            entry | {key: end * contrast.unit for key, end in ends.items()} | {"widening": widening, "status": status}
+        )
 
 
 def _drawn_to(expected: float, found: float, deviation: float) -> float:

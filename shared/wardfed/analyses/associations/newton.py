@@ -138,18 +138,17 @@ class ScoreSizes(_Sizes):
         return (self.counts(squared_norms(scores)) for scores in self.scores(state, local, weighted=False))
 
     def advance(self, state: State, total: Vector) -> State:
-        family, before = self.design.family, float(state["dispersion"][0])
-        if not (is_clear := clear(total, self.largest_deviation) > 0).any():
-            return state
+        family = self.design.family
         dispersion = self.excess(total, state, "score_bound")
         if not family.has_numeric_outcome:  # Only a patient's several examples can spread more than the model says.
             dispersion = max(dispersion, 1.0) if self.study.task.examples_per_patient > 1 else 1.0
-        end = min(int(np.flatnonzero(is_clear)[-1]) + 3, len(_SIZES))
+        end = min(int(np.flatnonzero(clear(total, self.largest_deviation)).max(initial=0)) + 3, len(_SIZES))
         above = np.append(0, np.cumsum(np.maximum(total[:end][::-1], 0)))
         countable = np.array([max(_TAIL_DEVIATIONS * self.largest_deviation, 1.0)])
         tail = portable.interpolated(np.sqrt(countable), np.sqrt(above), np.append(0, _SIZES[:end])[::-1])[0]
-        factor = max(np.sqrt(dispersion / before), family.tail_margin * np.sqrt(tail))
-        return state.updated(dispersion=np.array([dispersion]), score_bound=state["score_bound"] * factor)
+        widening = max(dispersion, family.tail_margin * family.tail_margin * float(tail))
+        state = state.updated(dispersion=np.array([dispersion]))
+        return state.updated(score_bound=score_bound(state, self.design, self.is_private, widening).ravel())
 
 
 class RoughInformation(_Fit):
@@ -203,6 +202,8 @@ class RoughStep(_Fit):
         damping = _DAMPING * deviation * np.sqrt(squared_norms(bound.T))
         whitener = inverse(root(information + np.diag(damping)))
         step = product(whitener.T, product(whitener, product(bound, score))).clip(-_LONGEST_STEP, _LONGEST_STEP)
+        squared = portable.total(step * product(information, step)) / information[self.design.terms, self.design.terms]
+        step = step / max(1.0, np.sqrt(abs(squared)) / self.design.family.longest_step)
         return state.updated(coefficients=(start + step).clip(-_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT))
 
 

@@ -53,7 +53,7 @@ class AssociationSettings(AnalysisSettings):
         factors = []
         for name in self.variables(study):
             if codes := study.variables.codes.get(name):
-                factors += [Factor(name, [f"{name}={code}"], "without it", False) for code in codes.vocabulary]
+                factors += [Factor(name, [f"{name}={code}"], "its absence", False) for code in codes.vocabulary]
             elif category := study.variables.categories.get(name):
                 first, *others = category.levels
                 factors.append(Factor(name, [f"{name}={level}" for level in others], str(first), True))
