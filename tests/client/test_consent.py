@@ -103,7 +103,7 @@ def test_a_unit_cannot_pass_for_part_of_the_rule():
     )
 
 
-@pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - {"feasibility", "validation"}))
+@pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - {"associations", "feasibility", "validation"}))
 def test_every_template_names_its_outcome(name):
     study = load_study(name)
     assert study.task.outcome in shown(study)["Predicts"]

@@ -48,6 +48,8 @@ TASK_SAMPLES = {
 }
 # The template that a backbone goes with, if not icu-mortality.
 BACKBONE_TEMPLATES = {"danin": "ecg-beats", "mtsan": "document-sensitivity"}
+# The keys that an analysis needs, so that a made-up ICU stay is in each of its sums.
+ANALYSIS_KEYS = {"associations": ["analysis.terms=['age', 'sex', 'heart_rate']"]}
 
 
 def documents():
@@ -194,7 +196,7 @@ class TestAnalysis:
         if purpose == "validation":
             set_weights(network := Network(study), busy_weights(study))
             TrainedModel.of(study, Plan.of(study).privacy, network).save(about := tmp_path / "judged")
-        return Plan.of(load_study_for({"purpose": purpose, "about": str(about)}, (), 3))
+        return Plan.of(load_study_for({"purpose": purpose, "about": str(about)}, ANALYSIS_KEYS.get(purpose, ()), 3))
 
     def test_one_patient_moves_no_sum_by_more_than_its_bound(self, plan, examples):
         sites = [LocalData(plan.study, examples.take(np.arange(count)), torch.device("cpu")) for count in (20, 21)]

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from wardfed import portable
 from wardfed.analyses.associations.families import FAMILIES
 from wardfed.analyses.associations.matrices import LARGEST_VALUE
-from wardfed.analyses.associations.settings import REGRESSIONS, AssociationSettings, Factor
 from wardfed.learning.local import LocalData
 from wardfed.learning.state import State
 from wardfed.models.inputs import FeatureLayout
 from wardfed.portable import Floats
+from wardfed.study.associations import REGRESSIONS, AssociationSettings, Factor
 from wardfed.study.schema import Study
 
 _BLOCK_VALUES = 2**16  # A block's arrays then stay in the cache.

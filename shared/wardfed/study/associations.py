@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wardfed.study.schema import Study
 
 MOST_TERMS = 100
-# The regression that each kind of task gets, by its name in `families.FAMILIES`.
+# The regression that each kind of task gets, by its name in the analysis's `FAMILIES`.
 REGRESSIONS = {"binary": "logistic", "regression": "linear", "survival": "proportional-hazards"}
 
 
