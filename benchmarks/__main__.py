@@ -11,6 +11,7 @@ NAMES = (
     *("accuracy", "blend", "chronic", "documents", "ecg", "evaluation", "pptfl", "reports", "survival", "templates"),
     *(
         "untuned",
+        "associations",
         "validation",
         "audit",
         "commands",
@@ -22,8 +23,6 @@ NAMES = (
         "serve",
         "study",
     ),
-    *("untuned", "audit", "commands", "dp-step", "ingest", "round", "scale", "secure-sum", "serve", "study"),
-    "associations",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

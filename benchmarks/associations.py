@@ -1,4 +1,4 @@
-"""Coefficients on three public cohorts: with the noise of five sites, beside statsmodels' exact fit of the pooled records.
+"""Coefficients on three public cohorts, with the noise of five sites, beside statsmodels' exact fit.
 
 Each resample draws as many patients as the table has, with replacement, and is fitted with fresh noise. An interval
 covers if it holds statsmodels' coefficient for the whole table. The ratio is the least coverage over 93%.

@@ -87,10 +87,9 @@ def test_an_indicator_keeps_those_with_a_gap_and_terms_chooses_variables():
         ({"ward": pl.col("ward").replace("a", "b")}, {"ward=b", "ward=c"}),
         ({"acidity": pl.col("marker") / 2}, {"marker", "acidity"}),
         ({"ill": pl.when(IN_WARD_C).then(0).otherwise("ill")}, {"ward=c"}),
-        ({"ill": (pl.col("marker") > 50).cast(int)}, set(TRUTH)),
         ({"ill": 0}, set(TRUTH)),
     ],
-    ids=["empty level", "empty reference", "collinear", "a level separates", "a number separates", "no events"],
+    ids=["empty level", "empty reference", "collinear", "a level separates", "no events"],
 )
 def test_a_term_that_cannot_be_estimated_has_no_figure(change, withheld):
     study = study_for("logistic")
@@ -99,6 +98,12 @@ def test_a_term_that_cannot_be_estimated_has_no_figure(change, withheld):
     assert all(found[term]["status"].startswith("not ") for term in withheld)
     (table,) = analysis_of(study).sections(found, Notation(study))[0].tables
     assert {row[0] for row in table.rows if row[2].interval is None} == withheld
+
+
+def test_a_number_that_separates_has_no_figure_and_lends_none_to_the_others():
+    found = exactly_fitted(study_for("logistic"), table_of(600).with_columns(ill=(pl.col("marker") > 50).cast(int)))
+    assert found["marker"]["estimate"] is None
+    assert all(one["low"] is None or one["low"] < 0 < one["high"] for one in found["coefficients"])
 
 
 @pytest.mark.parametrize(

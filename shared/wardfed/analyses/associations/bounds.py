@@ -14,6 +14,7 @@ from wardfed.learning.state import State, Vector
 _SCORE_SHARE = 1 / 90  # Of the whole cohort's information. At ε = 1.6, it widens an interval by about a tenth.
 # In a small cohort, the bounds are at least so many times a usual patient's.
 _LEAST_SCORES, _LEAST_INFORMATION = 5.0, 2.0
+_LAST_INFORMATION_SHARE = 1 / 140
 _COLLINEAR = 1e-4  # Of the intercept's information. A direction with less is not stretched further.
 _TAIL_IN_INFORMATION, _TAIL_IN_FIRST_STEPS = 0.25, 0.7
 _LARGE_VARIANCES = 3.0  # An example at high risk has so many times the usual information.
@@ -46,10 +47,12 @@ def score_bound(state: State, design: Design, is_private: bool, widening: float 
     return _bound(design, information, share * (widening or 1.0), extremes, is_private)
 
 
-def information_bound(state: State, design: Design, is_private: bool) -> Vector:
+def information_bound(state: State, design: Design, is_private: bool, *, is_last: bool = False) -> Vector:
     """Returns the bound on the vectors that a patient's information is made of."""
     (patients, variance), information = state["cohort"].tolist(), information_in(state, design)
     share = max(design.family.information_share, _LEAST_INFORMATION * design.size / patients)
+    if is_last:  # It has less noise, and what it clips off would widen the intervals.
+        share = max(share, min(2 * _LEAST_INFORMATION * design.size / patients, _LAST_INFORMATION_SHARE))
     large = min(_LARGE_VARIANCES * variance, design.family.most_variance) * _examples(state, design)
     return _bound(design, information, share, large * _extremes(state, design, 1, _TAIL_IN_INFORMATION), is_private)
 

@@ -73,7 +73,7 @@ class Logistic(Family):
     ratio = "odds ratio"
     cells = 2
     large_residuals = 1.0, 1.6
-    tail_margin = 1.1
+    tail_margin = 1.0
     most_variance = 0.25
 
     def cells_of(self, labels: Floats) -> NDArray[np.intp]:
@@ -206,7 +206,7 @@ def _by_middles(rises: Floats) -> Floats:
 
 
 def _rises(noised: Floats, least: float) -> Floats:
-    """Returns the steps, all above 0, of the rising curve that is nearest to a noised one and ends at `least` or more."""
+    """Returns the steps, all above 0, of the rising curve nearest to a noised one. They add up to `least` or more."""
     curve = portable.isotonic(noised).clip(0)
     rises: Floats = np.diff(curve, prepend=0) + max(least - curve[-1], _EVEN_SHARE * curve[-1]) / len(curve)
     return rises

@@ -18,7 +18,9 @@ SWAMPED_WIDENING = 2.0
 _LEAST_DEVIATIONS = 1.5  # Less information than so many times its noise is raised to that.
 _MOST_DOUBT = 0.5  # The noise in a term's information, as a share of it.
 _MOST_LAST_STEP = 3.0  # In standard errors.
-_MOST_ERROR = 5.0  # A larger standard error, on the log scale for one level or one scale, means separation.
+# Of a log ratio, for one level or one scale of a number. Beyond these the likelihood is too flat, as under separation.
+_MOST_ERROR, _MOST_ESTIMATE = 2.5, 6.0
+_LEAST_EVENTS = 3.0  # The information on the intercept, which is about the count of the rarer outcome.
 _SANDWICH_SPREAD = 0.3  # How far the sandwich variance is expected to be from the model's, as a share of that.
 _LEAST_SANDWICH = 0.6
 
@@ -69,6 +71,7 @@ class Sandwich:
         self._axes = vectors.T @ inverse(bound)
         self._visited, self._score = totals["visited"] / steps, totals["scores"] / steps
         self._meat = unpacked(totals["meat"], size)
+        self._has_events = np.sum(self._values * (bound[design.terms] @ vectors) ** 2) > _LEAST_EVENTS
         # How many times the model's variance the scores have, over all directions. Under noise, the fit's own guess.
         factor = inverse(self._score_bound) @ bound @ vectors
         modelled, guess = (factor * self._values) @ factor.T, float(totals["dispersion"][0])
@@ -90,11 +93,12 @@ class Sandwich:
         last_step, widening = float(by_score @ self._score), error / math.sqrt(sampling)
         entry = {"term": contrast.term, "variable": contrast.variable, "against": contrast.against}
         unknown = dict.fromkeys(["estimate", "low", "high", "widening"])
-        if not (doubt < _MOST_DOUBT and error < (_MOST_ERROR if self._has_ratio else math.inf)):
+        estimate = float(contrast.weights @ self._visited) + last_step
+        is_flat = self._has_ratio and not (self._has_events and error < _MOST_ERROR and abs(estimate) < _MOST_ESTIMATE)
+        if is_flat or not doubt < _MOST_DOUBT:
             return entry | unknown | {"status": NOT_ESTIMABLE}
         if not abs(last_step) < _MOST_LAST_STEP * error:
             return entry | unknown | {"status": NOT_CONVERGED}
-        estimate = float(contrast.weights @ self._visited) + last_step
         ends = {"estimate": estimate, "low": estimate - Z95 * error, "high": estimate + Z95 * error}
         status = SWAMPED if widening > SWAMPED_WIDENING else ESTIMATED
         return (

@@ -130,7 +130,7 @@ class InformationSizes(_Sizes):
 
 
 class ScoreSizes(_Sizes):
-    """Finds how widely the scores spread, and widens their bound if their tail is long."""
+    """Finds how widely the scores spread, and sets the last bounds. Theirs is wider if their tail is long."""
 
     contents = "A histogram of how far patients are from the fit, to choose where to clip"
 
@@ -148,7 +148,10 @@ class ScoreSizes(_Sizes):
         tail = portable.interpolated(np.sqrt(countable), np.sqrt(above), np.append(0, _SIZES[:end])[::-1])[0]
         widening = max(dispersion, family.tail_margin * family.tail_margin * float(tail))
         state = state.updated(dispersion=np.array([dispersion]))
-        return state.updated(score_bound=score_bound(state, self.design, self.is_private, widening).ravel())
+        return state.updated(
+            score_bound=score_bound(state, self.design, self.is_private, widening).ravel(),
+            information_bound=information_bound(state, self.design, self.is_private, is_last=True).ravel(),
+        )
 
 
 class RoughInformation(_Fit):
