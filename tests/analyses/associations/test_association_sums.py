@@ -1,5 +1,8 @@
 """What privacy and the sites' agreement rest on: each sum's bound, and arithmetic with fixed bits."""
 
+import os
+import subprocess
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from fractions import Fraction
@@ -11,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.analyses.associations.cohorts import TASKS, examples_of, study_for, table_of
+from tests.support import ROOT
 from wardfed.analyses.associations import matrices
 from wardfed.learning.local import LocalData
 from wardfed.learning.recipe import initial_state, recipe_of
@@ -30,7 +34,7 @@ def hostile_states(state, random):
     yield state.updated(score_bound=cancelling.ravel(), information_bound=cancelling.ravel())
     yield state.updated(coefficients=random.choice([-1e9, 1e9], size), scales=state["scales"] / 100)
     yield state.updated(score_bound=state["score_bound"] / 1e6, information_bound=state["information_bound"] / 1e6)
-    for name in "coefficients", "score_bound", "scales", "baseline", "level_shares":
+    for name in "coefficients", "score_bound", "scales", "finest", "baseline", "level_shares":
         yield state.updated(**{name: random.choice([np.nan, np.inf, -1e300, 0, 1], len(state[name]))})
 
 
@@ -73,6 +77,19 @@ def test_forged_totals_leave_a_finite_state_and_findings(regression):
         assert len(analysis.findings(analysis.totals(state), None, 3)["coefficients"]) == 4
 
 
+@pytest.mark.parametrize("regression", TASKS)
+def test_a_site_without_a_complete_case_adds_nothing_to_the_fit(regression):
+    study = study_for(regression, examples="each")
+    examples = examples_of(table_of(5), study)
+    examples.summaries[:] = 0
+    opted_out = LocalData(study, examples, CPU)
+    opted_out.leave_out(set(examples.patient_ids))
+    for private_sum in sums_of(study):
+        assert not private_sum.contribute(initial_state(study), opted_out).any()
+        total = private_sum.contribute(initial_state(study), LocalData(study, examples, CPU))
+        assert not total.any() or private_sum.release.name in ("outcomes", "levels", "locations")
+
+
 def test_an_opt_out_during_the_run_is_in_no_later_sum():
     study = study_for("logistic")
     examples, step, state = examples_of(table_of(20), study), sums_of(study)[-2], initial_state(study)
@@ -102,3 +119,21 @@ def test_the_matrix_work_agrees_with_lapack():
     assert np.linalg.norm(matrices.packed(matrix)) == pytest.approx(np.linalg.norm(matrix))
     np.testing.assert_allclose(matrices.unpacked(matrices.packed(matrix), 7), matrix)
     assert 2 < np.linalg.eigvalsh(matrices.raised(matrix - 30 * np.eye(7), 2))[0] < 20
+
+
+def digests_after_fixed_totals():
+    digests = []
+    for study in map(study_for, TASKS):
+        state, random = initial_state(study), np.random.default_rng(0)
+        for private_sum in sums_of(study):
+            state = private_sum.advance(state, random.integers(-20, 200, private_sum.length) / 8)
+        digests.append(state.digest.hex())
+    return digests
+
+
+@pytest.mark.long
+def test_an_older_cpu_reaches_the_same_state():
+    older = {"NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_SKX", "OPENBLAS_CORETYPE": "Nehalem"}
+    code = f"from {__name__} import *; print(*digests_after_fixed_totals())"
+    shown = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=os.environ | older, text=True)
+    assert shown.split() == digests_after_fixed_totals()

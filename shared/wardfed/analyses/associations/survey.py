@@ -138,7 +138,8 @@ class Locations(_Histograms):
 
     def _edges(self, state: State) -> Vector:
         doubling = np.append(np.ldexp(1.0, np.arange(_OCTAVES)), np.inf)
-        return state["pivots"][:, None] + state["finest"][:, None] * np.concatenate([-doubling[::-1], doubling])
+        edges = state["pivots"][:, None] + state["finest"][:, None] * np.concatenate([-doubling[::-1], doubling])
+        return np.sort(edges)  # Among unsorted edges, NumPy's search for one value depends on the value before it.
 
 
 class Tails(_Histograms):
