@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.analyses.associations.cohorts import TASKS, examples_of, study_for, table_of
+from tests.services import PLAIN_KERNELS
 from tests.support import ROOT
 from wardfed.analyses.associations import matrices
 from wardfed.learning.local import LocalData
@@ -133,7 +134,7 @@ def digests_after_fixed_totals():
 
 @pytest.mark.long
 def test_an_older_cpu_reaches_the_same_state():
-    older = {"NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_SKX", "OPENBLAS_CORETYPE": "Nehalem"}
+    older = PLAIN_KERNELS | {"OPENBLAS_CORETYPE": "Nehalem"}
     code = f"from {__name__} import *; print(*digests_after_fixed_totals())"
     shown = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=os.environ | older, text=True)
     assert shown.split() == digests_after_fixed_totals()

@@ -30,6 +30,7 @@ _LONGEST_STEP, _LARGEST_COEFFICIENT = 1.5, 30.0
 _DAMPING = 2.0  # Noise alone then moves no coefficient by much more than the inverse of this.
 _SIZES = np.ldexp(1.0, np.arange(-48, 17))  # The edges of a histogram of squared norms.
 _TAIL_DEVIATIONS = 4.0
+_SIZE_SPREAD = 0.3  # How far off, as a share, an earlier information matrix is expected to be in size.
 
 
 class _Fit(RegressionSum):
@@ -172,6 +173,9 @@ class RoughInformation(_Fit):
         size, bound, deviation = self.design.size, self.bound_in(state, "information_bound"), self.largest_deviation
         whitener = inverse(bound)
         before = packed(product(whitener, information_in(state, self.design), whitener.T))
+        # Its overall size is one number, which the total tells far better than it does each entry.
+        squares, doubt = portable.total(before * before), deviation / _SIZE_SPREAD
+        before = before * max(1 + portable.total((total - before) * before) / (squares + doubt * doubt), _SIZE_SPREAD)
         change = total - before
         trust = max(1 - self.length * deviation * deviation / (portable.total(change * change) + 1e-300), 0.2)
         found = unpacked(before + trust * change, size)

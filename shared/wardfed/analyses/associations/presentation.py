@@ -64,7 +64,7 @@ def verdict(design: Design, findings: Findings, sites: int, write: Notation) -> 
         return Verdict("bad", f"No {what} could be estimated", reason, cautions)
     if clear == len(coefficients):
         return Verdict("plain", f"{counted(clear, what)} with 95% interval{'s' * (clear > 1)}", reason, cautions)
-    return Verdict("unsure", f"{clear} of {counted(len(coefficients), what)} came clear of the noise", reason, cautions)
+    return Verdict("unsure", f"{clear} of {counted(len(coefficients), what)} could be estimated well", reason, cautions)
 
 
 def sections(design: Design, findings: Findings, write: Notation) -> list[Section]:
@@ -115,19 +115,23 @@ def _cohort(findings: Findings, write: Notation) -> Section:
 
 def _forest_plots(design: Design, findings: Findings) -> list[Plot]:
     """A number is plotted for a round step near its spread, since one unit may be too small to see."""
-    ratio, shown = design.family.ratio, []
+    ratio, shown, spanned = design.family.ratio, [], []
     for one in findings["coefficients"]:
         if one["estimate"] is not None:
             step = _round_step(findings["spreads"][one["variable"]]) if one["against"] is None else 1.0
             basis = _basis(design, one, step) + ", swamped" * (one["status"] == SWAMPED)
             shown.append((f"{one['term']}, {basis}", _ends(one, step, is_ratio=bool(ratio))))
+            spanned += [shown[-1][1]] * (one["status"] == ESTIMATED)
     if not shown:
         return []
     what, nothing = capitalised(ratio or "coefficient"), float(bool(ratio))
-    low, high = (pick(nothing, *(ends[end] for _, ends in shown)) for pick, end in ((min, "low"), (max, "high")))
+    # A swamped interval would squeeze the others, so the axis need only reach its estimate.
+    everything = [value for _, ends in shown for value in ends.values()]
+    needed = [ends["estimate"] for _, ends in shown] + [value for ends in spanned for value in ends.values()]
+    low, high = (pick(nothing, *(needed if spanned else everything)) for pick in (min, max))
     across = _ratio_axis(what, low, high) if ratio else Axis.over(what, low, high)
     caption = f"Dots are estimates, and lines 95% intervals. The dashed line, at {nothing:g}, is no association."
-    if low < across.low or high > across.high:
+    if min(everything) < across.low or max(everything) > across.high:
         caption += " An interval that reaches the edge goes on beyond it."
     count, plots = math.ceil(len(shown) / _MOST_PLOTTED), []
     size = math.ceil(len(shown) / count)
