@@ -49,7 +49,7 @@ TASK_SAMPLES = {
 # The template that a backbone goes with, if not icu-mortality.
 BACKBONE_TEMPLATES = {"danin": "ecg-beats", "mtsan": "document-sensitivity"}
 # The keys that an analysis needs, so that a made-up ICU stay is in each of its sums.
-ANALYSIS_KEYS = {"associations": ["analysis.terms=['age', 'sex', 'heart_rate']"]}
+ANALYSIS_KEYS = {"associations": ["analysis.terms=['age', 'heart_rate']"]}
 
 
 def documents():
