@@ -142,7 +142,7 @@ def exact_fit(case: Case, rows: pl.DataFrame, study: Study) -> tuple[list[str], 
     """Returns the terms, coefficients, standard errors and number of complete cases, from the table's own cells."""
     table, variables = case.table, study.variables
     by_name = {plain_name(column): column for column in table.predictors}
-    terms = {}
+    terms: dict[str, pl.Expr] = {}
     for name, number in variables.static.items():
         value = _number(by_name[plain_name(name)])
         terms[name] = pl.when(value.is_between(*number.plausible)).then(value)

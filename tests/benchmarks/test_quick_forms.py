@@ -65,6 +65,16 @@ def test_survival_on_a_real_cohort(real_stays):
 
 
 @pytest.mark.long
+def test_odds_ratios_on_a_real_trial(real_stays):
+    """Thirty resamples are too few to hold the coverage to 93%."""
+    result = benchmark("associations", "--quick", "--data", real_stays.parent)
+    (found,), aspirin = result["cases"].values(), result["aspirin"]
+    assert found["coverage"] > 0.88
+    assert found["width"] < 1.15
+    assert aspirin["low"] < aspirin["trial"] < aspirin["high"]
+
+
+@pytest.mark.long
 def test_the_blend_on_real_stays(real_stays):
     """One fold is too few to hold the blend to its better part exactly."""
     result = benchmark("blend", "--quick", "--data", real_stays.parent)

@@ -67,7 +67,8 @@ def _examples(state: State, design: Design) -> float:
 def _extremes(state: State, design: Design, of_levels: float, of_tails: float) -> Vector:
     """Returns the square of what each term must have room for."""
     levels = np.full(design.terms - len(design.numbers), of_levels)
-    return np.square(np.concatenate([of_tails * state["reaches"], levels, np.zeros(design.family.baseline_terms)]))
+    sizes: Vector = np.concatenate([of_tails * state["reaches"], levels, np.zeros(design.family.baseline_terms)])
+    return sizes * sizes
 
 
 def _bound(design: Design, information: Vector, share: float, extremes: Vector, is_private: bool) -> Vector:

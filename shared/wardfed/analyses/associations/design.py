@@ -138,7 +138,7 @@ class Design:
         outcomes = labels.astype(np.float64).clip(-_LARGEST_OUTCOME, _LARGEST_OUTCOME)
         numbers += [outcomes] * self.family.has_numeric_outcome
         found = np.array(levels, np.intp)
-        is_used = (found < np.array(list(map(self._fitted, self.factors)))[:, None]).all(0)
+        is_used = np.logical_and.reduce(found < np.array(list(map(self._fitted, self.factors)))[:, None])
         return Block(patients, np.reshape(numbers, (len(numbers), len(labels))), found, outcomes, is_used)
 
 

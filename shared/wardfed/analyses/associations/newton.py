@@ -99,7 +99,7 @@ class _Sizes(_Fit):
 
     def counts(self, squares: Vector) -> Vector:
         """Returns the histogram of some patients."""
-        return np.bincount(np.searchsorted(_SIZES, squares), minlength=self.BINS) * INSIDE
+        return np.bincount(np.searchsorted(_SIZES, squares), minlength=self.BINS).astype(np.float64) * INSIDE
 
     def excess(self, counts: Vector, state: State, bound: str) -> float:
         """Returns how many times larger the norms' squares are than the information matrix implies, or else 1."""
