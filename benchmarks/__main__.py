@@ -11,6 +11,7 @@ NAMES = (
     *("accuracy", "blend", "chronic", "documents", "ecg", "evaluation", "pptfl", "reports", "survival", "templates"),
     *(
         "untuned",
+        "associations",
         "validation",
         "audit",
         "commands",

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import study_of
+from wardfed.kinds import PURPOSES
 from wardfed.study_files.loading import TEMPLATES, load_study
 from wardfed.tasks.wording import duration
 from wardfed_client.commands.task_words import task_in_words
@@ -103,7 +104,7 @@ def test_a_unit_cannot_pass_for_part_of_the_rule():
     )
 
 
-@pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - {"description", "feasibility", "validation"}))
+@pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - PURPOSES.keys()))
 def test_every_template_names_its_outcome(name):
     study = load_study(name)
     assert study.task.outcome in shown(study)["Predicts"]
