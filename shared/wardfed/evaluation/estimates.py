@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from wardfed.evaluation.alternative import beats_alternative
+from wardfed.evaluation.curves import Smoothed, banded
 from wardfed.evaluation.denoising import Denoiser, without_negatives
 from wardfed.evaluation.intervals import WIDEST_SHARE, Interval, widest_intervals, written
 from wardfed.evaluation.measurement import NOISE_IN_A_TOTAL, RECONSTRUCTION, Measurement, NoisedHistogram
 from wardfed.evaluation.recalibration import Recalibration
 from wardfed.evaluation.subgroups import group_title
+from wardfed.evaluation.thresholds import intervals_at, thresholds_for
 from wardfed.metrics import scores
 from wardfed.metrics.histograms import BINS, Floats, Histogram
+from wardfed.metrics.risks import figures_of_fit
 from wardfed.study.schema import Study
 from wardfed.tasks.task import Task
 
 _AT_THE_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 # These are judged on the histogram from which the recalibration and the threshold came.
 IN_SAMPLE = [*_AT_THE_THRESHOLD, "mean_risk", "calibration_error"]
+IN_SAMPLE += ["brier_score", "calibration_slope", "calibration_intercept"]
 TOO_WIDE = "Its 95% interval is too wide to say anything."
 TOO_FEW = "Too few were held out to tell from the noise."
 TOO_FEW_IN_ALL = "There were too few to tell from the noise."  # Where nobody is held out.
@@ -70,7 +75,7 @@ def estimates(
     # Made one at a time, since each is large.
     groups = (_Group(task, *own, recalibration, threshold or 0.5) for own in zip(opened, denoised, strict=True))
     overall = next(groups)
-    intervals = overall.intervals(telling)
+    intervals = overall.intervals(telling) | (overall.fit() if telling else {})
     widest = widest_intervals(intervals)
     # The classes' parts hold the same patients, so their evidence does not add up.
     is_proven = bool(telling) and (
@@ -107,9 +112,14 @@ def estimates(
         }
     if found["figures"] and task.follow_up:
         result["curves"] = {"roc": None, "precision_recall": None, "calibration": overall.bands(0)}
+    if found["figures"] and task.has_risks:
+        result["thresholds"] = overall.at_thresholds(study, too_few)
+        result["curves"]["smooth"] = result["curves"].get("smooth", {}) | overall.risk_curves(study)
+    if found["figures"] and "error_gain" in intervals:
+        result["curves"] = {"smooth": overall.error_curves(intervals)}
     if found["figures"] and task.class_levels:
         result["classes"] = [overall.of_class(one, one in telling, too_few) for one in range(task.outputs)]
-    return result
+    return result | {"better_than_alternative": beats_alternative(result, study)}
 
 
 def _denoised(task: Task, measurement: Measurement, opened: Sequence[Sequence[NoisedHistogram]]) -> Iterator[Floats]:
@@ -149,6 +159,8 @@ class _Group:
         # One more patient, anywhere, keeps a figure of 0% or 100% from looking certain.
         self._luck = self._patients(denoised, 1 / BINS) - denoised
         self._draws = self._histograms(self._unbiased + self._luck, is_noised=True)
+        estimate, draws = task.risks(self._estimate), task.risks(self._draws)
+        self._risks = (estimate, draws) if estimate and draws else None
 
     def examples(self) -> dict[str, int]:
         estimate, draws = (parts[-1].counts.sum((-2, -1)) for parts in (self._estimate, self._draws))
@@ -165,11 +177,50 @@ class _Group:
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
             wider = self._task.metrics(together, self._threshold, classes)
             draws |= {name: wider[name] for name in ("auroc", "auprc")}
+        for name, spread in self._task.spreads(self._estimate).items():
+            of_noise = self._task.metrics(self._histograms(self._unbiased, is_noised=True), self._threshold, classes)
+            patients = self._estimate[-1].counts.sum() / self._noised[-1].most_per_patient.max()
+            luck = draws[name] - of_noise[name]
+            draws[name] = of_noise[name] + luck * min(1, spread / max(luck.std() * np.sqrt(patients), 1e-12))
         intervals = {name: Interval.around(found[name], draws[name]) for name in found}
         if self._task.gives_risk:  # Noise moves it by no more than the error that it would make on its own.
             error, reach = float(found["calibration_error"]), np.quantile(self._errors(self._if_calibrated()), 0.95)
             intervals["calibration_error"] = Interval(error, error - float(reach), error + float(reach))
         return intervals
+
+    def fit(self) -> dict[str, Interval]:
+        if not self._risks:
+            return {}
+        found, draws = (figures_of_fit(one, like=self._risks[0]) for one in self._risks)
+        return {name: Interval.around(found[name], draws[name]) for name in found}
+
+    def at_thresholds(self, study: Study, too_few: str) -> list[dict[str, Any]]:
+        if not self._risks:
+            return []
+        totals, results = self._risks[0].counts.sum(-1), []
+        for threshold in thresholds_for(study, self._risks[0]):
+            intervals = intervals_at(threshold, self._risks, Interval.around)
+            # A net benefit is at most the prevalence, so one that is less certain than that says nothing.
+            widest = dict.fromkeys(["net_benefit", "net_benefit_gain"], 2 * float(totals[1] / totals.sum()))
+            widest = widest_intervals(intervals) | widest | {"net_benefit_of_all": np.inf}
+            results.append({"threshold": threshold, **_shown(intervals, widest, too_few)})
+        return results
+
+    def risk_curves(self, study: Study) -> dict[str, Any]:
+        if not self._risks:
+            return {}
+        smoothed, thresholds = Smoothed(*self._risks), thresholds_for(study, self._risks[0])
+        return {"calibration": smoothed.calibration(), "decision": smoothed.decision(thresholds)}
+
+    def error_curves(self, intervals: Mapping[str, Interval]) -> dict[str, Any]:
+        """Returns the share of errors within each size, in the label's own unit where that was counted."""
+        usual = intervals.get("baseline_absolute_error_in_unit", intervals["baseline_absolute_error"]).estimate
+        limits = np.linspace(0, min(3 * usual, self._task.error_limit or np.inf), 41)
+        found, draws = (self._task.shares_within(one, self._estimate, limits) for one in (self._estimate, self._draws))
+        names = "errors", "baseline_errors"
+        return {
+            name: banded(limits, own, drawn, WIDEST_SHARE) for name, own, drawn in zip(names, found, draws, strict=True)
+        }
 
     def of_class(self, one: int, is_measured: bool, too_few: str) -> dict[str, Any]:
         found, draws = (scores.figures_of_class(parts, one) for parts in (self._estimate, self._draws))
@@ -184,10 +235,16 @@ class _Group:
         wrong, right = (np.append(0, totals) for totals in scores.flagged_from_top(estimate))
         is_clear = right + wrong >= NOISE_IN_A_TOTAL * self._noised[part].deviations.max() + 1
         recall, precision = right / right[-1].clip(1e-9), right[is_clear] / (right + wrong)[is_clear]
+        smoothed = Smoothed(estimate, self._draws[part])
         return {
             "roc": shown["auroc"] and _points(wrong / wrong[-1], recall),
             "precision_recall": shown["auprc"] and shown["prevalence"] and _points(recall[is_clear], precision),
             "calibration": self.bands(part),
+            "smooth": {
+                "roc": smoothed.roc() if shown["auroc"] else [],
+                "precision_recall": smoothed.precision_recall() if shown["auprc"] and shown["prevalence"] else [],
+                "calibration": smoothed.calibration(),
+            },
         }
 
     def bands(self, part: int) -> list[dict[str, Any]]:

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from wardfed.metrics.histograms import PER_WIDTH, Floats, Histogram, class_values
+from wardfed.metrics.histograms import Floats, Histogram, class_values
 
 Figures = dict[str, Floats]
 
-IN_LABEL_UNITS = ("mean_absolute_error", "root_mean_squared_error", "bias", "baseline_absolute_error")
+# A regression's errors on the scale on which it is learnt, and, where that is a logarithm, in the label's own unit.
+IN_LABEL_UNITS = ("mean_absolute_error", "root_mean_squared_error", "bias", "baseline_absolute_error", "error_gain")
+IN_OWN_UNIT = ("mean_absolute_error_in_unit", "baseline_absolute_error_in_unit")
 _EXACT_BANDS, _BINNED_BANDS = 10, 5
 _LEAST_FLAGGED, _LEAST_FLAGGED_PER_POSITIVE = 15, 0.08
 
@@ -22,11 +24,12 @@ def macro_figures(parts: Sequence[Histogram], classes: Sequence[int]) -> Figures
     """Returns means over `classes`. One that has no examples, or none beyond the noise, has no figures."""
     by_class = [figures_of_class(parts, one) for one in classes]
     confusion = _confusion(parts)
-    everyone = confusion.sum((-2, -1))
+    everyone, right, commonest = confusion.sum((-2, -1)), np.trace(confusion, 0, -2, -1), confusion.sum(-1).max(-1)
     return {
         **{name: np.mean([one[name] for one in by_class], 0) for name in by_class[0] if name != "prevalence"},
-        "accuracy": share_of(np.trace(confusion, axis1=-2, axis2=-1), everyone),
-        "majority_accuracy": share_of(confusion.sum(-1).max(-1), everyone),
+        "accuracy": share_of(right, everyone),
+        "majority_accuracy": share_of(commonest, everyone),
+        "accuracy_gain": share_of(right - commonest, everyone),
     }
 
 
@@ -72,13 +75,21 @@ def calibration_bands(histogram: Histogram, like: Histogram | None = None) -> tu
     return examples, expected, observed
 
 
+def flagged_at(histogram: Histogram, threshold: float) -> Floats:
+    """Returns each row's count of risks at `threshold` or above, in a histogram of logits."""
+    above = histogram.values - logit(threshold)
+    if not histogram.width:
+        return histogram.counts @ (above >= 0).astype(np.float64)
+    # A cut that is two bins wide takes in less noise.
+    cut = np.gradient(histogram.values).clip(1e-9) * (2 if histogram.is_noised else 1)
+    flagged: Floats = histogram.counts @ (above / cut + 0.5).clip(0, 1)
+    return flagged
+
+
 def figures_of_risks(histogram: Histogram, threshold: float) -> Figures:
     """Returns the figures of a histogram of outcome × logit."""
-    above = histogram.values - logit(threshold)
-    cut = histogram.width * (2 if histogram.is_noised else 1)  # A cut that is two bins wide takes in less noise.
-    is_flagged = (above / cut + 0.5).clip(0, 1) if cut else above >= 0
     (wrong, right), (negatives, positives) = (
-        np.moveaxis(totals, -1, 0) for totals in (histogram.counts @ is_flagged, histogram.counts.sum(-1))
+        np.moveaxis(totals, -1, 0) for totals in (flagged_at(histogram, threshold), histogram.counts.sum(-1))
     )
     everyone = negatives + positives
     _, expected, observed = calibration_bands(histogram)
@@ -91,26 +102,6 @@ def figures_of_risks(histogram: Histogram, threshold: float) -> Figures:
         "mean_risk": share_of(expected.sum(-1), everyone),
         "calibration_error": share_of(abs(expected - observed).sum(-1), everyone),
     }
-
-
-def figures_of_values(width: float, sides: Histogram, errors: Histogram, labels: Histogram) -> Figures:
-    """Returns the figures of a regression, whose typical range has this width."""
-
-    def mean(histogram: Histogram, values: Floats) -> Floats:
-        counts = histogram.counts[..., 0, :]
-        return share_of((counts * values).sum(-1), counts.sum(-1))
-
-    running = labels.counts[..., 0, :].cumsum(-1)
-    median = labels.values[(running >= running[..., -1:] / 2).argmax(-1), None]
-    squared = mean(errors, errors.values**2)
-    figures = (
-        mean(errors, abs(errors.values)),
-        np.sign(squared) * np.sqrt(abs(squared)),
-        mean(errors, errors.values),
-        mean(labels, abs(labels.values - median)),
-    )
-    in_units = {name: figure * width / PER_WIDTH for name, figure in zip(IN_LABEL_UNITS, figures, strict=True)}
-    return {"auroc": auroc_of(*np.moveaxis(sides.counts, -2, 0)), **in_units}
 
 
 def _ranking(histogram: Histogram) -> Figures:

@@ -6,12 +6,14 @@ once, on leading axes.
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from wardfed.metrics.histograms import Floats, Histogram
 from wardfed.metrics.scores import Figures, band_starts, share_of
 from wardfed.metrics.survival_curves import risks_of, survival_curve
 
 _BANDS = 4
+_LEAST_AT_THE_HORIZON, _LEAST_RISK = 5, 1e-6
 _MOST_EXTRA_WEIGHT = 1.0
 
 
@@ -39,6 +41,21 @@ def bands_of_times(histogram: Histogram, like: Histogram | None = None) -> tuple
     totals = np.add.reduceat(histogram.counts, starts, -1).swapaxes(-1, -2)
     expected = np.add.reduceat(histogram.counts.sum(-2) * risks_of(histogram.values), starts, -1)
     return totals.sum(-1), expected, totals.sum(-1) * (1 - survival_curve(totals)[..., -1])
+
+
+def risks_at_horizon(histogram: Histogram) -> Histogram | None:
+    """Returns a histogram of outcome by the horizon × logit of the risk, or None if too few reached the horizon.
+
+    Those whose outcome is known stand in for the censored, by the inverse of the chance of being followed so long.
+    """
+    totals = histogram.counts.sum(-1)
+    if totals[..., -1].mean() < _LEAST_AT_THE_HORIZON:
+        return None
+    shares = -np.diff(survival_curve(totals), prepend=1, append=0)
+    weights = share_of(shares * totals.sum(-1, keepdims=True), totals[..., ::2])
+    known = histogram.counts[..., ::2, :] * weights[..., None]
+    logits = logit(risks_of(histogram.values).clip(_LEAST_RISK, 1 - _LEAST_RISK))
+    return histogram._replace(values=logits, counts=np.stack([known[..., -1, :], known[..., :-1, :].sum(-2)], -2))
 
 
 def exact_figures_of_times(scores: Floats, labels: NDArray[np.floating]) -> Figures:

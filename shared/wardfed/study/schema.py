@@ -37,6 +37,7 @@ from wardfed.tasks.task import MOST_TOKENS, Task
 FORMAT_VERSION: Literal[2] = 2
 MOST_LOCAL_STEPS = 100_000
 MOST_SCORED_CLASSES = MOST_SUBGROUPS = 32
+MOST_THRESHOLDS = 6
 _USUAL_STAYS = 8
 _ADAM_RATE = 0.05
 _FEW_ROUNDS, _MANY_ROUNDS = 40, 60
@@ -124,6 +125,10 @@ class Evaluation(Settings):
     subgroups: dict[EventCode, Subgroups] = Field(default={}, max_length=MOST_SUBGROUPS)
     most_examples: int | None = Field(default=None, ge=1, le=MOST_TOKENS)
     most_positives: int | None = Field(default=None, ge=1, le=MOST_TOKENS)
+    # The risks from which someone would act. They change what is reported, and nothing that a site sends.
+    thresholds: list[Annotated[float, Field(ge=0.001, le=0.999)]] = Field(
+        default=[], max_length=MOST_THRESHOLDS, exclude_if=lambda risks: not risks
+    )
 
 
 class Study(Settings):
@@ -223,6 +228,10 @@ class Study(Settings):
         taken = map(built_in().key, [*self.variables.names, *ruled, self.task.outcome])
         if not set(map(built_in().key, self.task.time_columns)).isdisjoint(taken):
             raise ValueError("task.time is part of the outcome, so it cannot also be an input, a rule or the status")
+        if self.evaluation.thresholds and not self.task.has_risks:
+            raise ValueError(
+                f"evaluation.thresholds are risks, which a {self.task.kind} task does not give. Remove them"
+            )
         check_rules(self.rules, self.task, self.variables)
         self.model.check(self.task, self.variables)
         if self.analysis:

@@ -14,6 +14,7 @@ def fill_in(table: dict[str, Any]) -> None:
 
     A part of the wrong type is left for the schema to name.
     """
+    _fill_in_largest_error(_part(table, "task"))
     variables = _part(table, "variables")
     finds_scales = str(variables.get("scaling", "quantile")).lower() == "quantile" and not variables.get("series")
     for group in ("series", "static"):
@@ -29,6 +30,13 @@ def fill_in(table: dict[str, Any]) -> None:
 
         files = EncoderFiles.fetch(notes["encoder"])
         notes |= {"digest": files.digest, "width": files.width} | notes
+
+
+def _fill_in_largest_error(task: dict[str, Any]) -> None:
+    """A signed study without the key keeps the sum that it was planned with, so the schema cannot have this default."""
+    match task:
+        case {"log": True, "typical": [_, int() | float() as high]} if 1e-9 <= high <= 1e17:
+            task.setdefault("largest_error", 4 * high)
 
 
 def check_against_dictionary(study: Study) -> None:

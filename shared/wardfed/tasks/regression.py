@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from wardfed import portable
 from wardfed.limits import MOST_WIDTHS
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from wardfed.metrics.scores import Figures
+    from wardfed.metrics.values import Scale
 
 _BIN = 0.25
 _MIDDLES = np.arange(_BIN / 2 - MOST_WIDTHS, MOST_WIDTHS, _BIN)
@@ -29,6 +30,8 @@ class Regression(Task):
 
     typical: Range
     log: bool = False
+    # With `log`, errors are also counted in the label's unit, up to this. A new study's file gets one by default.
+    largest_error: float | None = Field(default=None, ge=1e-9, le=1e18, exclude_if=lambda value: value is None)
 
     label_sources = ("value", "days-until")
     prediction_name = "value"
@@ -39,11 +42,17 @@ class Regression(Task):
     def _has_logarithm(self) -> Self:
         if self.log and self.typical[0] <= 0:
             raise ValueError("with log = true, typical must be above 0")
+        if self.largest_error and not self.log:
+            raise ValueError("largest_error goes with log = true. Without it, errors are in the label's unit already")
         return self
 
     @property
     def errors_are_factors(self) -> bool:
         return self.log
+
+    @property
+    def error_limit(self) -> float | None:
+        return self.largest_error
 
     @property
     def middle_label(self) -> float:
@@ -70,18 +79,28 @@ class Regression(Task):
         return Formula(words, middle, width)
 
     def parts(self) -> list[Part]:
-        """Returns three histograms: the label's side of the middle × the prediction; the error; and the label."""
-        return [Part(np.eye(2), 0.35), Part(np.ones((1, 2)), 0.4), Part(np.ones((1, 2)), 0.25)]
+        """Returns histograms of the label's side of the middle × the prediction, of the error, and of the label.
+
+        With `largest_error`, a fourth is of the error in the label's unit.
+        """
+        sides, *others = (0.3, 0.3, 0.2, 0.2) if self.largest_error else (0.35, 0.4, 0.25)
+        return [Part(np.eye(2), sides), *(Part(np.ones((1, 2)), share) for share in others)]
 
     def placed(self, outputs: Floats, labels: Labels) -> list[Places]:
-        actual = PER_WIDTH * self.targets(labels).astype(np.float64)
-        predicted, only = (PER_WIDTH * outputs[:, 0]).clip(-REACH, REACH), np.zeros(len(labels), np.intp)
-        return [((actual > 0).astype(np.intp), predicted), (only, predicted - actual), (only, actual)]
+        return self._places(outputs, labels, with_sizes=bool(self.largest_error))
+
+    def exact_places(self, outputs: Floats, labels: Labels) -> list[tuple[int, Places]]:
+        """Any model that learns logarithms gets its errors in the label's unit."""
+        return list(zip((2, 1, 1, 1), self._places(outputs, labels, with_sizes=self.log), strict=False))
 
     def metrics(self, parts: Sequence[Histogram], threshold: float, classes: Sequence[int]) -> Figures:
-        from wardfed.metrics.scores import figures_of_values
+        return self._scale.figures(parts)
 
-        return figures_of_values(self._middle_and_width[1], *parts)
+    def spreads(self, parts: Sequence[Histogram]) -> dict[str, float]:
+        return {"error_gain": self._scale.spread_of_gain(parts)}
+
+    def shares_within(self, parts: Sequence[Histogram], like: Sequence[Histogram], limits: Floats) -> list[Floats]:
+        return self._scale.shares_within(parts, like, limits)
 
     def patient_outcomes(self, labels: Labels, starts: Starts) -> Floats:
         """Returns each patient's mean label, scaled to lie within ±1."""
@@ -114,6 +133,20 @@ class Regression(Task):
     def _middle_and_width(self) -> tuple[float, float]:
         low, high = map(math.log, self.typical) if self.log else self.typical
         return (low + high) / 2, high - low
+
+    @property
+    def _scale(self) -> Scale:
+        from wardfed.metrics.values import Scale
+
+        return Scale(*self._middle_and_width, self.largest_error or 1.0)
+
+    def _places(self, outputs: Floats, labels: Labels, with_sizes: bool) -> list[Places]:
+        actual = PER_WIDTH * self.targets(labels).astype(np.float64)
+        predicted, only = (PER_WIDTH * outputs[:, 0]).clip(-REACH, REACH), np.zeros(len(labels), np.intp)
+        places = [((actual > 0).astype(np.intp), predicted), (only, predicted - actual), (only, actual)]
+        if with_sizes:
+            places.append((only, self._scale.place_of(self._scale.unlogged(predicted) - self._scale.unlogged(actual))))
+        return places
 
     def _scaled(self, labels: Tensor) -> Tensor:
         middle, width = self._middle_and_width

@@ -25,6 +25,7 @@ _LEAST_DEVIATIONS_AT_RISK = 3
 _LEAST_SURVIVAL, _LEAST_HAZARD, _GUESSED_HAZARD = 0.02, 1e-3, 0.3
 _EVEN_SHARE = 0.01  # Of the hazard, spread over all the time, so that every example has some.
 _SCORED_EDGES = (1 / 3, 2 / 3)  # On the baseline's clock. Every further interval adds two rows of noise.
+_EXACT_INTERVALS = 12  # For records at hand. Each has as many ends of follow-up.
 _STEEPEST_OUTPUT = 3.0  # Beyond it the loss is a straight line, so that no gradient overflows.
 
 
@@ -148,6 +149,16 @@ class Survival(Task):
         from wardfed.metrics.survival import exact_figures_of_times
 
         return exact_figures_of_times(outputs[:, 0], labels)
+
+    def exact_places(self, outputs: Floats, labels: Labels) -> list[tuple[int, Places]]:
+        ends = np.append(abs(labels[labels > -1]), 1)
+        edges = np.quantile(ends, np.arange(1, _EXACT_INTERVALS) / _EXACT_INTERVALS).tolist()
+        return [(2 * _EXACT_INTERVALS + 1, (rows_of(labels, edges), outputs[:, 0]))]
+
+    def risks(self, parts: Sequence[Histogram]) -> Histogram | None:
+        from wardfed.metrics.survival import risks_at_horizon
+
+        return risks_at_horizon(parts[0])
 
     def outcome_counts(self, labels: Labels) -> dict[str, float]:
         kinds = {"events": labels > 0, "censored": (labels < 0) & (labels > -1), "reached the horizon": labels <= -1}

@@ -252,6 +252,35 @@ class Task(Settings, ABC):
         """Returns figures for records at hand, if `metrics` would not be exact even on histograms without bins."""
         return None
 
+    def exact_places(self, outputs: Floats, labels: Labels) -> list[tuple[int, Places]]:
+        """Returns each histogram's number of rows, and its places, for records at hand. With no noise, it may be finer."""
+        return list(zip((part.rows for part in self.parts()), self.placed(outputs, labels), strict=True))
+
+    @property
+    def has_risks(self) -> bool:
+        """Whether it predicts the risk of one outcome, on which someone could act at a threshold."""
+        return self.gives_risk or bool(self.follow_up)
+
+    def risks(self, parts: Sequence[Histogram]) -> Histogram | None:
+        """Returns the histogram of outcome × logit of the risk, if it `has_risks` and the counts can show it."""
+        return parts[0] if self.gives_risk else None
+
+    def spreads(self, parts: Sequence[Histogram]) -> dict[str, float]:
+        """Bounds one example's standard deviation, for each figure that is a difference of means in two parts.
+
+        The parts do not show how they go together, so without it such a figure's interval is needlessly wide.
+        """
+        return {}
+
+    def shares_within(self, parts: Sequence[Histogram], like: Sequence[Histogram], limits: Floats) -> list[Floats]:
+        """Returns, for a number, the share of errors within each limit: the model's, and those of `like`'s median."""
+        return []
+
+    @property
+    def error_limit(self) -> float | None:
+        """If errors are factors, and are counted in the label's own unit too, the most that one counts as there."""
+        return None
+
     def outcome_counts(self, labels: Labels) -> dict[str, float]:
         """Describes some known labels for `site check`."""
         if self.is_numeric:
