@@ -1,6 +1,7 @@
 """Reads the figures off a report.html, and finds those that cannot all be true. It shares no code with the report."""
 
 import html
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -19,6 +20,16 @@ _NAMES = {
     "mean absolute error of always giving the median": "baseline_absolute_error",
     "majority class": "majority_accuracy",
     "always the median": "baseline_absolute_error",
+    "brier score of always giving the prevalence": "baseline_brier_score",
+    "net benefit of treating all": "net_benefit_of_all",
+    "gain in net benefit": "net_benefit_gain",
+    "gain in accuracy": "accuracy_gain",
+    "gain over the median": "error_gain",
+    "mean absolute error in the unit of outcome": "mean_absolute_error_in_unit",
+    "mean absolute error in the unit of outcome of always giving the median": "baseline_absolute_error_in_unit",
+    "c-index": "concordance",
+    "kaplan-meier risk": "observed_risk",
+    "predicted less observed risk": "excess_risk",
     "mean error": "bias",
     "patients": "examples",
 }
@@ -35,6 +46,7 @@ class Page(NamedTuple):
     overall: dict[str, Shown]
     classes: list[dict[str, Shown]]
     subgroups: dict[str, dict[str, Shown]]
+    thresholds: Mapping[float, dict[str, Shown]] = {}
 
     @classmethod
     def read(cls, page: str) -> "Page":
@@ -44,14 +56,20 @@ class Page(NamedTuple):
         classes, subgroups = (
             {heading: _by_name(cells) for heading, cells in _rows(page, one)} for one in ("classes", "subgroups")
         )
-        return cls(re.findall("<h2>(.*?)</h2>", page)[0], overall, list(classes.values()), subgroups)
+        thresholds: dict[float, dict[str, Shown]] = {}
+        for heading, cells in _rows(page, "thresholds"):
+            for cell in cells:
+                if one := _shown(cell):
+                    risk = round(_number(re.findall(r"Risk of (\S+)", cell)[0]), 6)
+                    thresholds.setdefault(risk, {})[_name(heading)] = one
+        return cls(re.findall("<h2>(.*?)</h2>", page)[0], overall, list(classes.values()), subgroups, thresholds)
 
 
 def contradictions(page: Page) -> list[str]:
     groups = [page.overall, *page.classes, *page.subgroups.values()]
     found = [
         f"{name} is outside its interval"
-        for group in groups
+        for group in (*groups, *page.thresholds.values())
         for name, one in group.items()
         if not one.low <= one.estimate <= one.high
     ]
@@ -62,8 +80,20 @@ def contradictions(page: Page) -> list[str]:
     for variable in {title.partition(":")[0] for title in page.subgroups}:
         levels = [_estimates(own) for title, own in page.subgroups.items() if title.partition(":")[0] == variable]
         found += _of_levels(overall, levels, is_binary="prevalence" in overall)
-    if "is better than chance" in page.headline and page.overall.get("auroc", Shown(0, 0, 0)).low < 0.5:
-        found.append("the verdict is not borne out by AUROC")
+    for own in map(_estimates, page.thresholds.values()):
+        as_usual = {"recall": own.get("sensitivity"), "precision": own.get("positive_predictive_value")}
+        if {"specificity", "sensitivity"} <= own.keys() and "prevalence" in overall:
+            share = overall["prevalence"]
+            as_usual |= {"accuracy": share * own["sensitivity"] + (1 - share) * own["specificity"], "prevalence": share}
+        if not _has_confusion_table({name: one for name, one in as_usual.items() if one is not None}, _SLACK):
+            found.append("no confusion table gives the figures at a threshold")
+    if page.headline.startswith("The model beats"):
+        ranking = page.overall.get("auroc") or page.overall.get("concordance")
+        gains = [
+            one for own in (page.overall, *page.thresholds.values()) for name, one in own.items() if "gain" in name
+        ]
+        if not ranking or ranking.low < 0.5 or not any(one.low >= 0 for one in gains):
+            found.append("the verdict is not borne out by the figures")
     return found
 
 
@@ -91,7 +121,7 @@ def _of_one_group(figures: Figures) -> Iterator[str]:
         yield "the errors are out of order"
 
 
-def _has_confusion_table(figures: Figures) -> bool:
+def _has_confusion_table(figures: Figures, slack: float = _ROUNDING) -> bool:
     """A linear programme over the shares of true and false positives and negatives."""
     tp, fp, fn, tn = np.eye(4)
     ratios = {
@@ -102,7 +132,7 @@ def _has_confusion_table(figures: Figures) -> bool:
         "f1": (2 * tp, 2 * tp + fp + fn),
     }
     at_most_zero = [
-        sign * (part - figures[name] * whole) - _ROUNDING * whole
+        sign * (part - figures[name] * whole) - slack * whole
         for name, (part, whole) in ratios.items()
         if name in figures
         for sign in (1, -1)
@@ -179,9 +209,12 @@ def _name(heading: str) -> str:
 
 
 def _shown(cell: str) -> Shown | None:
-    found = re.search(r"<b>(\S+)</b> <small>(\S+) to (\S+)</small>", cell)
-    return Shown(*map(_number, found.groups())) if found else None
+    found = re.search(r"<b>(\S+)( points)?</b> <small>(\S+) to (\S+)</small>", cell)
+    return Shown(*(_number(found[at]) / (100 if found[2] else 1) for at in (1, 3, 4))) if found else None
 
 
 def _number(text: str) -> float:
+    """A factor is read as its logarithm."""
+    if text.startswith("×"):
+        return math.log(_number(text[1:]))
     return float(text.replace(",", "").replace("−", "-").rstrip("%")) / (100 if text.endswith("%") else 1)

@@ -11,11 +11,14 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.report_oracle import Page
+from wardfed.evaluation.bootstrap import exact_histograms
 from wardfed.evaluation.measurement import Measurement
 from wardfed.history import History
 from wardfed.learning.in_process import train_in_process
 from wardfed.learning.plan import Plan
 from wardfed.learning.recipe import initial_state
+from wardfed.metrics.risks import figures_at, figures_of_fit
+from wardfed.metrics.scores import Figures
 from wardfed.models.inputs import Examples, FeatureLayout, token_width
 from wardfed.results.exact_metrics import figures_for
 from wardfed.results.model import as_model
@@ -27,6 +30,8 @@ _TASKS = {
     "binary": {},
     "multi-class": {"kind": "multi-class", "classes": [0, 1, 2]},
     "regression": {"kind": "regression", "typical": [10, 30]},
+    "log regression": {"kind": "regression", "typical": [5, 20], "log": True, "largest_error": 80},
+    "survival": {"kind": "survival", "time": "days", "horizon": 365},
 }
 _SHARES = {"gender": [0.45, 0.55], "icu_type": [0.1, 0.15, 0.35, 0.35]}  # Some have no ICU type.
 
@@ -34,6 +39,7 @@ _SHARES = {"gender": [0.45, 0.55], "icu_type": [0.1, 0.15, 0.35, 0.35]}  # Some 
 class Run(NamedTuple):
     page: Page
     truths: list[dict[str, float]]  # The figures on unseen patients: everyone's, and then each subgroup's.
+    truths_at: dict[float, dict[str, float]]  # Those at each of the page's thresholds.
     log_loss_change: float  # From recalibration, on unseen patients. NaN unless the task is binary.
     best_change: float  # What the best slope and intercept would have given a given model.
 
@@ -48,7 +54,7 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         trained = train_in_process(plan, sites, holdout_secret=random.bytes(32))
     else:
         slope, shift = (1, 0) if model == "calibrated" else (np.exp(random.normal(0, 0.4)), random.normal(0, 0.8))
-        shift *= 0.2 if kind == "regression" else 1
+        shift *= 0.2 if study.task.is_numeric else 1
         own, outputs = (truth.mean() + shift + slope * (one - truth.mean()) for one in (own_truth, truth))
         held_out = random.random(patients) < study.evaluation.holdout
         total = Measurement(study).of(cohort.take(held_out), own[held_out])
@@ -69,7 +75,17 @@ def simulated(kind: str, model: str, patients: int, random: np.random.Generator)
         for rows in groups
     ]
     page = Outcome(trained, plan, History.whole(len(plan.sums), study.members), seconds=1).report()
-    return Run(Page.read(page), truths, after - before if kind == "binary" else np.nan, best - before)
+    shown, truths_at = Page.read(page), {}
+    if risks := study.task.risks(exact_histograms(study.task, slope * outputs + intercept, unseen.labels)):
+        truths[0] |= _plain(figures_of_fit(risks))
+        for threshold in shown.thresholds:
+            own = truths_at[threshold] = _plain(figures_at(risks, threshold))
+            own["net_benefit_gain"] = own["net_benefit"] - max(own["net_benefit_of_all"], 0)
+    return Run(shown, truths, truths_at, after - before if kind == "binary" else np.nan, best - before)
+
+
+def _plain(figures: Figures) -> dict[str, float]:
+    return {name: float(value) for name, value in figures.items()}
 
 
 @cache
@@ -109,9 +125,14 @@ def _invented(
     elif study.task.kind == "multi-class":
         truth = strength * 0.7 * numbers + [0, -0.5, 0.6 * base]
         labels = (truth + random.gumbel(size=truth.shape)).argmax(1)
+    elif study.task.kind == "survival":  # A third would be censored before the horizon.
+        truth = 0.7 * (base + signal)
+        event, end = random.exponential(np.exp(-truth[:, 0])), random.uniform(0, 3, count).clip(max=1)
+        labels = np.where(event <= end, event, -end)
     else:
         truth = 0.2 * signal + 0.1 * base
-        labels = 20 + 20 * (truth[:, 0] + random.normal(0, 0.35, count))
+        scaled = truth[:, 0] + random.normal(0, 0.35, count)
+        labels = 10 * 4**scaled if study.task.errors_are_factors else 20 + 20 * scaled
     tokens, patients = np.zeros((count, study.task.tokens, token_width(study)), np.float32), np.arange(count)
     return Examples(patients.astype(object), patients, summaries, tokens, labels.astype(np.float32)), truth
 

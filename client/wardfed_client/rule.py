@@ -11,7 +11,8 @@ _KEYS = {
     "": "format_version name title result description purpose members task variables model training trees privacy "
     "evaluation",
     "task": "kind index_event examples most_examples end_events competing_events lookback_hours window_hours "
-    "token_hours gap_hours horizon_hours outcome label positive negative classes class_weights typical log largest_error",
+    "token_hours gap_hours horizon_hours outcome label positive negative classes class_weights typical log "
+    "largest_error",
     "variables": "scaling statistics supported_ranges imputation least_correlation count_earlier summaries series "
     "static categories codes",
     "model": "kind width layers heads fusion hidden residual_scale logit_offset damping",

@@ -14,12 +14,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from wardfed.history import History
 from wardfed.privacy.units import SMALLER_UNITS
-from wardfed.reporting.exhibits import Estimate
-from wardfed.reporting.notation import Notation
+from wardfed.reporting.exhibits import Estimate, Section
+from wardfed.reporting.notation import Notation, Verdict
 from wardfed.results.result import NOT_PRIVATE
 from wardfed.securesum.ckks import SUM_BLOCK_BYTES, UPLOAD_BLOCK_BYTES
 from wardfed.terminal.printing import escape_terminal, print_table
-from wardfed_coordinator.report.terminal import show_comparison, show_private
+from wardfed_coordinator.report import joining
 from wardfed_coordinator.runs.outputs import Outcome
 
 if TYPE_CHECKING:
@@ -97,11 +97,11 @@ def show_outcome(outcome: Outcome) -> None:
     if not study.trains:
         _show_findings(outcome.findings, study, len(attendance.sites))
     elif outcome.evaluation:
-        show_private(outcome.evaluation, study)
+        _show_evaluation(outcome, outcome.evaluation)
     else:
         print("The model was not evaluated. `wardfed evaluate` judges it on records that it was not trained on.")
     if outcome.comparison:
-        show_comparison(outcome.comparison, study)
+        _show_comparison(outcome, outcome.comparison)
     if outcome.history != History.whole(len(outcome.plan.sums), study.members):
         print(f"The plan was {len(outcome.plan.sums)} sums with every site. summary.json says who took part in which.")
     if privacy is None:
@@ -133,9 +133,43 @@ def _show_findings(findings: Mapping[str, Any], study: Study, sites: int) -> Non
 
     write, analysis = Notation(study), analysis_of(study)
     assert analysis is not None
-    verdict = analysis.verdict(findings, sites, write)
-    print(f"{verdict.headline}. {verdict.reason}", *map(escape_terminal, verdict.cautions), sep="\n")
-    for section in analysis.sections(findings, write):
+    _show_verdict(analysis.verdict(findings, sites, write))
+    _show_sections(analysis.sections(findings, write))
+
+
+def _show_evaluation(outcome: Outcome, evaluation: Mapping[str, Any]) -> None:
+    """The tables come first, so that the verdict is still in view at the end."""
+    from wardfed.reporting.evaluation_sections import sections_of
+    from wardfed_coordinator.report.verdict import verdict_on
+
+    write = Notation(outcome.result.study)
+    if figure := (evaluation["figures"] or {}).get(write.ranking):
+        shown = [one for one in sections_of(evaluation, write) if one.key in ("figures", "thresholds", "classes")]
+        _show_sections(one._replace(notes=()) for one in shown)
+        count = f"{write.estimate('count', evaluation['examples'])} {write.judged(write.example)}s"
+        found = f"{write.title(write.ranking)} {write.in_full(write.ranking, figure)}, on about {count}."
+        print(f"\n{found} {write.weight_of_a_patient}".rstrip())
+    _show_verdict(verdict_on(write.study, outcome.summary()))
+    if figure and not outcome.comparison:
+        print(joining.how_to_find_out(write))
+
+
+def _show_comparison(outcome: Outcome, comparison: Mapping[str, Any]) -> None:
+    write = Notation(outcome.result.study)
+    found = f"{joining.headline(comparison)}. {joining.reason(comparison, write)}"
+    notes = [
+        f"These figures are exact, on {comparison['held_out_patients']:,} held-out {write.members}: not covered by ε.",
+        joining.why_figures_differ(comparison, outcome.evaluation, write, bool(outcome.result.privacy)),
+    ]
+    _show_sections([Section("comparison", "", found, [joining.table_of(comparison, write)], notes=notes)])
+
+
+def _show_verdict(verdict: Verdict) -> None:
+    print(*map(escape_terminal, [f"{verdict.headline}. {verdict.reason}", *verdict.cautions]), sep="\n")
+
+
+def _show_sections(sections: Iterable[Section]) -> None:
+    for section in sections:
         print(f"\n{escape_terminal(section.introduction)}")
         for table in section.tables:
             if table.caption:

@@ -23,7 +23,9 @@ def page_with(overall, classes=(), subgroups=()):
         return {name: Shown(value, value, value) for name, value in figures.items()}
 
     by_title = {f"Ward: {number}": shown(one) for number, one in enumerate(subgroups)}
-    return Page("The model is better than chance", shown(overall), list(map(shown, classes)), by_title)
+    return Page(
+        "The model beats treating all or none", shown(overall | {"error_gain": 1}), list(map(shown, classes)), by_title
+    )
 
 
 def judged_runs(kind, model, patients, count):

@@ -13,7 +13,7 @@ from wardfed.reporting.evaluation_sections import sections_of
 from wardfed.reporting.exhibits import Section
 from wardfed.reporting.notation import Notation, counted, in_decimals
 from wardfed.results.result import Result
-from wardfed_coordinator.report import guarantee
+from wardfed_coordinator.report import guarantee, joining
 from wardfed_coordinator.report.attendance import Attendance
 from wardfed_coordinator.report.frame import Frame
 from wardfed_coordinator.report.verdict import verdict_on
@@ -22,7 +22,13 @@ if TYPE_CHECKING:
     from wardfed_coordinator.paper.folder import Paper
 
 _PAGES = Pages(
-    __package__, counted=counted, in_decimals=in_decimals, guarantee=guarantee, key_figures=key_figures, Frame=Frame
+    __package__,
+    counted=counted,
+    in_decimals=in_decimals,
+    guarantee=guarantee,
+    joining=joining,
+    key_figures=key_figures,
+    Frame=Frame,
 )
 
 

@@ -169,10 +169,9 @@ class _Group:
     def intervals(self, classes: Sequence[int]) -> dict[str, Interval]:
         if not classes:
             return {}
-        # Denoising leaves stray examples, which lower a ranking. It can trim them only from a pair of rows.
-        has_strays = len(self._noised[0].deviations) > 2
-        estimate = self._histograms(_counts(self._noised), is_noised=True) if has_strays else self._estimate
-        found, draws = (self._task.metrics(one, self._threshold, classes) for one in (estimate, self._draws))
+        found, draws = (
+            self._task.metrics(one, self._threshold, classes) for one in (self._without_strays(), self._draws)
+        )
         if self._task.class_levels:  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
             wider = self._task.metrics(together, self._threshold, classes)
@@ -191,7 +190,8 @@ class _Group:
     def fit(self) -> dict[str, Interval]:
         if not self._risks:
             return {}
-        found, draws = (figures_of_fit(one, like=self._risks[0]) for one in self._risks)
+        estimate = self._task.risks(self._without_strays()) or self._risks[0]
+        found, draws = (figures_of_fit(one, like=self._risks[0]) for one in (estimate, self._risks[1]))
         return {name: Interval.around(found[name], draws[name]) for name in found}
 
     def at_thresholds(self, study: Study, too_few: str) -> list[dict[str, Any]]:
@@ -267,6 +267,11 @@ class _Group:
     def error_from_noise(self) -> float:
         """Returns the calibration error that a perfectly calibrated model would show here, on average."""
         return float(self._errors(without_negatives(self._if_calibrated()[:_DENOISED_DRAWS])).mean())
+
+    def _without_strays(self) -> list[Histogram]:
+        """Denoising leaves stray examples, which lower a ranking or a slope. It trims only a pair of rows."""
+        has_strays = len(self._noised[0].deviations) > 2
+        return self._histograms(_counts(self._noised), is_noised=True) if has_strays else self._estimate
 
     def _if_calibrated(self) -> Floats:
         risks, everyone = expit(self._estimate[0].values), self._estimate[0].counts.sum(0)

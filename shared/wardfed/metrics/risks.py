@@ -9,14 +9,15 @@ from scipy.special import expit
 from wardfed.metrics.histograms import Floats, Histogram
 from wardfed.metrics.scores import Figures, flagged_at, share_of
 
-_MOST_STEPS, _SETTLED = 40, 1e-7
-_TAIL = 0.01  # In a binned histogram, those beyond it get no more leverage, since most of what is there is noise.
+_MOST_STEPS, _SETTLED, _LEAST_INFORMATION = 40, 1e-7, 1e-6
+_STEPS_OF_A_DRAW = 3
+_TAIL = 0.025  # In a binned histogram, those beyond it get no more leverage, since most of what is there is noise.
 
 
 def figures_of_fit(histogram: Histogram, like: Histogram | None = None) -> Figures:
     """Returns the Brier score, and the calibration's slope and intercept, which are NaN if they have no finite fit.
 
-    The intercept is that with the slope held at 1. For draws, `like` is the estimate: each takes one step from its fit.
+    The intercept is that with the slope held at 1. Where some counts are negative, `like` has the denoised ones.
     """
     risks, totals = expit(histogram.values), histogram.counts.sum(-1)
     squared = histogram.counts[..., 0, :] @ risks**2 + histogram.counts[..., 1, :] @ (1 - risks) ** 2
@@ -55,27 +56,30 @@ def _share_of_some(part: Floats, whole: Floats) -> Floats:
 
 
 def _correction(histogram: Histogram, like: Histogram, terms: int) -> Floats:
-    """Fits an intercept, and with two terms a slope too, that are added to the logits."""
+    """Fits an intercept, and with two terms a slope too, that are added to the logits.
+
+    Draws each take a few steps from the fit to their mean, since a draw alone may have no fit.
+    """
     logits, everyone = like.values, like.counts.sum(0)
-    centred = logits - share_of(everyone @ logits, everyone.sum())
-    reach = np.interp([_TAIL, 1 - _TAIL], share_of(everyone.cumsum(), everyone.sum()), centred)
-    bounded = centred.clip(reach[0] - like.width, reach[1] + like.width) if like.width else centred
-    inputs, weights = (np.stack([np.ones_like(logits), one])[:terms] for one in (centred, bounded))
-
-    def step(counts: Floats, change: Floats) -> Floats:
-        risks = expit(logits + change @ inputs)
-        information = (weights * everyone * risks * (1 - risks)) @ inputs.T
-        if np.linalg.svd(information, compute_uv=False)[-1] < 1e-6:
-            return np.full((*counts.shape[:-2], terms), np.nan)
-        steps: Floats = (counts[..., 1, :] - counts.sum(-2) * risks) @ weights.T @ np.linalg.inv(information).T
-        return steps
-
-    # From no skill at all, Newton's steps do not overshoot, as they can from a model that is too sure.
-    change = np.array([np.log((like.counts[1].sum() + 0.5) / (like.counts[0].sum() + 0.5)) - (logits - centred)[0], -1])
-    change = change[:terms]
+    usual = float(share_of(everyone @ logits, everyone.sum()))
+    low, high = np.interp([_TAIL, 1 - _TAIL], share_of(everyone.cumsum(), everyone.sum()), logits)
+    bounded = logits.clip(low - like.width, high + like.width) if like.width else logits
+    inputs, weights = (np.stack([np.ones_like(one), one - usual])[:terms] for one in (logits, bounded))
+    mean = histogram.counts.reshape(-1, *like.counts.shape).mean(0)
+    # It starts from no skill at all, since steps from a model that is too sure can overshoot.
+    negatives, positives = like.counts.sum(-1) + 0.5
+    change = np.array([np.log(positives / negatives) - usual, -1])[:terms]
     for _ in range(_MOST_STEPS):
-        size = abs(last := step(like.counts, change)).max()
-        if not size > _SETTLED:
-            return change + step(histogram.counts, change)
-        change = change + last / max(size, 1)
+        risks = expit(logits + change @ inputs)
+        information = (weights * mean.sum(0) * risks * (1 - risks)) @ inputs.T
+        if np.linalg.svd(information, compute_uv=False)[-1] < _LEAST_INFORMATION:
+            break
+        pull = np.linalg.solve(information, weights).T
+        step = (mean[1] - mean.sum(0) * risks) @ pull
+        if abs(step).max() < _SETTLED:
+            for _ in range(_STEPS_OF_A_DRAW):
+                expected = histogram.counts.sum(-2) * expit(logits + change @ inputs)
+                change = change + (histogram.counts[..., 1, :] - expected) @ pull
+            return change
+        change = change + step / max(abs(step).max(), 1)
     return np.full((*histogram.counts.shape[:-2], terms), np.nan)

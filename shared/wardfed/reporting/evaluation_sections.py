@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wardfed.reporting.evaluation_figures import Evaluation, all_figures, heading
+from wardfed.reporting.evaluation_figures import Evaluation, all_figures, at_thresholds, heading
 from wardfed.reporting.evaluation_plots import plots_of
 from wardfed.reporting.exhibits import Estimate, Section, Table
 from wardfed.reporting.notation import Notation
@@ -20,13 +20,41 @@ def sections_of(evaluation: Evaluation, write: Notation) -> list[Section]:
     """Returns the tables and plots of a result of `estimates`. There are none if it has no figures."""
     if not evaluation["figures"]:
         return []
-    parts = _curves, _figures, _threshold, _classes, _subgroups
+    parts = _curves, _decisions, _figures, _threshold, _classes, _subgroups
     return [section for part in parts if (section := part(evaluation, write))]
 
 
 def _curves(evaluation: Evaluation, write: Notation) -> Section | None:
     plots = list(plots_of(evaluation, write))
     return Section("curves", "Curves", "Every band and whisker is a 95% interval.", plots=plots) if plots else None
+
+
+def _decisions(evaluation: Evaluation, write: Notation) -> Section | None:
+    if "thresholds" not in evaluation:
+        return None
+    title = "Acting at a threshold"
+    if not evaluation["thresholds"]:
+        why = f"Too few {write.members} were followed to the horizon"
+        return Section("thresholds", title, f"{why} to give figures at a threshold, a Brier score or a slope.")
+    introduction = (
+        "A threshold is the risk from which someone would act. To act at 10% is to accept nine false alarms for each "
+        "case that is found."
+    )
+    notes = []
+    if not write.study.evaluation.thresholds:
+        notes.append(
+            "The study names no thresholds, so these are near the share who have the outcome, half its odds and twice "
+            "its odds. Name those that matter in practice in evaluation.thresholds."
+        )
+    if evaluation["in_sample"]:
+        notes.append("These figures are in-sample, as far as the recalibration changed the risks.")
+    if write.task.follow_up:
+        notes.append(
+            f"A case has the event by {write.task.follow_up.horizon_in_words}, and nothing here holds for another "
+            "time. Those whose outcome is known stand in for the censored, which is right only if censoring says "
+            "nothing about the risk."
+        )
+    return Section("thresholds", title, introduction, [at_thresholds(evaluation, write)], notes=notes)
 
 
 def _figures(evaluation: Evaluation, write: Notation) -> Section:
@@ -56,7 +84,10 @@ def _about_figures(write: Notation) -> str:
             "nothing about the risk."
         )
     if write.task.errors_are_factors:
-        return "Errors are factors. An error of ×2 is a prediction of twice, or half, the true value."
+        factors = "An error of ×2 is a prediction of twice, or half, the true value."
+        if not (limit := write.task.error_limit):
+            return f"Errors are factors. {factors} A site gets them in {write.unit} from “wardfed evaluate”."
+        return f"{factors} In {write.unit}, an error above {limit:,g} counts as {limit:,g}."
     if write.task.is_numeric:
         return f"Errors are in {write.unit}."
     return "Accuracy, recall, precision and F1 are at the model's own threshold."

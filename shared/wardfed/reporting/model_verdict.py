@@ -1,137 +1,133 @@
-"""What an evaluation says of its model, in a few sentences."""
+"""What an evaluation says of its model: first of all, whether it beats the simple alternative."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from wardfed.evaluation.alternative import Gain, gains_in
+from wardfed.metrics.scores import IN_OWN_UNIT
 from wardfed.reporting.exhibits import Interval
-from wardfed.reporting.notation import Notation, Verdict, competing_risk_caution
+from wardfed.reporting.model_cautions import on_any_model, on_proven_model, on_unproven_model
+from wardfed.reporting.notation import Notation, Verdict
 
 CHANCE = 0.5
 _LEAST_USEFUL_AUROC, _GOOD_AUROC = 0.6, 0.75
+_WIDE_MARGIN = 0.6  # Of the most that there is to gain.
 
 
-def classes_left_out(found: Mapping[str, Any]) -> str:
-    """Returns a warning if the macro figures lack any class, or else "". The rare classes are usually the hard ones."""
-    missing = [one["class"] for one in found.get("classes", []) if not one["figures"]]
-    if not missing:
-        return ""
-    return (
-        f"There are too few examples to judge it for {'; '.join(f'class {name}' for name in missing)}. "
-        "The macro figures are means over the other classes, which may flatter the model."
-    )
+class _Alternative(NamedTuple):
+    words: str
+    narrow_margin: float  # Of the most that there is to gain. For a risk, a quarter takes an AUROC of about 0.68.
 
 
-def looks_promising(auroc: Mapping[str, float]) -> bool:
-    """Says whether it would mislead to call an unproven model with this AUROC interval no better than chance."""
-    return auroc["low"] > 0.5 or auroc["high"] > _GOOD_AUROC
+_ALTERNATIVES = {
+    "net_benefit_gain": _Alternative("treating all or none", 0.25),
+    "error_gain": _Alternative("always giving the median", 0.1),
+    "accuracy_gain": _Alternative("always giving the commonest class", 0.1),
+}
 
 
 def verdict_on(evaluation: Mapping[str, Any], write: Notation) -> Verdict:
     """Returns the verdict on a result of `estimates`, with any cautions."""
-    cautions: list[str] = []
-    if not (evaluation["figures"] and evaluation["figures"][write.ranking]):
-        count, why = write.in_full("count", evaluation["examples"]), "An outcome is too rare among them to be measured."
-        if evaluation["figures"]:
-            why = f"The interval of its {write.name(write.ranking)} is too wide to say anything, so that is withheld."
-            cautions += _on_figures_by_chance(evaluation, write)
-        reason = f"The count of {write.judged(write.example)}s is {count}. {why} {write.more_data}"
-        return Verdict("unsure", f"{write.too_few} to judge the model", reason, cautions)
-    cautions += filter(None, [write.modality.interval_caution, competing_risk_caution(write.task)])
-    if not evaluation["better_than_chance"]:
-        cautions += _on_figures_by_chance(evaluation, write)
-        return _on_chance(evaluation["figures"][write.ranking], write)._replace(cautions=cautions)
-    return _on_skill(evaluation["figures"][write.ranking], write)._replace(
-        cautions=[*cautions, *_doubts(evaluation, write)]
+    if not (evaluation["figures"] and (auroc := evaluation["figures"][write.ranking])):
+        return _on_too_few(evaluation, write)
+    gains, is_proven = gains_in(evaluation, write.study), evaluation["better_than_chance"]
+    cautions = [*on_any_model(write), *(on_proven_model if is_proven else on_unproven_model)(evaluation, write)]
+    if not gains:
+        verdict = Verdict("plain", "The model is better than chance", f"Its {_ranking(auroc, write)}")
+        return (verdict if is_proven else _on_chance(auroc, write))._replace(cautions=cautions)
+    found = _gains_in_words(gains, evaluation["figures"], write)
+    if is_proven:
+        return _on_gains(gains, found, auroc, write)._replace(cautions=cautions)
+    tone, on_chance, reason, _ = _on_chance(auroc, write)
+    headline = (
+        f"The model {'does not' if tone == 'bad' else 'is not shown to'} beat {_ALTERNATIVES[gains[0].name].words}"
     )
+    return Verdict(tone, headline, f"{on_chance}. {reason} {found}", cautions)
+
+
+def _on_too_few(evaluation: Mapping[str, Any], write: Notation) -> Verdict:
+    why, cautions = "An outcome is too rare among them to be measured.", []
+    if evaluation["figures"]:
+        why = f"The interval of its {write.name(write.ranking)} is too wide to say anything, so that is withheld."
+        cautions = list(on_unproven_model(evaluation, write))
+    count = f"The count of {write.judged(write.example)}s is {write.in_full('count', evaluation['examples'])}."
+    return Verdict("unsure", f"{write.too_few} to judge the model", f"{count} {why} {write.more_data}", cautions)
+
+
+def _on_gains(gains: Sequence[Gain], found: str, auroc: Interval, write: Notation) -> Verdict:
+    (words, narrow), shown = _ALTERNATIVES[gains[0].name], [gain for gain in gains if gain.is_shown]
+    if len(shown) == len(gains):
+        shares = [share for gain in gains if (share := gain.share()) is not None]
+        if shares:
+            found += f" Its gain is {'up to ' * (len(gains) > 1)}{min(max(shares), 1):.0%} of a perfect model's."
+        reason = f"{found} The model is better than chance: its {_ranking(auroc, write)}"
+        if not shares or max(shares) < narrow:
+            return Verdict("unsure", f"The model beats {words}, but {'only' if shares else 'perhaps'} narrowly", reason)
+        return Verdict("good", f"The model beats {words}" + " by a wide margin" * (max(shares) >= _WIDE_MARGIN), reason)
+    reason = f"{found} Its {_ranking(auroc, write)} A ranking alone does not make a model useful."
+    if shown:
+        where = f"only {len(shown)} of the study's {len(gains)} thresholds"
+        return Verdict("unsure", f"The model is shown to beat {words} at {where}", reason)
+    if all(gain.interval and gain.interval["high"] < 0 for gain in gains):
+        return Verdict("bad", f"The model does worse than {words}", reason)
+    if all((share := gain.share("high")) is not None and share < narrow / 2 for gain in gains):
+        return Verdict("bad", f"The model does not beat {words} by any useful margin", reason)
+    return Verdict("unsure", f"The model is not shown to beat {words}", f"{reason} {write.more_data}")
+
+
+def _gains_in_words(gains: Sequence[Gain], figures: Mapping[str, Any], write: Notation) -> str:
+    name, interval = gains[0][:2]
+    if not any(gain.interval for gain in gains):
+        return f"Its gain over {_ALTERNATIVES[name].words} is too uncertain to give."
+    if name == "net_benefit_gain":
+        each = "; ".join(
+            f"{_per_100(gain.interval)} at a threshold of {write.threshold(gain.threshold or 0)}" for gain in gains
+        )
+        usual = " That threshold is near the share who have the outcome." * (not write.study.evaluation.thresholds)
+        return (
+            f"Per 100 {write.example}s, and net of false alarms, the cases that it finds beyond treating all or "
+            f"none are {each}.{usual}"
+        )
+    assert interval is not None
+    if name == "accuracy_gain":
+        own, other = (write.estimate(one, figures[one]) for one in ("accuracy", "majority_accuracy"))
+        gain = write.in_full(name, interval)
+        return f"Its accuracy is {own}, against {other} for the commonest class: a gain of {gain}."
+    own, other = (write.estimate(one, figures[one]) for one in ("mean_absolute_error", "baseline_absolute_error"))
+    none = ", where ×1 is none" * write.task.errors_are_factors
+    found = (
+        f"Its mean absolute error is {own}, against {other} for the median: a gain of {write.in_full(name, interval)}"
+    )
+    if all(errors := [figures.get(one) for one in IN_OWN_UNIT]):
+        own, other = (write.estimate(IN_OWN_UNIT[0], one) for one in errors)
+        return f"{found}{none}. In {write.unit}, it is off by {own} on average, and the median by {other}."
+    return f"{found}{none}."
+
+
+def _per_100(gain: Interval | None) -> str:
+    if not gain:
+        return "an unknown number"
+    digits = 1 if gain["high"] - gain["low"] > 0.005 else 2
+    estimate, low, high = (f"{100 * gain[end]:.{digits}f}".replace("-", "−") for end in ("estimate", "low", "high"))
+    return f"{estimate} (95% interval {low} to {high})"
 
 
 def _on_chance(auroc: Interval, write: Notation) -> Verdict:
     found = f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, where a coin scores {CHANCE}."
-    if looks_promising(auroc):
+    if auroc["low"] > CHANCE or auroc["high"] > _GOOD_AUROC:
         reason = f"{found} Luck gives a useless model such a result more than once in 10,000 runs. {write.more_data}"
-        return Verdict(
-            "unsure", f"The model may be better than chance, but these {write.members} do not prove it", reason
-        )
+        return Verdict("unsure", f"It may be better than chance, but these {write.members} do not prove it", reason)
     if auroc["high"] < CHANCE - (auroc["high"] - auroc["low"]) / 2:  # A useless model's is just below in 1 run of 40.
         reason = (
             f"{found} The whole interval lies well below that: it tends to rank the wrong way round. Do not use it."
         )
-        return Verdict("bad", "The model is worse than chance", reason)
+        return Verdict("bad", "It is worse than chance", reason)
     if auroc["high"] < _LEAST_USEFUL_AUROC:
         reason = f"{found} The interval is tight: even its top is below {_LEAST_USEFUL_AUROC}. Do not use it."
-        return Verdict("bad", "The model is no better than chance", reason)
+        return Verdict("bad", "It is no better than chance", reason)
     reason = f"{found} The interval is too wide to rule out either a coin or a useful model. {write.more_data}"
-    return Verdict("unsure", f"The model is no better than chance, as far as these {write.members} show", reason)
+    return Verdict("unsure", f"It is no better than chance, as far as these {write.members} show", reason)
 
 
-def _on_skill(auroc: Interval, write: Notation) -> Verdict:
-    if write.middle:
-        pair = f"one {write.example} above {write.middle} and one below"
-    elif write.task.follow_up:
-        pair = f"one {write.example} with the event and one who went longer without it"
-    elif write.task.class_levels:
-        pair = f"one {write.example} in a class and one outside it"
-    else:
-        pair = f"one {write.example} with the outcome and one without"
-    reason = (
-        f"Its {write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, "
-        f"on the {write.judged(write.members)}. Given {pair}, it ranks them correctly {write.ends('share', auroc)} "
-        f"of the time. A coin manages {CHANCE:.0%}."
-    )
-    if auroc["low"] < _LEAST_USEFUL_AUROC:
-        return Verdict("unsure", "The model is better than chance, but perhaps not by much", reason)
-    return Verdict("good", "The model is better than chance", reason)
-
-
-def _accuracy_and_majority(evaluation: Mapping[str, Any], write: Notation) -> tuple[str, str] | None:
-    figures = evaluation["figures"]
-    if not (figures.get("accuracy") and figures["majority_accuracy"]):
-        return None
-    names = "accuracy", "recall", "majority_accuracy"
-    own, recall, majority = (write.estimate(name, figures[name]) for name in names)
-    own += " in-sample" * ("accuracy" in evaluation["in_sample"])
-    return f"{own} at a {write.name('recall')} {f'of {recall}' if figures['recall'] else 'that is not known'}", majority
-
-
-def _on_figures_by_chance(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
-    """Yields cautions for an unproven model. Where an outcome is rare, even a useless one shows a fine accuracy."""
-    figures, both = evaluation["figures"], _accuracy_and_majority(evaluation, write)
-    if both and figures["accuracy"]["low"] <= figures["majority_accuracy"]["high"]:
-        own, majority = both
-        yield f"Read nothing into its accuracy, {own}: always giving the commonest outcome scores {majority}."
-    if left_out := classes_left_out(evaluation):
-        yield left_out
-
-
-def _doubts(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
-    figures, both = evaluation["figures"], _accuracy_and_majority(evaluation, write)
-    if both and figures["accuracy"]["low"] <= figures["majority_accuracy"]["estimate"]:
-        own, majority = both
-        yield f"Its accuracy, {own}, does not clearly beat the {majority} of always giving the commonest outcome."
-    error, baseline = figures.get("mean_absolute_error"), figures.get("baseline_absolute_error")
-    if error and baseline and error["high"] >= baseline["estimate"]:
-        own, median = (write.estimate("mean_absolute_error", one) for one in (error, baseline))
-        yield f"Its mean absolute error, {own}, does not clearly beat the {median} of always giving the median."
-    floor = evaluation.get("calibration_error_from_noise")
-    if floor is not None and figures["calibration_error"] and figures["calibration_error"]["low"] > floor:
-        yield "Its predicted risks stray further from the observed rates than noise explains."
-    if (excess := figures.get("excess_risk")) and not excess["low"] <= 0 <= excess["high"]:
-        side = "high" if excess["low"] > 0 else "low"
-        yield f"Its risks run {side}: against Kaplan-Meier, their mean is {write.in_full('excess_risk', excess)}."
-    yield from _on_groups(evaluation, write)
-    if left_out := classes_left_out(evaluation):
-        yield left_out
-
-
-def _on_groups(evaluation: Mapping[str, Any], write: Notation) -> Iterator[str]:
-    """A weakness is named only where a whole interval shows it. A wide one shows only that the group is small."""
-    classes = [(f"class {one['class']}", one["figures"]) for one in evaluation.get("classes", []) if one["figures"]]
-    groups = [*((one["title"], one["figures"] or {}) for one in evaluation["subgroups"]), *classes]
-    aurocs, overall = [(name, own.get(write.ranking)) for name, own in groups], evaluation["figures"][write.ranking]
-    if weaker := [name for name, auroc in aurocs if auroc and auroc["high"] < overall["low"]]:
-        yield f"It ranks less well for {'; '.join(weaker)}."
-    for name, own in classes:
-        if own["recall"] and own["recall"]["high"] < 0.5:
-            yield f"It misses most of {name}: its recall there is {write.estimate('recall', own['recall'])}."
-    if unmeasured := [name for name, auroc in aurocs if not auroc]:
-        yield f"There were too few to judge it for {'; '.join(unmeasured)}."
+def _ranking(auroc: Interval, write: Notation) -> str:
+    return f"{write.name(write.ranking)} is {write.in_full(write.ranking, auroc)}, where a coin scores {CHANCE}."

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from wardfed.dictionary.lookup import built_in
-from wardfed.metrics.scores import IN_LABEL_UNITS
+from wardfed.metrics.scores import IN_LABEL_UNITS, IN_OWN_UNIT
 from wardfed.modalities.modality import Modality, modality_of
 from wardfed.reporting.exhibits import Estimate, Interval
 from wardfed.study.schema import Study
@@ -22,6 +22,7 @@ NAMES = {
     "auprc": "AUPRC",
     "accuracy": "accuracy",
     "majority_accuracy": "accuracy of always giving the commonest outcome",
+    "accuracy_gain": "gain in accuracy",
     "recall": "recall",
     "precision": "precision",
     "f1": "F1",
@@ -30,13 +31,38 @@ NAMES = {
     "observed_risk": "Kaplan-Meier risk",
     "excess_risk": "predicted less observed risk",
     "calibration_error": "calibration error",
+    "calibration_slope": "calibration slope",
+    "calibration_intercept": "calibration intercept",
+    "brier_score": "Brier score",
+    "baseline_brier_score": "Brier score of always giving the prevalence",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "positive_predictive_value": "positive predictive value",
+    "negative_predictive_value": "negative predictive value",
+    "net_benefit": "net benefit",
+    "net_benefit_of_all": "net benefit of treating all",
+    "net_benefit_gain": "gain in net benefit",
+    "mean_absolute_error_in_unit": "mean absolute error in {unit}",
+    "baseline_absolute_error_in_unit": "mean absolute error in {unit} of always giving the median",
     "mean_absolute_error": "mean absolute error",
     "baseline_absolute_error": "mean absolute error of always giving the median",
+    "error_gain": "gain over the median",
     "root_mean_squared_error": "root mean squared error",
     "bias": "mean error",
 }
 _OVER_CLASSES = ("auroc", "auprc", "recall", "precision", "f1")
-_FORMS = {"auroc": ".3f", "concordance": ".3f", "auprc": ".3f", "f1": ".3f", "count": ",.0f", "share": ".0%"}
+_IN_POINTS = ("excess_risk", "accuracy_gain")
+_NET_BENEFITS = ("net_benefit", "net_benefit_of_all", "net_benefit_gain")
+_SIGNED = (*_IN_POINTS, *_NET_BENEFITS, "calibration_slope", "calibration_intercept", "lead")
+_FORMS = {
+    **dict.fromkeys(("auroc", "concordance", "auprc", "f1", "brier_score", "baseline_brier_score"), ".3f"),
+    **dict.fromkeys(_NET_BENEFITS, "z.3f"),
+    "calibration_slope": "z.2f",
+    "calibration_intercept": "z.2f",
+    "lead": "+z.3f",
+    "count": ",.0f",
+    "share": ".0%",
+}
 
 
 class Verdict(NamedTuple):
@@ -48,9 +74,14 @@ class Verdict(NamedTuple):
     cautions: Sequence[str] = ()
 
 
+def unit_of(task: Task) -> str:
+    """Returns the unit of a numeric label, in words."""
+    return "days" if task.label == "days-until" else f"the unit of {task.outcome}"
+
+
 def name_of(figure: str, task: Task) -> str:
     """Returns the name of a figure for all of a task's classes together."""
-    return "macro " * (task.outputs > 1 and figure in _OVER_CLASSES) + NAMES[figure]
+    return "macro " * (task.outputs > 1 and figure in _OVER_CLASSES) + NAMES[figure].format(unit=unit_of(task))
 
 
 @dataclass(frozen=True)
@@ -76,7 +107,7 @@ class Notation:
 
     def is_share(self, figure: str) -> bool:
         """Says whether the figure lies between 0 and 1."""
-        return figure not in (*IN_LABEL_UNITS, "label", "count")
+        return figure not in (*IN_LABEL_UNITS, *IN_OWN_UNIT, *_SIGNED, "label", "count")
 
     def name(self, figure: str) -> str:
         """Returns a figure's name as it stands inside a sentence."""
@@ -93,17 +124,23 @@ class Notation:
         """
         if name in IN_LABEL_UNITS and self.task.errors_are_factors:
             return f"×{math.exp(min(value, 100)):,.2f}"
-        if name in (*IN_LABEL_UNITS, "label"):
+        if name in (*IN_LABEL_UNITS, *IN_OWN_UNIT, "label"):
             return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")).replace("-", "−")
-        if name == "excess_risk":
+        if name in _IN_POINTS:
             return f"{round(100 * value, 1) + 0:+.1f}".replace("-", "−")
-        return format(value, _FORMS.get(name, ".1%"))
+        return format(value, _FORMS.get(name, ".1%")).replace("-", "−")
+
+    def threshold(self, risk: float) -> str:
+        """Returns a threshold that the study names with all its digits, as in "7.5%"."""
+        return f"{100 * risk:g}%"
 
     def estimate(self, name: str, interval: Interval | None) -> str:
         """Returns an interval's estimate as text, or "withheld" if there is no interval."""
         if not interval:
             return WITHHELD
-        return self.number(name, interval["estimate"]) + " points" * (name == "excess_risk")
+        has_unit = name in IN_OWN_UNIT or (name in IN_LABEL_UNITS and not self.task.errors_are_factors)
+        unit = " points" if name in _IN_POINTS else " days" * (has_unit and self.unit == "days")
+        return self.number(name, interval["estimate"]) + unit
 
     def ends(self, name: str, interval: Interval) -> str:
         """Returns an interval's ends, as in "0.812 to 0.874"."""
@@ -170,7 +207,7 @@ class Notation:
     @property
     def unit(self) -> str:
         """The unit of a numeric label, in words."""
-        return "days" if self.task.label == "days-until" else f"the unit of {self.task.outcome}"
+        return unit_of(self.task)
 
     @property
     def risk(self) -> str:

@@ -253,7 +253,7 @@ class Task(Settings, ABC):
         return None
 
     def exact_places(self, outputs: Floats, labels: Labels) -> list[tuple[int, Places]]:
-        """Returns each histogram's number of rows, and its places, for records at hand. With no noise, it may be finer."""
+        """Returns each histogram's number of rows, and its places, for records at hand. They may be finer."""
         return list(zip((part.rows for part in self.parts()), self.placed(outputs, labels), strict=True))
 
     @property
