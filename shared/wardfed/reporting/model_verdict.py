@@ -11,7 +11,7 @@ from wardfed.reporting.notation import Notation, Verdict
 
 CHANCE = 0.5
 _LEAST_USEFUL_AUROC, _GOOD_AUROC = 0.6, 0.75
-_WIDE_MARGIN = 0.6  # Of the most that there is to gain.
+_WIDE_MARGIN = 0.55  # Of the most that there is to gain. The whole interval must lie above it.
 
 
 class _Alternative(NamedTuple):
@@ -63,7 +63,8 @@ def _on_gains(gains: Sequence[Gain], found: str, auroc: Interval, write: Notatio
         reason = f"{found} The model is better than chance: its {_ranking(auroc, write)}"
         if not shares or max(shares) < narrow:
             return Verdict("unsure", f"The model beats {words}, but {'only' if shares else 'perhaps'} narrowly", reason)
-        return Verdict("good", f"The model beats {words}" + " by a wide margin" * (max(shares) >= _WIDE_MARGIN), reason)
+        is_wide = any((gain.share("low") or 0) >= _WIDE_MARGIN for gain in gains)
+        return Verdict("good", f"The model beats {words}" + " by a wide margin" * is_wide, reason)
     reason = f"{found} Its {_ranking(auroc, write)} A ranking alone does not make a model useful."
     if shown:
         where = f"only {len(shown)} of the study's {len(gains)} thresholds"
@@ -84,10 +85,7 @@ def _gains_in_words(gains: Sequence[Gain], figures: Mapping[str, Any], write: No
             f"{_per_100(gain.interval)} at a threshold of {write.threshold(gain.threshold or 0)}" for gain in gains
         )
         usual = " That threshold is near the share who have the outcome." * (not write.study.evaluation.thresholds)
-        return (
-            f"Per 100 {write.example}s, and net of false alarms, the cases that it finds beyond treating all or "
-            f"none are {each}.{usual}"
-        )
+        return f"Net of false alarms, the extra cases that it finds in 100 {write.example}s come to {each}.{usual}"
     assert interval is not None
     if name == "accuracy_gain":
         own, other = (write.estimate(one, figures[one]) for one in ("accuracy", "majority_accuracy"))

@@ -115,6 +115,10 @@ KINDS = {
     "hostile": lambda: classes(HOSTILE, wards=HOSTILE, description=" ".join(HOSTILE), evaluation=_BY_WARD),
     "regression": lambda: regression(lambda x, luck: 110 + 75 * x + 30 * luck, log=False),
     "log regression": lambda: regression(lambda x, luck: 100 * 2 ** (x + luck - 0.5), log=True),
+    "days": lambda: run(
+        lambda x, luck: 100 * 2 ** (x + luck - 0.5),
+        {"kind": "regression", "typical": [50, 200], "log": True, "largest_error": 800},
+    ),
     "feasibility": lambda: run(purpose="feasibility"),
     "empty feasibility": empty_feasibility,
 }

@@ -8,7 +8,7 @@ import pytest
 from tests.coordinator.report.runs import HOSTILE, KINDS, outcome_of
 from wardfed.reporting.notation import name_of
 
-PLOTS = {"binary": 3, "no privacy": 3, "a class is missing": 9, "regression": 0, "too few": 0}
+PLOTS = {"binary": 4, "no privacy": 4, "a class is missing": 9, "regression": 1, "days": 1, "too few": 0}
 
 LEAST_CONTRAST = """() => {
   const lightness = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(part => ((part / 255 + .055) / 1.055) ** 2.4)
@@ -91,7 +91,7 @@ def test_the_policy_blocks_a_script_that_got_in(tab, tmp_path):
 
 def test_the_plots_are_drawn_where_the_summary_says(tab, show):
     evaluation = show(outcome_of("binary"))["evaluation"]
-    roc, precision_recall, calibration = tab.locator(".plot").all()
+    _, roc, precision_recall, calibration = tab.locator(".plot").all()
 
     def drawn(plot, selector):
         """As shares of the plot's frame."""
@@ -105,7 +105,9 @@ def test_the_plots_are_drawn_where_the_summary_says(tab, show):
 
     for plot, name in ((roc, "roc"), (precision_recall, "precision_recall")):
         (curve,) = drawn(plot, ".curve")
-        assert all(min(math.dist(point, one) for one in curve) < 0.002 for point in evaluation["curves"][name])
+        points, (band,) = evaluation["curves"]["smooth"][name], drawn(plot, ".band.series-0")
+        assert all(math.dist(point[:2], one) < 0.002 for point, one in zip(points, curve, strict=True))
+        assert all(math.dist(point[::2], one) < 0.002 for point, one in zip(points, band, strict=False))
         with_curve = plot.screenshot()
         plot.locator(".curve").evaluate("curve => curve.remove()")
         assert plot.screenshot() != with_curve
@@ -136,6 +138,13 @@ def test_every_figure_is_the_summarys(tab, show, kind):
         examples, auroc, *_ = subgroups[f"Ward: {one['level']}"]
         assert_shows(examples, *(ends(one["examples"]) if one["examples"]["low"] else [one["examples"]["high"]]))
         assert_shows(auroc, *(ends(one["figures"]["auroc"]) if one["figures"] else ()))
+
+
+def test_every_figure_at_a_threshold_is_the_summarys(tab, show):
+    thresholds, rows = show(outcome_of("binary"))["evaluation"]["thresholds"], rows_of(tab, "thresholds")
+    for column, one in enumerate(thresholds):
+        for cells, interval in zip(rows.values(), one["figures"].values(), strict=True):
+            assert_shows(cells[column], *ends(interval))
 
 
 def test_each_class_has_its_own_figures(tab, show):
@@ -174,7 +183,8 @@ def test_a_comparison_is_shown_as_not_covered(tab, show):
     comparison = show(outcome_of("compared"))["comparison"]
     rows = rows_of(tab, "comparison")
     for row in comparison["rows"]:
-        assert_shows(" ".join(rows[row["model"]]), *filter(None, (row["patients"], row["auroc"], row["auprc"])))
+        figures = filter(None, (row["patients"], row["auroc"], row["auprc"]))
+        assert_shows(" ".join(rows[row["model"]]), *figures, *ends(row["lead"]))
     assert "Not covered by ε" in tab.inner_text("#comparison")
     assert "Do not share this page as private" in tab.inner_text("#warning")
 

@@ -20,7 +20,12 @@ from wardfed_coordinator.report.verdict import verdict_on
 
 # Each phrase is on the pages of the runs beside it, and not on that of a plain binary one.
 PHRASES = {
-    "<h2>The model is no better than chance</h2>": ["shuffled"],
+    "<h2>The model does not beat treating all or none</h2>": ["shuffled"],
+    "<h2>The model beats always giving the median": ["regression", "days"],
+    "<h2>The model beats always giving the commonest class": ["multi-class"],
+    "an error above 800 counts as 800": ["days"],
+    "Error, as a factor": ["log regression"],
+    "Both are of the same patients": ["compared"],
     "Too few patients were held out": ["too few"],
     "The model was not evaluated": ["no holdout", "troubled"],
     "held out no patients": ["no holdout"],
@@ -72,7 +77,8 @@ def test_a_page_says_what_is_special_about_its_run(phrase, kind):
 @pytest.mark.parametrize(
     ("phrase", "kind"),
     [
-        ("<h2>The model is better than chance</h2>", "shuffled"),
+        ("<h2>The model beats treating all or none", "shuffled"),
+        ("wardfed site baseline", "compared"),
         ("differentially private", "no privacy"),
         ("and privacy noise", "no privacy"),
         ("the larger of the two groups", "no holdout"),
@@ -98,33 +104,77 @@ def test_a_page_claims_nothing_that_is_untrue_of_its_run(phrase, kind):
         (0.45, 0.70, "as far as these patients show"),
         (0.51, 0.70, "do not prove it"),
         (0.45, 0.85, "do not prove it"),
-        (0.52, 0.70, "perhaps not by much"),
-        (0.70, 0.90, "is better than chance"),
     ],
 )
-def test_the_verdict_follows_the_whole_interval(low, high, ending):
+def test_the_verdict_on_an_unproven_model_follows_the_whole_interval(low, high, ending):
     def change(evaluation):
-        evaluation["figures"]["auroc"], evaluation["better_than_chance"] = interval(low, high), low > 0.51
+        evaluation["figures"]["auroc"], evaluation["better_than_chance"] = interval(low, high), False
 
     outcome = altered(change)
-    assert verdict_on(outcome.model.study, outcome.summary()).headline.endswith(ending)
+    verdict = verdict_on(outcome.model.study, outcome.summary())
+    assert verdict.reason.partition(". ")[0].endswith(ending)
+    assert verdict.tone != "good"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "tone", "ending"),
+    [
+        (0.08, 0.10, "good", "beats always giving the median"),
+        (0.30, 0.40, "good", "by a wide margin"),
+        (0.01, 0.03, "unsure", "but only narrowly"),
+        (-0.01, 0.30, "unsure", "is not shown to beat always giving the median"),
+        (-0.01, 0.01, "bad", "by any useful margin"),
+        (-0.03, -0.01, "bad", "does worse than always giving the median"),
+    ],
+)
+def test_only_a_clear_gain_over_the_alternative_is_green_however_well_the_model_ranks(low, high, tone, ending):
+    outcome = outcome_of("log regression")
+    summary = deepcopy(outcome.summary())
+    summary["evaluation"]["figures"].update(error_gain=interval(low, high), baseline_absolute_error=interval(0.4, 0.6))
+    verdict = verdict_on(outcome.model.study, summary)
+    assert (verdict.tone, verdict.headline.endswith(ending)) == (tone, True)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "words"),
+    [(0.01, 0.03, "Joining beat"), (-0.01, 0.03, "Joining is not shown to beat"), (-0.03, -0.01, "Going alone beat")],
+)
+def test_the_paired_interval_says_whether_joining_paid_off(low, high, words, capsys):
+    whole = outcome_of("compared")
+    joining = {"figure": "auroc", "lead": interval(low, high)}
+    show_outcome(outcome := replace(whole, comparison=whole.comparison | {"joining": joining}))
+    assert f"<h2>{words}" in text_of(outcome)
+    assert words in capsys.readouterr().out
+
+
+def test_a_lead_is_the_difference_of_the_exact_figures():
+    comparison = outcome_of("compared").comparison
+    shared, *others = comparison["rows"]
+    leads = [row["lead"]["estimate"] for row in others]
+    assert leads == pytest.approx([shared["auroc"] - row["auroc"] for row in others], abs=2e-4)
+    assert comparison["joining"]["lead"]["estimate"] == pytest.approx(sum(leads[:3]) / 3, abs=2e-4)
 
 
 @pytest.mark.parametrize(
     ("change", "caution"),
     [
-        (lambda found: found["figures"].update(accuracy=interval(0.3, 0.9)), "does not clearly beat"),
-        (lambda found: found["figures"].update(calibration_error=interval(0.3, 0.4)), "than noise explains"),
+        (lambda found: found["figures"].update(calibration_slope=interval(0.5, 0.7)), "too extreme: the"),
+        (lambda found: found["figures"].update(calibration_intercept=interval(0.3, 0.5)), "risks run low"),
+        (
+            lambda found: found["figures"].update(calibration_error=interval(0.3, 0.4), calibration_intercept=None),
+            "than noise explains",
+        ),
         (lambda found: found["subgroups"][0]["figures"].update(auroc=interval(0.5, 0.7)), "less well for Ward: east"),
         (lambda found: found["subgroups"][0]["figures"].update(auroc=None), "to judge it for Ward: east"),
         (lambda found: found["subgroups"][0].update(figures=None), "to judge it for Ward: east"),
     ],
 )
-def test_a_good_verdict_names_its_weak_points(change, caution):
+def test_a_good_verdict_names_its_weak_points_outside_the_green_box(change, caution):
     def well_calibrated(found):
-        found["figures"]["calibration_error"] = interval(0, 0.01)
+        found["figures"].update(calibration_error=interval(0, 0.01), calibration_slope=None, calibration_intercept=None)
 
-    assert caution in text_of(altered(change))
+    green, _, rest = text_of(altered(change)).partition('id="verdict" class="good"')[2].partition("</section>")
+    assert (caution in green, caution in rest) == (False, True)
     assert caution not in text_of(altered(well_calibrated))
 
 
@@ -184,22 +234,21 @@ def test_a_recalibration_that_changes_nothing_is_explained(slope, intercept, is_
 
 
 @pytest.mark.parametrize("kind", ["binary", "multi-class", "shuffled"])
-def test_the_terminal_gives_recall_and_the_majority_class_with_an_accuracy(kind, capsys):
+def test_the_terminal_has_the_pages_verdict_and_gives_recall_and_the_majority_with_an_accuracy(kind, capsys):
     show_outcome(outcome := outcome_of(kind))
-    shown, figures = capsys.readouterr().out.lower(), outcome.evaluation["figures"]
-    for words, name in (("accuracy", "accuracy"), ("recall", "recall"), ("outcome scores", "majority_accuracy")):
-        assert f"{words} {figures[name]['estimate']:.3f} (" in shown
-    assert ("no better than chance" in shown) == (kind == "shuffled")
+    shown, figures = capsys.readouterr().out, outcome.evaluation["figures"]
+    _, headline, reason, _ = verdict_on(outcome.model.study, outcome.summary())
+    assert all(words in text for words in (headline, reason) for text in (shown, text_of(outcome)))
+    row = next(line for line in shown.splitlines() if line.startswith("Accuracy") and "Majority class" in line)
+    assert all(f"{figures[name]['estimate']:.1%}" in row for name in ("accuracy", "recall", "majority_accuracy"))
 
 
 def test_the_terminal_gives_each_class_and_names_those_that_it_cannot_judge(capsys):
     show_outcome(outcome := outcome_of("a class is missing"))
     shown = capsys.readouterr().out
-    assert f"macro F1 {outcome.evaluation['figures']['f1']['estimate']:.3f}" in shown
     for one in outcome.evaluation["classes"][:3]:
         (row,) = (line for line in shown.splitlines() if line.startswith(one["class"]))
-        expected = [f"{one['figures'][name]['estimate']:.3f}" for name in ("prevalence", "recall", "precision", "f1")]
-        assert row.split()[1::4] == expected
+        assert all(f"{one['figures'][name]['estimate']:.1%} (" in row for name in ("prevalence", "recall", "precision"))
     assert "too few examples to judge it for class never" in shown
 
 
