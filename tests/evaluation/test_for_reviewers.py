@@ -32,7 +32,7 @@ STAYS = study_of(
 
 
 def at(study, *thresholds):
-    return Study.checked(study.model_dump() | {"evaluation": {"thresholds": thresholds}}, "The study")
+    return Study.checked(study.model_dump() | {"evaluation": {"thresholds": list(thresholds)}}, "The study")
 
 
 def stays(count, random):
