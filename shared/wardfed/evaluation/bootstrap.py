@@ -63,7 +63,7 @@ def interval_of(exact: Floats | float, merged: Floats, draws: Floats) -> Interva
 def _columns(values: Floats) -> NDArray[np.intp]:
     distinct, columns = np.unique(values, return_inverse=True)
     if len(distinct) > 2 * _EDGES:
-        edges = np.r_[np.linspace(*distinct[[0, -1]], _EDGES), np.quantile(values, np.linspace(0, 1, _EDGES))]
+        edges = np.r_[np.linspace(distinct[0], distinct[-1], _EDGES), np.quantile(values, np.linspace(0, 1, _EDGES))]
         columns = np.unique(np.sort(edges).searchsorted(distinct), return_inverse=True)[1][columns]
     return columns
 

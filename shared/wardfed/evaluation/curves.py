@@ -54,7 +54,8 @@ class Smoothed:
     def calibration(self) -> Curve:
         """Returns the observed rate by the predicted risk. Both are local means, so true risks lie on the diagonal."""
         values, risks = self._estimate.values, expit(self._estimate.values)
-        gaps = np.subtract.outer(values, np.linspace(*self._logits_at([0.02, 0.98]), _POINTS))
+        low, high = self._logits_at([0.02, 0.98])
+        gaps = np.subtract.outer(values, np.linspace(low, high, _POINTS))
         near = np.exp(-((gaps / (_WIDER_FOR_A_RATE * self._bandwidth)) ** 2) / 2)
         everyone = self._both.counts.sum(-2)
         expected, observed = (
@@ -73,7 +74,8 @@ class Smoothed:
 
     def _logits_at(self, shares: Sequence[float]) -> Floats:
         running = self._estimate.counts.sum(0).cumsum()
-        return self._estimate.values[np.searchsorted(running, running[-1] * np.array(shares))]
+        logits: Floats = self._estimate.values[np.searchsorted(running, running[-1] * np.array(shares))]
+        return logits
 
     def _flagged_shares(self) -> Floats:
         """Returns draws × outcomes × cuts, from flagging nobody to flagging everyone."""

@@ -79,7 +79,8 @@ def flagged_at(histogram: Histogram, threshold: float) -> Floats:
     """Returns each row's count of risks at `threshold` or above, in a histogram of logits."""
     above = histogram.values - logit(threshold)
     if not histogram.width:
-        return histogram.counts @ (above >= 0).astype(np.float64)
+        exactly: Floats = histogram.counts @ (above >= 0)
+        return exactly
     # A cut that is two bins wide takes in less noise.
     cut = np.gradient(histogram.values).clip(1e-9) * (2 if histogram.is_noised else 1)
     flagged: Floats = histogram.counts @ (above / cut + 0.5).clip(0, 1)

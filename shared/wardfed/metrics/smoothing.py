@@ -14,7 +14,7 @@ def bandwidth_of(histogram: Histogram) -> float:
     counts, values = histogram.counts, histogram.values
     gaps = values - share_of(counts @ values, counts.sum(-1))[:, None]
     spread = np.sqrt(share_of((counts * gaps**2).sum(), counts.sum()))
-    return float(max(_BANDWIDTH * spread / max(counts.sum(), 1) ** 0.2, 0.6 * histogram.width, 1e-6))
+    return max(float(_BANDWIDTH * spread / (counts.sum() + 1) ** 0.2), 0.6 * histogram.width, 1e-6)
 
 
 def above(histogram: Histogram, cuts: Floats, bandwidth: float) -> Floats:

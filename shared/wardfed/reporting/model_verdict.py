@@ -98,7 +98,7 @@ def _gains_in_words(gains: Sequence[Gain], figures: Mapping[str, Any], write: No
     )
     if all(errors := [figures.get(one) for one in IN_OWN_UNIT]):
         own, other = (write.estimate(IN_OWN_UNIT[0], one) for one in errors)
-        return f"{found}{none}. In {write.unit}, it is off by {own} on average, and the median by {other}."
+        return f"{found}{none}. On average it is off by {own}, and the median by {other}."
     return f"{found}{none}."
 
 
