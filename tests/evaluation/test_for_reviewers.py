@@ -181,7 +181,7 @@ def test_smooth_curves_follow_the_population_within_their_bands():
         (5, (), "good", "by a wide margin"),
         (1.3, (), "good", "beats treating all or none"),
         (0.44, (), "unsure", "only narrowly"),
-        (0.44, (0.2, 0.001), "unsure", "only 1 of the study's 2 thresholds"),
+        (0.44, (0.2, 0.001), "unsure", "only 1 of 2 thresholds"),
     ],
 )
 def test_strong_and_weak_models_do_not_read_alike(spread, thresholds, tone, ending):
@@ -190,6 +190,13 @@ def test_strong_and_weak_models_do_not_read_alike(spread, thresholds, tone, endi
     verdict = verdict_on(found, Notation(study))
     assert (verdict.tone, found["better_than_chance"], found["better_than_alternative"]) == (tone, True, not thresholds)
     assert verdict.headline.endswith(ending)
+
+
+def test_a_model_that_does_harm_at_a_default_threshold_is_not_green():
+    study, (logits, labels) = STUDIES["binary"], calibrated(8000, 1.5, random := np.random.default_rng(0))
+    found = privately(study, logits - 1.4, labels, random)
+    assert found["thresholds"][1]["figures"]["net_benefit_gain"]["low"] > 0
+    assert (verdict_on(found, Notation(study)).tone, found["better_than_alternative"]) == ("unsure", False)
 
 
 @pytest.mark.parametrize("count", [10, 250, 3000])

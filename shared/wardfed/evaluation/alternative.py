@@ -30,7 +30,8 @@ class Gain(NamedTuple):
 def gains_in(evaluation: Mapping[str, Any], study: Study) -> list[Gain]:
     """Returns the gains that the model is judged by. A task that has no simple alternative has none.
 
-    For a risk they are at every threshold that the study names, or else at the one nearest to the prevalence.
+    For a risk they are at every threshold that the study names. Of the default ones, only that near the prevalence
+    counts, unless the model does harm at another.
     """
     figures = evaluation["figures"] or {}
     for name, (yardstick, perfect) in _YARDSTICKS.items():
@@ -41,7 +42,8 @@ def gains_in(evaluation: Mapping[str, Any], study: Study) -> list[Gain]:
     gains = [_at_threshold(one["threshold"], one["figures"] or {}) for one in evaluation["thresholds"]]
     if not gains:
         return [Gain("net_benefit_gain", None, None)]
-    return gains if study.evaluation.thresholds else [gains[len(gains) // 2]]
+    does_harm = any(gain.interval and gain.interval["high"] < 0 for gain in gains)
+    return gains if study.evaluation.thresholds or does_harm else [gains[len(gains) // 2]]
 
 
 def beats_alternative(evaluation: Mapping[str, Any], study: Study) -> bool | None:

@@ -67,7 +67,7 @@ def _on_gains(gains: Sequence[Gain], found: str, auroc: Interval, write: Notatio
         return Verdict("good", f"The model beats {words}" + " by a wide margin" * is_wide, reason)
     reason = f"{found} Its {_ranking(auroc, write)} A ranking alone does not make a model useful."
     if shown:
-        where = f"only {len(shown)} of the study's {len(gains)} thresholds"
+        where = f"only {len(shown)} of {len(gains)} thresholds"
         return Verdict("unsure", f"The model is shown to beat {words} at {where}", reason)
     if all(gain.interval and gain.interval["high"] < 0 for gain in gains):
         return Verdict("bad", f"The model does worse than {words}", reason)
@@ -84,7 +84,9 @@ def _gains_in_words(gains: Sequence[Gain], figures: Mapping[str, Any], write: No
         each = "; ".join(
             f"{_per_100(gain.interval)} at a threshold of {write.threshold(gain.threshold or 0)}" for gain in gains
         )
-        usual = " That threshold is near the share who have the outcome." * (not write.study.evaluation.thresholds)
+        usual = " That threshold is near the share who have the outcome." * (
+            len(gains) == 1 and not write.study.evaluation.thresholds
+        )
         return f"Net of false alarms, the extra cases that it finds in 100 {write.example}s come to {each}.{usual}"
     assert interval is not None
     if name == "accuracy_gain":
