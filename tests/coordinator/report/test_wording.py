@@ -81,7 +81,7 @@ def test_a_page_says_what_is_special_about_its_run(phrase, kind):
         ("wardfed site baseline", "compared"),
         ("differentially private", "no privacy"),
         ("and privacy noise", "no privacy"),
-        ("the larger of the two groups", "no holdout"),
+        ("in the releases of one group only", "no holdout"),
         ("together with up to", "no holdout"),
         ("simulated in one process", "troubled"),
         ("in-sample", "multi-class"),
