@@ -26,7 +26,7 @@ from wardfed.study.schema import Study
 from wardfed_coordinator.runs.outputs import Outcome
 
 SITES, _UNSEEN = 5, 20_000
-_TASKS = {
+_TASKS: dict[str, dict[str, object]] = {
     "binary": {},
     "multi-class": {"kind": "multi-class", "classes": [0, 1, 2]},
     "regression": {"kind": "regression", "typical": [10, 30]},

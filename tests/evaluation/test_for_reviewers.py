@@ -194,7 +194,7 @@ def test_strong_and_weak_models_do_not_read_alike(spread, thresholds, tone, endi
 
 def test_a_model_that_does_harm_at_a_default_threshold_is_not_green():
     study, (logits, labels) = STUDIES["binary"], calibrated(8000, 1.5, random := np.random.default_rng(0))
-    found = privately(study, logits - 1.4, labels, random)
+    found = privately(study, logits - 2.3, labels, random)
     assert found["thresholds"][1]["figures"]["net_benefit_gain"]["low"] > 0
     assert (verdict_on(found, Notation(study)).tone, found["better_than_alternative"]) == ("unsure", False)
 

@@ -169,9 +169,9 @@ class _Group:
     def intervals(self, classes: Sequence[int]) -> dict[str, Interval]:
         if not classes:
             return {}
-        found, draws = (
-            self._task.metrics(one, self._threshold, classes) for one in (self._without_strays(), self._draws)
-        )
+        ways, ranking = (self._estimate, self._without_strays(), self._draws), self._task.ranking_metric
+        found, ranked, draws = (self._task.metrics(one, self._threshold, classes) for one in ways)
+        found[ranking] = ranked[ranking]
         if self._task.class_levels:  # The classes' parts were drawn apart, but hold the same patients.
             together = self._histograms(self._unbiased + self._luck * len(classes) ** 0.5, is_noised=True)
             wider = self._task.metrics(together, self._threshold, classes)

@@ -67,8 +67,8 @@ def judged(study: Study, outputs: Floats, labels: np.ndarray, patients: np.ndarr
         result["thresholds"] = []
     if len(risks := [one for way in parts if (one := task.risks(way))]) == len(parts):
         intervals |= _intervals(*map(figures_of_fit, risks, (*risks[:2], risks[1])))
-        for one in thresholds_for(study, risks[0]):
-            result["thresholds"].append({"threshold": one, **_reported(intervals_at(one, risks, interval_of))})
+        for risk in thresholds_for(study, risks[0]):
+            result["thresholds"].append({"threshold": risk, **_reported(intervals_at(risk, risks, interval_of))})
     return result | _reported(intervals)
 
 

@@ -132,7 +132,8 @@ def test_every_figure_is_the_summarys(tab, show, kind):
         is_factor = kind == "log regression" and name != "auroc" and interval is not None
         assert shown.startswith("Withheld") == (interval is None) == (name in evaluation["withheld"])
         assert shown.startswith("×") == is_factor
-        assert_shows(shown, *(map(math.exp, ends(interval)) if is_factor else ends(interval)))
+        values = [value * (100 if "points" in shown else 1) for value in ends(interval)]
+        assert_shows(shown, *(map(math.exp, values) if is_factor else values))
     subgroups = rows_of(tab, "subgroups")
     for one in evaluation["subgroups"]:
         examples, auroc, *_ = subgroups[f"Ward: {one['level']}"]
