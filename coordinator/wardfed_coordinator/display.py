@@ -35,7 +35,7 @@ def progress_bar(sums: int, *, quiet: bool = False) -> Iterator[Callable[[int], 
         return
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress:
-        task = progress.add_task("Training", total=sums)
+        task = progress.add_task("Private sums", total=sums)
         yield lambda done: progress.update(task, completed=done)
 
 

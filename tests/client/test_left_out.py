@@ -1,6 +1,7 @@
 """A description counts the patients outside its cohort. A site must treat them as it treats those inside."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -40,6 +41,12 @@ def test_those_outside_are_shown_frozen_paced_for_and_dropped_when_they_opt_out(
     shown = " ".join(describe(ledger.accounts["run"], "records", limits, ledger, cohort, 1).split())
     assert "Patients outside the cohort are counted too: 1,999 here" in shown
     assert not is_plain(STUDY)
+    account = replace(ledger.accounts["run"])
+    account.study = STUDY.model_copy(
+        update={"privacy": STUDY.privacy.model_copy(update={"most_patients_per_site": 999})}
+    )
+    assert "Too many" in describe(account, "records", limits, ledger, cohort, 1)
+    assert "Too many" not in shown
 
     local = driver.sites[FIRST].participation("run").local
     assert local.reasons_outside == [NO_INDEX_EVENT] * 1999

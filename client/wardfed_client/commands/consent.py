@@ -91,7 +91,7 @@ def _warnings(study: Study, data_set: str, ledger_state: LedgerState, cohort: Co
         )
     if study.training.init:
         warnings["Start"] = "It starts from weights that the coordinator chose. This site cannot check their origin."
-    if len(cohort.examples.starts()) > (most := study.privacy.most_patients_per_site):
+    if len(cohort.examples.starts()) + len(cohort.tally.left_out) > (most := study.privacy.most_patients_per_site):
         warnings["Too many"] = (
             f"The study expects at most {most:,} at a site, so its results could be wrong. "
             "Ask the coordinator to remove privacy.most_patients_per_site from it."
@@ -117,8 +117,8 @@ def _budget_in_words(unit: str, data_set: str, limits: DataSet, ledger_state: Le
 def _others_in_words(cohort: Cohort) -> str:
     return (
         f"Patients outside the cohort are counted too: {len(cohort.tally.left_out):,} here, each only under the "
-        "reason for which they are left out. The sums, the cost and this approval cover them as well. Those who opt "
-        "out are never counted."
+        "reason for which they are left out. So each condition above gets a noised count of those who fail it. The "
+        "sums, the cost and this approval cover them as well. Those who opt out are never counted."
     )
 
 

@@ -25,9 +25,7 @@ class FrozenCohort:
     examples: Examples
     aliases: pl.DataFrame  # Each `subject_id`, with every id that it is `known_as`.
     has_ids: bool  # False if they are only row numbers.
-    outside: Mapping[str, str] = field(
-        default_factory=dict
-    )  # Why each other patient is left out, if those are counted.
+    outside: Mapping[str, str] = field(default_factory=dict)  # Why each other is left out, if those are counted.
 
     def populations(self, study: Study, holdout_secret: bytes) -> tuple[Examples, Examples]:
         """Returns the training examples and the held-out ones, as the secret divides them."""

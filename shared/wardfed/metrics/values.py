@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wardfed import portable
 from wardfed.metrics.histograms import PER_WIDTH, REACH, Floats, Histogram
 from wardfed.metrics.scores import IN_LABEL_UNITS, IN_OWN_UNIT, Figures, auroc_of, share_of
 from wardfed.metrics.smoothing import above, rising
@@ -27,8 +28,8 @@ class Scale(NamedTuple):
 
     def unlogged(self, values: Floats) -> Floats:
         """Returns the labels that these values stand for, where they are learnt as logarithms."""
-        labels: Floats = np.exp((self.middle + self.width / PER_WIDTH * values).clip(max=300))
-        return labels
+        # A vector kernel could round by position, and so move one patient across a bin's edge for want of another.
+        return portable.exp((self.middle + self.width / PER_WIDTH * values).clip(-300, 300))
 
     def figures(self, parts: Sequence[Histogram]) -> Figures:
         """Returns the figures. Leading axes may hold several draws."""

@@ -34,6 +34,7 @@ _OF_SIZES, _OF_TIMES = 0.06, 0.2  # Shares of the budget. The variables have the
 _OF_LEVELS, _OF_FLAG, _OF_VALUES = 1.0, 0.4, 3.0
 _OVERALL, _OVERALL_IN_FLOW = 0.7, 0.25  # The part of a share that goes to the total over its groups or reasons.
 _VALUES_PER_COUNT = 8  # To find a patient's cell, or to code one, takes as long as this many values.
+_PATIENTS_OF_OVERHEAD = 300
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ class Census:
     """The layout of the sum, which follows from the study alone.
 
     A patient in the cohort is in one group, and in at most one cell of each block. The shares add up to 1, so they move
-    the sum by a norm of at most 1. A patient outside it is counted under one reason and in nothing
-    else, so the reasons have the whole budget to themselves.
+    the sum by a norm of at most 1. A patient outside it is counted under one reason and in nothing else,
+    so the reasons have the whole budget to themselves.
     """
 
     def __init__(self, study: Study) -> None:
@@ -127,5 +128,7 @@ class CohortHistograms(PrivateSum):
         return state.updated(totals=total)
 
     def seconds(self, state: State, local: LocalData) -> float:
-        counted = sum(local.workloads["train"].patients) * (len(self.census.blocks) + 2) + self.length
+        counted = (sum(local.workloads["train"].patients) + _PATIENTS_OF_OVERHEAD) * (
+            len(self.census.blocks) + 2
+        ) + self.length
         return super().seconds(state, local) + seconds_for(_VALUES_PER_COUNT * counted)

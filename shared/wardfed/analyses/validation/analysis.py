@@ -96,6 +96,9 @@ class Validation(Analysis):
         error = math.sqrt(sampling + sum(map(noise_variance, influences, histograms)))
         return found | {"difference": _around(of_model["estimate"] - of_score["estimate"], error).written(least=-1)}
 
+    def methods(self, findings: Findings) -> str:
+        return wording.methods(findings, self.settings.cautions(self.study), Notation(self.study))
+
     def verdict(self, findings: Findings, sites: int, write: Notation) -> Verdict:
         return wording.verdict(findings, self.settings.cautions(self.study), write)
 

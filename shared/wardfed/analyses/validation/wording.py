@@ -38,6 +38,22 @@ def sections(findings: Findings, write: Notation) -> list[Section]:
     return [beside, *sections_of(evaluation, write)]
 
 
+def methods(findings: Findings, cautions: Sequence[str], write: Notation) -> str:
+    """Returns the sentences for a paper's methods."""
+    sentences = [
+        f"A finished model ({write.study.model_name}, digest {findings['model_digest']}) was judged on the whole "
+        "cohort, with no training and no recalibration. Its figures come from noised histograms of its outputs by "
+        "outcome, and their 95% intervals from a bootstrap that drew both the cohort and the noise again."
+    ]
+    if score := findings["existing_score"]:
+        sentences.append(
+            f"It was compared with {score['name']}, and {write.members} who lacked that were left out of all figures. "
+            f"The interval of the difference in {write.name(write.ranking)} is a normal one, with the paired "
+            "influence-function (DeLong) variance plus that of the noise."
+        )
+    return " ".join([*sentences, *cautions])
+
+
 def _against_score(alone: Verdict, score: Findings, write: Notation) -> Verdict:
     name, difference, metric = score["name"], score["difference"], write.name(write.ranking)
     if not difference:
@@ -52,7 +68,8 @@ def _against_score(alone: Verdict, score: Findings, write: Notation) -> Verdict:
         reason = f"{name} ranks {write.members} the wrong way round, so check analysis.score_direction. {reason}"
         return Verdict("unsure", f"The model cannot be compared with {name}", reason, alone.cautions)
     if difference["low"] > 0:
-        return Verdict(alone.tone, f"The model ranks {write.members} better than {name}", reason, alone.cautions)
+        but = ", but is not shown to be of much use" * (alone.tone in ("unsure", "bad"))
+        return alone._replace(headline=f"The model ranks {write.members} better than {name}{but}", reason=reason)
     if difference["high"] < 0:
         return Verdict("bad", f"The model ranks {write.members} less well than {name}", reason, alone.cautions)
     return _not_green(alone)._replace(headline=f"The model is not shown to beat {name}", reason=reason)
