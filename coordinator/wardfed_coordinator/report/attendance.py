@@ -54,7 +54,7 @@ class Attendance:
 
     def other_sums_of(self, site: str) -> list[str]:
         """Returns the names of the one-off releases, such as the evaluation, in which the site took part."""
-        own = (entry["release"] for entry in self._entries_of(site))
+        own = dict.fromkeys(entry["release"] for entry in self._entries_of(site))
         return [name for name in own if name not in self._round_names]
 
     @property
@@ -77,7 +77,8 @@ class Attendance:
         if not (own := self._entries_of(site)):
             return "contributed nothing to the result"
         others = [entry for entry in self.participation if site not in entry["sites"]]
-        missed = [f"the {entry['release']}" for entry in others if entry["release"] not in self._round_names]
+        names = dict.fromkeys(entry["release"] for entry in others)
+        missed = [f"the {name}" for name in names if name not in self._round_names]
         if rounds := len(self._rounds(others)):
             missed.append(f"{rounds:,} of the {rounds + len(self._rounds(own)):,} rounds")
         return f"missed {' and '.join(missed)}" if missed else None

@@ -186,8 +186,9 @@ class Outcome:
         names = [private_sum.release.name for private_sum in self.plan.sums]
         for span in self.history.spans:
             for name, group in groupby(range(span.first, span.last + 1), lambda number: names[number - 1]):
-                numbers = [number - names.index(name) for number in group]
-                yield {"release": name, "first": numbers[0], "last": numbers[-1], "sites": span.roster}
+                numbers = list(group)
+                first = names[: numbers[0]].count(name)
+                yield {"release": name, "first": first, "last": first + len(numbers) - 1, "sites": span.roster}
 
 
 def _write_json(path: Path, value: object) -> None:

@@ -70,8 +70,8 @@ class AssociationSettings(AnalysisSettings):
         usable = _usable(study)
         if unknown := [name for name in self.terms if name not in usable]:
             raise ValueError(
-                f"analysis.terms: {unknown[0]!r} is not one of the study's numbers, categories or code sets with a "
-                f"vocabulary. Choose from: {', '.join(usable)}"
+                f"analysis.terms: {unknown[0]!r} is not one of the study's numbers, categories of two or more "
+                f"levels, or code sets with a vocabulary. Choose from: {', '.join(usable)}"
             )
         if len(set(self.terms)) < len(self.terms):
             raise ValueError("analysis.terms: a variable is named twice")
@@ -87,14 +87,24 @@ class AssociationSettings(AnalysisSettings):
 
     def in_words(self, study: Study) -> str:
         gaps = "stays in, with a term that says so" if self.keeps_gaps else "is left out of it"
+        terms = ", ".join(f"{name}{_accepted(study, name)}" for name in self.variables(study))
         return (
-            f"A {REGRESSIONS[study.task.kind]} regression of the outcome on {', '.join(self.variables(study))}. "
-            f"A patient who lacks one of these {gaps}."
+            f"A {REGRESSIONS[study.task.kind]} regression of the outcome on {terms}. A patient who lacks one of these, "
+            f"or has a value other than those, {gaps}."
         )
 
 
+def _accepted(study: Study, name: str) -> str:
+    """Under complete cases a range or a list of levels selects patients, so the person who approves must see it."""
+    if number := (study.variables.series | study.variables.static).get(name):
+        return f" ({number.plausible[0]:g} to {number.plausible[1]:g})"
+    category = study.variables.categories.get(name)
+    return f" ({', '.join(map(str, category.levels))})" if category else ""
+
+
 def _usable(study: Study) -> list[str]:
-    """Notes and hashed codes have no coefficient that could be named."""
+    """Notes and hashed codes have no coefficient that could be named. One level alone would only filter the cohort."""
     variables = study.variables
+    categories = [name for name, category in variables.categories.items() if len(category.levels) > 1]
     named_codes = [name for name, codes in variables.codes.items() if codes.vocabulary]
-    return [*variables.series, *variables.static, *variables.categories, *named_codes]
+    return [*variables.series, *variables.static, *categories, *named_codes]

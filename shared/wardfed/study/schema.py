@@ -30,7 +30,7 @@ from wardfed.study.model import Model, Pin
 from wardfed.study.rule_checks import check_rules
 from wardfed.study.rules import MOST_RULES, Rules, codes_read
 from wardfed.study.trees import Trees
-from wardfed.study.variables import Notes, Variables, Wording
+from wardfed.study.variables import Notes, Number, Variables, Wording
 from wardfed.study.warm_start import WarmStart
 from wardfed.tasks.task import MOST_TOKENS, Task
 
@@ -357,6 +357,20 @@ class Study(Settings):
     def runs_network(self) -> bool:
         """Whether its sites build a network, to train it or to judge it."""
         return self.trains or bool(self.analysis and self.analysis.runs_network)
+
+    @property
+    def cuts_numbers(self) -> bool:
+        """Whether a number's feature is cut at three widths of normal, as a model's is."""
+        return not self.analysis or self.analysis.cuts_numbers
+
+    def reference_of(self, number: Number) -> tuple[float, float]:
+        """Returns the value at which a number's feature is 0, and the width that makes it 1.
+
+        Features are float32, so values far below the middle of a generous range would lose their digits. Where they are
+        wanted whole, they are measured from the plausible value nearest to zero.
+        """
+        (middle, width), (low, high) = number.reference, number.plausible
+        return middle if self.cuts_numbers or number.normal or number.log else min(max(0.0, low), high), width
 
     @property
     def needs_sound_labels(self) -> bool:

@@ -23,8 +23,10 @@ from tests.analyses.associations.cohorts import (
 from tests.support import assert_mistake, wardfed
 from wardfed.analyses.analysis import analysis_of
 from wardfed.errors import UserError
+from wardfed.history import History
 from wardfed.learning.plan import Plan
 from wardfed.reporting.notation import Notation
+from wardfed_coordinator.runs.outputs import Outcome
 
 IN_WARD_C = pl.col("ward") == "c"
 
@@ -164,3 +166,39 @@ def test_odds_ratios_through_real_services(tmp_path):
     assert abs((estimates - plain_fit("logistic", table).params[:4]) / errors).max() < 3
     assert "Odds ratio" in shown.stdout
     assert 'data-plot="forest"' in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_range_far_wider_than_the_values_loses_no_digits():
+    variables = VARIABLES | {"static": VARIABLES["static"] | {"acidity": {"plausible": [0, 1e7]}}}
+    found, plain = (
+        exactly_fitted(study_for("logistic", variables=variables), table := table_of(1200)),
+        plain_fit("logistic", table),
+    )
+    assert found["acidity"]["estimate"] == pytest.approx(plain.params[1], abs=0.02 * plain.bse[1])
+
+
+def test_a_range_too_narrow_for_a_float_gives_no_figure():
+    variables = {"static": {"marker": {"plausible": [0, 1e-170]}}}
+    assert exactly_fitted(study_for("logistic", variables=variables), table_of(50))["marker"]["estimate"] is None
+
+
+def test_what_selects_patients_is_shown_for_consent_or_is_no_term():
+    study = study_for("logistic", variables=VARIABLES | {"categories": {"ward": ["a", "b"], "postcode": ["X1"]}})
+    assert "marker (1 to 5000), acidity (0 to 100), ward (a, b). A patient" in study.analysis.in_words(study)
+    assert "postcode" not in study.analysis.variables(study)
+
+
+def test_a_count_of_gaps_that_is_only_noise_blames_no_variable():
+    study = study_for("linear", variables={"codes": {"ward": {"vocabulary": ["b"]}}})
+    findings = exactly_fitted(study, table_of(50)) | {"left_out": {"estimate": 90, "low": 80, "high": 100}}
+    assert not any("left out" in one for one in analysis_of(study).verdict(findings, 3, Notation(study)).cautions)
+
+
+def test_sums_of_one_release_are_numbered_in_turn():
+    plan = Plan.of(study_for("logistic"))
+    participation = Outcome(None, plan, History.whole(len(plan.sums), plan.study.members), 1).attendance.participation
+    assert [(one["first"], one["last"]) for one in participation if one["release"] == "first steps"] == [
+        (1, 2),
+        (3, 4),
+        (5, 5),
+    ]

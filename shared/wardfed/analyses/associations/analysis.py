@@ -124,6 +124,9 @@ class Associations(Analysis):
             "long_tails": [name for name, reach in zip(design.numbers, totals["reaches"], strict=True) if reach],
         }
 
+    def methods(self, findings: Findings) -> str:
+        return presentation.methods(self.design, Notation(self.study))
+
     def verdict(self, findings: Findings, sites: int, write: Notation) -> Verdict:
         return presentation.verdict(self.design, findings, sites, write)
 

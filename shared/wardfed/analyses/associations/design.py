@@ -125,7 +125,7 @@ class Design:
         numbers, levels = [], []
         for name in self.settings.variables(self.study):
             if number := self.numbers.get(name):
-                (value, flag), (middle, width) = of_numbers[name], number.reference
+                (value, flag), (middle, width) = of_numbers[name], self.study.reference_of(number)
                 values = middle + features[value].astype(np.float64) * (width / number.weight)
                 values = portable.exp(values.clip(-100, 100)) if number.log else values
                 numbers.append(np.where(features[flag] > 0, values.clip(*number.plausible), math.nan))

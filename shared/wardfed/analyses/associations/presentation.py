@@ -10,6 +10,7 @@ from wardfed.analyses.associations.inference import ESTIMATED, NOT_CONVERGED, NO
 from wardfed.dictionary.titles import level_title
 from wardfed.reporting.exhibits import Axis, Dot, Estimate, Interval, Line, Plot, Section, Table
 from wardfed.reporting.notation import Notation, Verdict, capitalised, counted
+from wardfed.tasks.wording import joined
 
 Coefficient = Mapping[str, Any]
 
@@ -52,7 +53,11 @@ def verdict(design: Design, findings: Findings, sites: int, write: Notation) -> 
             f"The noise swamps {_named(having[SWAMPED])}: it more than doubles the interval. Read the interval, and "
             "not the estimate. Fewer terms, more patients or a larger ε would narrow it."
         )
-    if (left_out := findings["left_out"]) and left_out["low"] > _MANY_LEFT_OUT * _everyone(findings):
+    if (
+        findings["lacking"]
+        and (left_out := findings["left_out"])
+        and left_out["low"] > _MANY_LEFT_OUT * _everyone(findings)
+    ):
         lacking = sorted(findings["lacking"], key=lambda name: -findings["lacking"][name]["estimate"])
         cautions.append(
             f"About {left_out['estimate'] / _everyone(findings):.0%} of the cohort is left out for lack of a variable, "
@@ -65,6 +70,17 @@ def verdict(design: Design, findings: Findings, sites: int, write: Notation) -> 
     if clear == len(coefficients):
         return Verdict("plain", f"{counted(clear, what)} with 95% interval{'s' * (clear > 1)}", reason, cautions)
     return Verdict("unsure", f"{clear} of {counted(len(coefficients), what)} could be estimated well", reason, cautions)
+
+
+def methods(design: Design, write: Notation) -> str:
+    """Returns the sentences for a paper's methods."""
+    gaps = "A missing value had an indicator term." if design.settings.keeps_gaps else "Only complete cases were used."
+    baseline = " by the Poisson likelihood, with a flexible baseline hazard," * bool(design.study.task.follow_up)
+    return (
+        f"A {design.regression} regression on {joined(design.settings.variables(design.study), 'and')} was fitted"
+        f"{baseline} by Newton steps on noised sums of bounded scores, with one intercept for all sites. {gaps} Each "
+        f"95% interval is a Wald one, with the robust (sandwich) variance by {write.member} plus that of the noise."
+    )
 
 
 def sections(design: Design, findings: Findings, write: Notation) -> list[Section]:

@@ -21,6 +21,7 @@ _OCTAVES = 42  # On each side of a centre. From the widest range, they reach dow
 _TAILS = 3.0, 6.0, 12.0  # In scales from the centre.
 _NORMAL_TAIL = 0.003  # The share of a normal distribution that lies beyond the first.
 _TAIL_DEVIATIONS = 2.5
+_LEAST_SCALE = 1e-100
 _REACH = 3.0  # The few largest values lie about so many times as far out as those that can be counted.
 _BLOCK_VALUES = 200_000  # What a sum does beside its patients takes as long as this many values.
 
@@ -38,7 +39,7 @@ class RegressionSum(PrivateSum):
     @property
     def values_per_example(self) -> int:
         """How many values' time one example takes, beside reading its features."""
-        return 3 * len(self.design.factors)
+        return 3 * len(self.design.factors) + 12 * len(self.design.ranges)
 
     def seconds(self, state: State, local: LocalData) -> float:
         values = summary_width(self.study) + ROW_VALUES + self.values_per_example
@@ -112,7 +113,8 @@ class Locations(_Histograms):
         low, high = self.design.ranges.T
         finest = np.where(high - low > 2.0**30, high - low, (high - low) * 2.0**30) / 2.0**52
         pivots = np.zeros(len(low)).clip(low, high)
-        return {"centres": (low + high) / 2, "scales": (high - low) / 6, "pivots": pivots, "finest": finest}
+        scales = np.maximum((high - low) / 6, _LEAST_SCALE)
+        return {"centres": (low + high) / 2, "scales": scales, "pivots": pivots, "finest": finest}
 
     def cells(self, block: Block, state: State) -> NDArray[np.intp]:
         bins = [
@@ -131,7 +133,7 @@ class Locations(_Histograms):
             if everyone := portable.total(counts):
                 centre = portable.total(counts * middles) / everyone
                 squares = np.square(middles - centre) + widths * widths / 12
-                scale = math.sqrt(portable.total(counts * squares) / everyone)
+                scale = max(math.sqrt(portable.total(counts * squares) / everyone), _LEAST_SCALE)
                 for name, value in {"centres": centre, "pivots": centre, "scales": scale, "finest": scale / 4}.items():
                     found[name][at] = value
         return state.updated(**found)

@@ -146,7 +146,7 @@ def traits_of(study: Study) -> list[Levels | Values]:
 
 
 def _number(study: Study, name: str, number: Number, position: int) -> Values:
-    layout, (middle, width) = FeatureLayout(study), number.reference
+    layout, (middle, width) = FeatureLayout(study), study.reference_of(number)
     source, flag = layout.of_numbers("last", "first")[position], layout.of_numbers("measured", "measured")[position]
 
     def read(patients: Patients) -> Floats:

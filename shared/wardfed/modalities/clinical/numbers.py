@@ -58,14 +58,14 @@ class Readings:
         value = kept.value.astype(np.float64)
         is_log = np.array([number.log for number in numbers])[kept.variable]
         value[is_log] = np.log(np.maximum(value[is_log], 1e-300))
-        middle, width = np.array([number.reference for number in numbers]).T
+        middle, width = np.array([study.reference_of(number) for number in numbers]).T
         with np.errstate(over="ignore"):
             value = (value - middle[kept.variable]) / width[kept.variable]
         count_in(tally.values, kept.variable)
         for counter in (tally.values, tally.implausible):
             count_in(counter, found.variable[is_new & ~is_plausible])
-        count_in(tally.extreme, kept.variable[np.abs(value) > MOST_WIDTHS])
-        most = _UNCUT_WIDTHS if study.analysis and not study.analysis.cuts_numbers else MOST_WIDTHS
+        most = MOST_WIDTHS if study.cuts_numbers else _UNCUT_WIDTHS
+        count_in(tally.extreme, kept.variable[np.abs(value) > most])
         return cls(kept.window, kept.variable, kept.hour, value.clip(-most, most).astype(np.float32))
 
     def where(self, keep: NDArray[np.bool_] | Integers) -> "Readings":
