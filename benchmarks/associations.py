@@ -114,8 +114,8 @@ def measure(case: Case, data: Path, overrides: Sequence[str], resamples: int) ->
 
 def aspirin(data: Path) -> dict[str, Any]:
     """Returns aspirin's odds ratio for death within 14 days in IST, and the trial's own."""
-    table = TABLES["ist"]._replace(outcome="DEAD14", predictors=["RXASP"])
-    rows = table.rows(data).rename({"ID14": "DEAD14"})  # Its own heading would be read as an id.
+    table = TABLES["ist"]._replace(outcome="ID14", predictors=["RXASP"])
+    rows = table.rows(data)
     examples = table.examples(rows, study := study_about(table, rows, False, ()))
     found = coefficients(Plan.of(study), examples, np.arange(len(examples)))["rxasp=yes"]
     ends = {key: round(float(np.exp(found[key])), 3) for key in ("estimate", "low", "high")}

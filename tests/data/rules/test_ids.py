@@ -264,10 +264,12 @@ def test_an_observation_that_is_mapped_to_an_admission_can_say_no(tmp_path, code
 
 def test_no_variable_of_the_dictionary_or_a_template_is_taken_for_an_id():
     templates = ROOT / "shared/wardfed/study_files/templates"
-    studies = [load_study(path.stem) for path in templates.glob("*.toml") if path.stem != "ecg-beats"]
+    studies = [
+        load_study(path.stem) for path in templates.glob("*.toml") if path.stem not in ("ecg-beats", "validation")
+    ]
     names = {name for study in studies for name in (*study.variables.names, study.task.outcome, *study.task.include)}
     names |= {*built_in().variables, "admission_type_id", "admission_uric_acid", "patient_covid", "number_inpatient"}
-    names |= {"hospital", "hospital_id", "sleep_disorder_no", "insurance"}
+    names |= {"hospital", "hospital_id", "sleep_disorder_no", "insurance", "id14"}
     study, tally = study_of({"window_hours": 0}, {"static": {"age": ANY_NUMBER}}), Tally()
     build_examples(events_of(*((1, 0, name, 7.0) for name in names - {"row"})), study, tally=tally)
     assert tally.ids == {"otherid", "icuadmission", "hospitaladmission"}

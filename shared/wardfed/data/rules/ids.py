@@ -26,6 +26,7 @@ _OWNERS = (
 )
 # On a plain name, such as icustayid. Not every "…_id" names a person's record: admission_type_id is a category.
 _ID_NAME = re.compile(
+    r"(?!id\d{2,3}$)"  # Trials name an indicator of death by a day so, as in ID14.
     rf"(.*({_OWNERS})(occurrence|detail|csn)?(id|identifier|key|nbr|number|num|no|ref|locator|sourcevalue)"
     r"|.*(mrn|ssn|uuid|guid)(id|number|no)?"
     r"|id|identifier|uid|uniqueid|uniquepid|otherid|pid|eid|seqn|patientcode|csn|index|unnamed0"
