@@ -26,7 +26,7 @@ def test_a_toy_task_and_a_toy_modality_train_through_real_services(tmp_path):
         services.start_the_rest()  # The aggregator need not know them.
         outcome = services.run()
     assert outcome.summary()["evaluation"]["figures"]["auroc"]["estimate"] > 0.75
-    assert "one walk above 4.00 and one below" in outcome.report()
+    assert all(words in outcome.report() for words in ("held-out walks", "a value above 4.00"))
 
     outcome.save(tmp_path / "run")
     (unseen := walks(300, seed=1).filter(pl.col("code") != "frail")).write_parquet(tmp_path / "unseen.parquet")

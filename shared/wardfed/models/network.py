@@ -32,7 +32,7 @@ class Network(nn.Module):
         model, summaries, outputs = study.model, summary_width(study), study.task.outputs
         # Arithmetic on the meta device would import torch's compiler, which takes a second.
         offsets = np.float32(model.offset) + np.array(study.task.output_offsets, np.float32)
-        self.register_buffer("logit_offset", torch.tensor(offsets), persistent=False)
+        self.register_buffer("logit_offset", torch.tensor(offsets.tolist()), persistent=False)
         self.residual_scale = model.residual_scale
         self.study = study
         self.curves = Curves(study) if study.variables.curved else None
