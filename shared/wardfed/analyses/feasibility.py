@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from wardfed.analyses.analysis import Analysis, Findings
+from wardfed.evaluation.intervals import Z95
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import NOTHING, State, Vector
@@ -20,7 +21,6 @@ from wardfed.study.schema import Study
 NORM = math.sqrt(3) * (1 + 2**-16)
 _LEAST_COUNT_DEVIATIONS = 3
 _SCARCE_COVERAGE = 0.1
-_Z95 = 1.96
 
 
 def _entry_in(study: Study) -> str:
@@ -69,7 +69,7 @@ class Feasibility(Analysis):
         count, *sums = totals["totals"].tolist()
 
         def interval(value: float, error: float, written: Callable[[float], float]) -> Interval:
-            ends = {"estimate": value, "low": value - _Z95 * error, "high": value + _Z95 * error}
+            ends = {"estimate": value, "low": value - Z95 * error, "high": value + Z95 * error}
             return {name: written(end) for name, end in ends.items()}
 
         def mean(total: float, written: Callable[[float], float]) -> Interval:

@@ -8,6 +8,7 @@ import numpy as np
 from wardfed.metrics.histograms import Floats
 from wardfed.metrics.scores import IN_LABEL_UNITS, IN_OWN_UNIT
 
+Z95 = 1.96  # Standard errors on each side of a normal 95% interval.
 WIDEST_SHARE, _WIDEST_AUROC = 0.5, 0.4
 _NEAR_THE_PREVALENCE = ("prevalence", "majority_accuracy", "mean_risk", "calibration_error")
 _NEAR_THE_OBSERVED_RISK = ("observed_risk", "mean_risk", "excess_risk")

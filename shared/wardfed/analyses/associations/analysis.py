@@ -10,7 +10,8 @@ import numpy as np
 from wardfed.analyses.analysis import Analysis, Findings
 from wardfed.analyses.associations import newton, presentation, survey
 from wardfed.analyses.associations.design import Design
-from wardfed.analyses.associations.inference import Z95, Noise, Sandwich, contrasts
+from wardfed.analyses.associations.inference import Noise, Sandwich, contrasts
+from wardfed.evaluation.intervals import Z95
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import NOTHING, State, Vector
 from wardfed.privacy.releases import PrivacyStatement, Release

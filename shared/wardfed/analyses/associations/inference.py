@@ -8,9 +8,9 @@ import numpy as np
 
 from wardfed.analyses.associations.design import Design
 from wardfed.analyses.associations.matrices import inverse, unpacked
+from wardfed.evaluation.intervals import Z95
 from wardfed.learning.state import Vector
 
-Z95 = 1.96
 # A term's status. Only the first two have figures.
 ESTIMATED, SWAMPED, NOT_ESTIMABLE, NOT_CONVERGED = "estimated", "swamped", "not estimable", "not converged"
 SWAMPED_WIDENING = 2.0

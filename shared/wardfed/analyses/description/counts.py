@@ -8,10 +8,10 @@ from scipy.optimize import isotonic_regression
 
 from wardfed.analyses.description.codings import Coding, Haar
 from wardfed.analyses.description.counting import Block
+from wardfed.evaluation.intervals import Z95
 from wardfed.metrics.histograms import Floats
 from wardfed.reporting.exhibits import Interval
 
-Z95 = 1.96
 _CLEAR_DEVIATIONS = 3
 _FITTING_STEPS = 30
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from wardfed.analyses.description.counts import Z95, Counts, interval, is_clear
+from wardfed.analyses.description.counts import Counts, interval, is_clear
 from wardfed.analyses.description.traits import Times
+from wardfed.evaluation.intervals import Z95
 from wardfed.metrics.histograms import Floats
 
 

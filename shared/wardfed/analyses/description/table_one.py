@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from wardfed.analyses.description.counts import Z95, Counts, Sizes, interval
+from wardfed.analyses.description.counts import Counts, Sizes, interval
 from wardfed.analyses.description.traits import Levels, Values
+from wardfed.evaluation.intervals import Z95
 from wardfed.metrics.histograms import Floats
 from wardfed.reporting.exhibits import Interval
 

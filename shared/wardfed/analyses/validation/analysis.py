@@ -11,7 +11,7 @@ from wardfed.analyses.validation.judged_model import JudgedModel
 from wardfed.analyses.validation.pairing import influence, noise_variance, unit_of
 from wardfed.analyses.validation.sums import MODEL, PAIRING, RANGE, RANGE_BINS, SCORE
 from wardfed.evaluation.estimates import estimates
-from wardfed.evaluation.intervals import Interval
+from wardfed.evaluation.intervals import Z95, Interval
 from wardfed.evaluation.measurement import Measurement
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
@@ -21,7 +21,6 @@ from wardfed.reporting.notation import Notation, Verdict
 from wardfed.study.validation import ValidationSettings
 
 _SHARES_WITH_A_SCORE = {RANGE: 0.03, SCORE: 0.42, PAIRING: 0.05}
-_Z95 = 1.96
 
 
 class Validation(Analysis):
@@ -107,4 +106,4 @@ class Validation(Analysis):
 
 
 def _around(estimate: float, error: float) -> Interval:
-    return Interval(estimate, estimate - _Z95 * error, estimate + _Z95 * error)
+    return Interval(estimate, estimate - Z95 * error, estimate + Z95 * error)
