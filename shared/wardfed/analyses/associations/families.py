@@ -1,5 +1,6 @@
 """The three regressions. Each gives an example's score and information from that example alone."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
@@ -35,6 +36,7 @@ class Family(ABC):
     # How large a residual can be, for an example that has a rare level, and for one far out in a number's tail.
     large_residuals: ClassVar[tuple[float, float]]
     tail_margin: ClassVar[float]  # From the largest scores that noise lets us count, to the clip norm.
+    most_widening: ClassVar[float] = math.inf  # Of the scores' squared bound, for their tail.
     most_variance: ClassVar[float] = 1.0  # About the most information that one example has on the intercept.
     information_share: ClassVar[float] = 1 / 250  # The most that one patient has of the cohort's information.
     longest_step: ClassVar[float] = 2.0  # In the linear predictor of a usual patient. A longer one may overshoot.
@@ -137,6 +139,7 @@ class ProportionalHazards(Family):
     cells = 2 * _INTERVALS + 1
     large_residuals = 3.0, 4.5
     tail_margin = 2.2
+    most_widening = 10.0  # A longer tail comes of a fit that is still rough, and would only add noise.
     most_variance = 1.5
     information_share = 1 / 130
     longest_step = 0.6

@@ -147,7 +147,8 @@ class ScoreSizes(_Sizes):
         above = np.append(0, np.cumsum(np.maximum(total[:end][::-1], 0)))
         countable = np.array([max(_TAIL_DEVIATIONS * self.largest_deviation, 1.0)])
         tail = portable.interpolated(np.sqrt(countable), np.sqrt(above), np.append(0, _SIZES[:end])[::-1])[0]
-        widening = max(dispersion, family.tail_margin * family.tail_margin * float(tail))
+        of_tail = min(family.tail_margin * family.tail_margin * float(tail), family.most_widening * dispersion)
+        widening = max(dispersion, of_tail)
         state = state.updated(dispersion=np.array([dispersion]))
         return state.updated(
             score_bound=score_bound(state, self.design, self.is_private, widening).ravel(),
