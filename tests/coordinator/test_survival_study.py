@@ -22,7 +22,7 @@ def test_a_table_of_follow_up_becomes_a_served_risk_by_the_horizon(tmp_path):
     study, run = tmp_path / "study.toml", tmp_path / "run"
     wardfed("study", "new", "--from", data, "--outcome", "died", "--time", "days", "--horizon", 365, "--out", study)
 
-    simulated = wardfed("simulate", study, "--data", data, "--sites", 2, "--set", "training.rounds=10", "--out", run)
+    simulated = wardfed("simulate", study, "--data", data, "--sites", 2, "--set", "training.rounds=20", "--out", run)
     assert simulated.returncode == 0, simulated.stderr
     evaluation = json.loads((run / "summary.json").read_text())["evaluation"]
     assert evaluation["better_than_chance"]
