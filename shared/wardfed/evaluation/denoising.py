@@ -63,7 +63,7 @@ class Denoiser:
     def of_everyone(self, counts: Floats, deviations: Floats) -> Floats:
         """Returns the denoised counts of all held-out examples together."""
         sizes = self._sizes(counts)
-        return self._denoised(counts, _adding_up_to(sizes, sizes.sum()), deviations)
+        return self._denoised(counts, adding_up_to(sizes, sizes.sum()), deviations)
 
     def of_levels(self, levels: Floats, deviations: Floats, everyone: Floats) -> Floats:
         """Returns the denoised counts of one variable's subgroups, which fit within the denoised `everyone`."""
@@ -71,7 +71,7 @@ class Denoiser:
         noise = NOISE_IN_A_TOTAL * np.linalg.norm(self._least_squares.sum(0) * deviations) * np.sqrt(len(levels) + 1)
         has_unrecorded = self._sizes(unrecorded).sum() > _LEAST_UNRECORDED * noise
         groups = np.concatenate([levels, unrecorded[None]]) if has_unrecorded else levels
-        sizes = np.column_stack(list(map(_adding_up_to, self._sizes(groups).T, self._sizes(everyone))))
+        sizes = np.column_stack(list(map(adding_up_to, self._sizes(groups).T, self._sizes(everyone))))
         groups = np.stack([self._denoised(own, size, deviations) for own, size in zip(groups, sizes, strict=True)], 1)
         return np.stack(list(map(_moved_onto, groups, everyone)), 1)[: len(levels)]
 
@@ -116,7 +116,7 @@ def _without_strays(part: Floats, noised: Floats, most: Floats) -> Floats:
     return trimmed_by(brentq(gap, 0, end, xtol=1e-4) if gap(0) * gap(end) < 0 else end * (abs(gap(end)) < abs(gap(0))))
 
 
-def _adding_up_to(sizes: Floats, total: float) -> Floats:
+def adding_up_to(sizes: Floats, total: float) -> Floats:
     """Returns the nearest sizes that have this total, with none below zero."""
     excess = (np.sort(sizes)[::-1].cumsum() - max(total, 0)) / np.arange(1, len(sizes) + 1)
     nearest: Floats = (sizes - excess.max()).clip(0)

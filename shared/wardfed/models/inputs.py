@@ -98,6 +98,11 @@ def values_per_patient(study: Study) -> int:
     return study.task.examples_per_patient * (values_per_example(study) + activations_per_example(study))
 
 
+def starts_of(patients: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Returns the index of each patient's first row, where a patient's rows stand together."""
+    return np.flatnonzero(np.diff(patients, prepend=-1))
+
+
 @dataclass(frozen=True, repr=False)
 class Examples:
     """The features and labels of some patients, with one row for each example.
@@ -131,7 +136,7 @@ class Examples:
 
     def starts(self) -> NDArray[np.intp]:
         """Returns the index of each patient's first row."""
-        return np.flatnonzero(np.diff(self.patients, prepend=-1))
+        return starts_of(self.patients)
 
     def sizes(self) -> NDArray[np.intp]:
         """Returns each patient's number of rows."""

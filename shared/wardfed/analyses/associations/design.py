@@ -14,7 +14,7 @@ from wardfed.analyses.associations.families import FAMILIES
 from wardfed.analyses.associations.matrices import LARGEST_VALUE
 from wardfed.learning.local import LocalData
 from wardfed.learning.state import State
-from wardfed.models.inputs import FeatureLayout
+from wardfed.models.inputs import FeatureLayout, starts_of
 from wardfed.portable import Floats
 from wardfed.study.associations import REGRESSIONS, AssociationSettings, Factor
 from wardfed.study.schema import Study
@@ -140,8 +140,3 @@ class Design:
         found = np.array(levels, np.intp)
         is_used = np.logical_and.reduce(found < np.array(list(map(self._fitted, self.factors)))[:, None])
         return Block(patients, np.reshape(numbers, (len(numbers), len(labels))), found, outcomes, is_used)
-
-
-def starts_of(patients: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Returns the position of each patient's first example."""
-    return np.flatnonzero(np.diff(patients, prepend=-1))

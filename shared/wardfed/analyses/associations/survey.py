@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardfed import portable
-from wardfed.analyses.associations.design import Block, Design, starts_of
+from wardfed.analyses.associations.design import Block, Design
 from wardfed.learning.local import LocalData
 from wardfed.learning.private_sum import PrivateSum
 from wardfed.learning.state import State, Vector
-from wardfed.models.inputs import summary_width
+from wardfed.models.inputs import starts_of, summary_width
 from wardfed.privacy.workload import ROW_VALUES, seconds_for
 
 INSIDE = 1 - 2.0**-18  # Leaves room for the rounding of a sum.

@@ -8,6 +8,7 @@ from scipy.optimize import isotonic_regression
 
 from wardfed.analyses.description.codings import Coding, Haar
 from wardfed.analyses.description.counting import Block
+from wardfed.evaluation.denoising import adding_up_to
 from wardfed.evaluation.intervals import Z95
 from wardfed.metrics.histograms import Floats
 from wardfed.reporting.exhibits import Interval
@@ -28,14 +29,6 @@ def is_clear(count: Floats | float, variance: Floats | float) -> np.ndarray:
     return np.asarray(count > np.maximum(0.5, _CLEAR_DEVIATIONS * np.sqrt(variance)))
 
 
-def adding_up(counts: Floats, total: float) -> Floats:
-    """Returns the nearest counts that are not negative and have this total."""
-    falling = np.sort(counts)[::-1]
-    shift = ((np.cumsum(falling) - total) / np.arange(1, len(counts) + 1)).max()
-    nearest: Floats = np.maximum(counts - shift, 0)
-    return nearest
-
-
 @dataclass(frozen=True)
 class Sizes:
     """Some counts: unbiased, with the covariance of their noise, and fitted so that none is negative."""
@@ -51,7 +44,7 @@ class Sizes:
         raw, covariance = inverse @ values, deviation**2 * inverse @ inverse.T
         kept = len(raw) - bool(last_is_rare and not is_clear(raw[-1], covariance[-1, -1]))
         fitted = np.zeros(len(raw))
-        fitted[:kept] = np.diff(np.rint(np.cumsum(adding_up(raw[:kept], max(raw.sum(), 0)))), prepend=0)
+        fitted[:kept] = np.diff(np.rint(np.cumsum(adding_up_to(raw[:kept], max(raw.sum(), 0)))), prepend=0)
         return cls(raw, covariance, fitted)
 
     def count(self, chosen: Floats) -> Interval:
@@ -91,7 +84,7 @@ class Counts:
         if isinstance(block.coding, Haar):
             fitted = np.diff(_fitted(near.cumsum(1), sizes.fitted, _rising), prepend=0)
         else:
-            fitted = _fitted(near, sizes.fitted, adding_up)
+            fitted = _fitted(near, sizes.fitted, adding_up_to)
         raw = centred + sizes.raw[:, None] / cells
         return cls(block.coding, sizes, raw, fitted, deviation**2 * inverse @ inverse.T)
 
